@@ -1,0 +1,58 @@
+# The settings of both papers. The schedule is the JIVC authors' stages 1 and 2.
+_BASE_: Base-DenseCap.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_vgg_backbone
+    FREEZE_AT: 3  # conv1_1 to conv3_3
+  PIXEL_MEAN: [102.9801, 115.9465, 122.7717]
+  ANCHOR_GENERATOR:
+    NAME: RoundedAnchorGenerator
+    SIZES: [[64, 128, 256, 512]]
+  PROPOSAL_GENERATOR:
+    MIN_SIZE: 16
+  RPN:
+    IN_FEATURES: [conv5]
+    BOUNDARY_THRESH: 0
+    LOSS_WEIGHT: 0.1
+    BBOX_REG_LOSS_WEIGHT: 0.5  # Times LOSS_WEIGHT: 0.05.
+    NMS_THRESH: 0.7
+  ROI_HEADS:
+    IN_FEATURES: [conv5]
+    NMS_THRESH_TEST: 0.3
+  ROI_BOX_HEAD:
+    POOLER_TYPE: ROIPool
+    POOLER_RESOLUTION: 7
+    FC_DIM: 4096
+    # The paper's 0.01 weighs a sum that Caffe divides by 12 time steps, and we by 256 regions.
+    BBOX_REG_LOSS_WEIGHT: 0.21333333
+INPUT:
+  MIN_SIZE_TRAIN: (600,)
+  MAX_SIZE_TRAIN: 720
+  MIN_SIZE_TEST: 600
+  MAX_SIZE_TEST: 720
+  DENSECAP:
+    TOKENIZER: ascii
+    EDGE_BOXES: drop
+    FLIP_WORDS: False
+DATASETS:
+  TRAIN: ("vg_v1.2_train",)
+  TEST: ("vg_v1.2_val",)
+SOLVER:
+  IMS_PER_BATCH: 1
+  BASE_LR: 0.001
+  BIAS_LR_FACTOR: 2.0
+  MOMENTUM: 0.98
+  WEIGHT_DECAY: 0.0
+  WARMUP_ITERS: 0
+  CLIP_GRADIENTS:
+    CLIP_VALUE: 40.0
+  GAMMA: 0.5
+  STEPS: (100000, 300000)
+  RESTARTS: (200000,)
+  UNFREEZE_TRUNK_AT: 200000
+  TRUNK_LR_FACTOR: 0.1
+  MAX_ITER: 400000
+  CHECKPOINT_PERIOD: 25000
+TEST:
+  PROTOCOL: jivc
+  EVAL_PERIOD: 50000

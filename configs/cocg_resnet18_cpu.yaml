@@ -1,0 +1,15 @@
+# COCG for two CPU cores: a frozen ResNet-18, small LSTMs, and DETR for the objects.
+_BASE_: Base-CPU.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_timm_fpn_backbone
+  TIMM:
+    NAME: resnet18.a1_in1k
+    STRIDES: [16, 32]
+  DENSECAP:
+    CONTEXT:
+      SOURCE: ObjectLSTMContext
+      ENTRY: guidance
+SOLVER:
+  MAX_ITER: 1500
+OUTPUT_DIR: output/cocg_resnet18_cpu

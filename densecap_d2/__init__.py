@@ -1,0 +1,47 @@
+"""Dense captioning for Detectron2.
+
+The names in `__all__` are the public interface. They load on first use, so that the command
+starts without PyTorch; using any of them registers the models and datasets with Detectron2.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if find_spec("detectron2") is None:
+    raise ModuleNotFoundError(
+        "densecap_d2 needs Detectron2, which is not on PyPI. Install it with "
+        "`conda install -c conda-forge detectron2`, or run `make env` in a clone of densecap_d2, "
+        "or build it from https://github.com/facebookresearch/detectron2",
+        name="detectron2",
+    )
+
+__all__ = [
+    "CONTEXT_REGISTRY",
+    "Captions",
+    "ContextSource",
+    "DenseCapError",
+    "DenseCapEvaluator",
+    "DenseCapMapper",
+    "DenseCapROIHeads",
+    "DenseCapTrainer",
+    "DenseCapVisualizer",
+    "DenseCaptioner",
+    "add_densecap_config",
+    "register_densecap_dataset",
+]
+
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("._api", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,169 @@
+"""The options that this plugin adds to Detectron2's config, and reading config files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.utils.file_io import PathManager
+
+from .errors import DenseCapError, first_line
+
+# iopath's telemetry fails with a harmless traceback at the first file access.
+PathManager.set_logging(False)
+
+
+def add_densecap_config(cfg: CfgNode) -> None:
+    """Add the dense-captioning options to `cfg`, and pick CUDA only where there is a GPU."""
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+    # What a new model's backbone starts from: "imagenet" for the architecture's usual weights, a
+    # timm model's name, a file or URL, or "" for random weights. Only training reads them.
+    cfg.MODEL.BACKBONE.WEIGHTS = "imagenet"
+    # Normalise pixels as those weights were trained. If False, or if the weights do not tell,
+    # MODEL.PIXEL_MEAN, MODEL.PIXEL_STD and INPUT.FORMAT apply. Checkpoints keep the result.
+    cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS = True
+
+    # build_vgg_backbone: channels and convolutions in each stage. The output is "conv5".
+    cfg.MODEL.VGG = CfgNode()
+    cfg.MODEL.VGG.WIDTHS = [64, 128, 256, 512, 512]
+    cfg.MODEL.VGG.DEPTHS = [2, 2, 3, 3, 3]
+
+    # build_timm_backbone, build_timm_fpn_backbone: any convolutional model of timm, and which of
+    # its feature maps to use. They are named "stride16" and so on, or "p4" behind the FPN.
+    cfg.MODEL.TIMM = CfgNode()
+    cfg.MODEL.TIMM.NAME = "resnet18.a1_in1k"
+    cfg.MODEL.TIMM.STRIDES = [16]
+
+    head = cfg.MODEL.DENSECAP = CfgNode()
+    # D: the size of the region code V, the word embedding and every LSTM.
+    head.DIM = 512
+    # Dropout after fc6 and fc7, whose size is MODEL.ROI_BOX_HEAD.FC_DIM.
+    head.DROPOUT = 0.5
+    # New weights after fc7 are drawn from N(0, INIT_STD^2). 0 keeps PyTorch's initialisation.
+    head.INIT_STD = 0.01
+    # Where the box comes from: "region" (baseline), "shared" (S-LSTM), "shared_concat" (SC-LSTM)
+    # or "twin" (T-LSTM).
+    head.BOX_FROM = "twin"
+    # Alpha: the weight of the region-or-background loss. The caption loss has weight 1, and the
+    # box loss MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT.
+    head.DETECTION_LOSS_WEIGHT = 0.1
+    # Decoding stops after this many tokens, the end token included.
+    head.MAX_TOKENS = 15
+    # Whether a region with an empty caption gets its box offset. The JIVC authors' code gives none.
+    head.MOVE_EMPTY = True
+
+    head.CONTEXT = CfgNode()
+    # C: "" for none, "ImageContext", "MaxPoolContext", "ObjectLSTMContext", or any other name in
+    # CONTEXT_REGISTRY.
+    head.CONTEXT.SOURCE = ""
+    # How C enters the decoder: "" without context, "guidance", or "early_" or "late_" followed by
+    # "concat", "sum" or "product".
+    head.CONTEXT.ENTRY = ""
+    # Whether guidance also reaches the location LSTM.
+    head.CONTEXT.GUIDE_LOCATION = True
+    # N: the most objects to read. The whole image counts as the first.
+    head.CONTEXT.NUM_OBJECTS = 10
+    # The order in which they are read: "location", "area" or "confidence".
+    head.CONTEXT.ORDER = "location"
+    # Whether an object's features include its location and size, l_j.
+    head.CONTEXT.GEOMETRY = True
+
+    head.DETECTOR = CfgNode()
+    # The frozen detector of context objects: a config of Detectron2's model zoo or a config file
+    # (*.yaml), or a Hugging Face detection model's name or folder. "" if objects are always given.
+    head.DETECTOR.NAME = "COCO-Detection/faster_rcnn_R_101_FPN_3x.yaml"
+    # Weights for a Detectron2 detector, in place of the zoo's or its config's.
+    head.DETECTOR.WEIGHTS = ""
+    # The short side of the detector's input, and the limit on the long side.
+    head.DETECTOR.MIN_SIZE = 800
+    head.DETECTOR.MAX_SIZE = 1333
+    # Detections count above this score.
+    head.DETECTOR.SCORE_THRESH = 0.3
+
+    data = cfg.INPUT.DENSECAP = CfgNode()
+    # How a phrase becomes words: "unicode" keeps letters of any script, "ascii" is the papers'.
+    data.TOKENIZER = "unicode"
+    # Training leaves out regions with longer phrases.
+    data.MAX_WORDS = 10
+    # Boxes that reach the image's right or bottom edge, or cross any edge: "clip" or "drop".
+    data.EDGE_BOXES = "clip"
+    # The vocabulary is <unk> and the commonest training words: at most this many together,
+    data.VOCABULARY_SIZE = 10000
+    # each seen at least this often.
+    data.MIN_WORD_COUNT = 1
+    # Whether a horizontal flip swaps the words "left" and "right".
+    data.FLIP_WORDS = True
+    # COCO instances files, whose true boxes replace detected objects (COCG&GT).
+    data.COCO_OBJECTS = []
+
+    # "SGD" or "AdamW". SOLVER.CLIP_GRADIENTS.CLIP_TYPE also takes "full_model", the global norm.
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # The trunk is the backbone without its FPN. Its first MODEL.BACKBONE.FREEZE_AT stages never
+    # train; the rest train from this step on (-1 for never), at this multiple of the rate.
+    cfg.SOLVER.UNFREEZE_TRUNK_AT = 0
+    cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # Steps that begin a new stage: the rate returns to BASE_LR, and momentum is cleared.
+    cfg.SOLVER.RESTARTS = ()
+    # Modules that never train, such as "proposal_generator".
+    cfg.SOLVER.FROZEN_MODULES = []
+    # Modules that a warm start does not take from MODEL.WEIGHTS, such as "roi_heads".
+    cfg.SOLVER.FRESH_MODULES = []
+
+    # How the evaluator scores: "jivc", "fcln" or "plain".
+    cfg.TEST.PROTOCOL = "plain"
+    # Evaluate captions alone: the model is given the true boxes, and only METEOR is reported.
+    cfg.TEST.TRUE_BOXES = False
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_densecap_config(cfg)
+    return cfg
+
+
+def find_config(name: str) -> Path:
+    """The config file at the path `name`, or else the one of that name that the package ships."""
+    path = Path(name)
+    if path.is_file():
+        return path
+    package = Path(__file__).parent
+    shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    configs = {file.stem: file for file in sorted(shipped.glob("[a-z]*.yaml"))}
+    if path.stem in configs and str(path.parent) in (".", "configs"):
+        return configs[path.stem]
+    raise DenseCapError(f"{name}: no such config file. Give a path, or one of {', '.join(configs)}.")
+
+
+def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
+    cfg = default_config()
+    path = find_config(name)
+    try:
+        cfg.merge_from_file(str(path))
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError, yaml.YAMLError) as e:
+        cause = " ".join(str(e).split())
+        raise DenseCapError(f"{path}: not a valid config ({cause}). Mend that entry.") from e
+    override(cfg, overrides)
+    return cfg
+
+
+def override(cfg: CfgNode, overrides: Sequence[str]) -> None:
+    """Apply KEY VALUE pairs from a command line."""
+    try:
+        cfg.merge_from_list(list(overrides))
+    except (AssertionError, KeyError, ValueError) as error:
+        raise DenseCapError(
+            f"Cannot apply the config overrides ({first_line(error)}). "
+            "Give KEY VALUE pairs, such as SOLVER.MAX_ITER 100."
+        ) from error
+
+
+def check_device(cfg: CfgNode) -> None:
+    try:
+        torch.empty(0, device=cfg.MODEL.DEVICE)
+    except (AssertionError, RuntimeError) as error:
+        raise DenseCapError(
+            f"The device {cfg.MODEL.DEVICE!r} cannot be used ({first_line(error)}). "
+            "Leave it unset, to get CUDA where there is a GPU and the CPU otherwise."
+        ) from error

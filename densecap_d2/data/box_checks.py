@@ -1,0 +1,51 @@
+"""Finding boxes that are wrong, or written in another convention."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..structures import ImageId, to_bbox
+from .report import Report
+
+_CONVENTION = "Write boxes as x, y, width, height in pixels, from the top left corner."
+
+
+def check_boxes(
+    boxes: np.ndarray, ids: Sequence[ImageId], sizes: np.ndarray, counts: np.ndarray, report: Report
+) -> str | None:
+    """Report on the boxes (R, 4) of images with these ids, sizes (N, 2) and numbers of boxes (N,).
+
+    Boxes that look normalised are emptied in place, so that every filter drops them. Returns a
+    message if the dataset as a whole follows another convention.
+    """
+    owner = np.repeat(np.arange(len(ids), dtype=np.int32), counts)
+    size = sizes.astype(np.float32)[owner]
+    known = (size > 0).all(axis=1)
+    start, end = boxes[:, :2], boxes[:, 2:]
+    extent = end - start
+
+    def note(reason: str, mask: np.ndarray) -> None:
+        examples = (f"image {ids[owner[i]]}: {to_bbox(boxes[i])}" for i in np.flatnonzero(mask))
+        report.add_many(reason, int(mask.sum()), examples)
+
+    def in_whole_image(mask: np.ndarray) -> np.ndarray:
+        return (np.bincount(owner[~mask], minlength=len(ids)) == 0)[owner]
+
+    tiny = ((start >= 0) & (start <= 1) & (extent > 0) & (extent <= 1)).all(axis=1)
+    normalised = tiny & (in_whole_image(tiny) | (extent < 1).all(axis=1))
+    empty = ((extent <= 0) | (end <= 0)).any(axis=1) | (known & (start >= size).any(axis=1))
+    crossing = known & ~empty & ((start < 0) | (end > size)).any(axis=1)
+    # Read as x1, y1, x2, y2 these would fit the image, and read as they should be they do not.
+    could_be_corners = ((extent > start) & (extent <= size + 1)).all(axis=1)
+    corners = in_whole_image(could_be_corners) & (end > 1.05 * size).any(axis=1)
+
+    note("boxes that look normalised to 0..1: dropped", normalised)
+    note("boxes that are empty or outside the image: dropped", empty)
+    note("boxes that look like corners x1, y1, x2, y2: clipped", corners)
+    note("boxes that cross the image's edge: clipped (the papers' configs drop them)", crossing & ~corners)
+    boxes[normalised] = 0
+    if normalised.mean() > 0.5:
+        return f"most boxes look normalised to 0..1. {_CONVENTION}"
+    if corners.sum() >= 3 and corners.mean() > 0.2 and could_be_corners[known].mean() > 0.95:
+        return f"the boxes look like corners x1, y1, x2, y2. {_CONVENTION}"
+    return None

@@ -1,0 +1,162 @@
+"""Datasets in Detectron2's catalog. Importing this module registers Visual Genome."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
+
+from ..errors import DenseCapError
+from ..files import digest, write_json
+from ..structures import TOKENIZERS, ImageId, RegionFilter, Regions
+from .index import Index, open_index, read_regions
+from .records import SPLITS
+from .source import Source, find_source, visual_genome_source
+from .splits import PUBLISHED_COUNTS
+
+logger = logging.getLogger(__name__)
+
+DatasetDict = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Annotations(Sequence[dict]):
+    """The "annotations" of a dataset dict, read from the index when they are asked for.
+
+    As plain dicts, Visual Genome's would take gigabytes in every process.
+    """
+
+    folder: str
+    start: int
+    end: int
+
+    def regions(self) -> Regions:
+        return read_regions(self.folder, self.start, self.end)
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    def __iter__(self) -> Iterator[dict]:
+        boxes, phrases = self.regions()
+        for box, phrase in zip(boxes.tolist(), phrases, strict=True):
+            yield {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0, "caption": phrase}
+
+    def __getitem__(self, item: Any) -> Any:
+        return list(self)[item]
+
+
+def regions_of(image: DatasetDict) -> Regions:
+    """The labelled regions of any dataset dict whose annotations have a "caption"."""
+    annotations = image.get("annotations", ())
+    if isinstance(annotations, Annotations):
+        return annotations.regions()
+    kept = [a for a in annotations if not a.get("iscrowd")]
+    boxes = [BoxMode.convert(list(a["bbox"]), a["bbox_mode"], BoxMode.XYXY_ABS) for a in kept]
+    return Regions(np.array(boxes, dtype=float).reshape(-1, 4), [a["caption"] for a in kept])
+
+
+def register_densecap_dataset(
+    name: str, path: str | os.PathLike, image_root: str | os.PathLike | None = None
+) -> None:
+    """Register `name`_train, `name`_val and `name`_test. The data is read on first use.
+
+    `path` is a dataset's folder, or its CSV or COCO-style JSON file. Pictures are looked for
+    there, or under `image_root`.
+    """
+    _register(name, partial(find_source, os.path.abspath(path), image_root))  # noqa: PTH100
+
+
+def index_of(name: str) -> Index | None:
+    """The index behind a registered dataset, unless other code registered it."""
+    opener = MetadataCatalog.get(name).get("open_index")
+    return opener() if opener else None
+
+
+def load_dataset(name: str) -> list[DatasetDict]:
+    if name not in DatasetCatalog:
+        raise DenseCapError(
+            f"The dataset {name!r} is not registered. Use one such as vg_v1.2_train, pass "
+            "--data DIR, or call register_densecap_dataset."
+        )
+    return DatasetCatalog.get(name)
+
+
+def count_words(name: str, keep: RegionFilter) -> tuple[Counter[str], set[ImageId]]:
+    """How often each word occurs in the regions that are kept, and the images that keep none."""
+    index = index_of(name)
+    split = MetadataCatalog.get(name).get("split"), MetadataCatalog.get(name).get("coco_only")
+    file = index and index.folder / f"words-{digest(split, keep)}.json"
+    if file and file.exists():
+        counts, empty = json.loads(file.read_bytes())
+    else:
+        counts, empty = _count_words(load_dataset(name), keep)
+        if file:
+            write_json(file, [counts, empty])
+    return Counter(counts), set(empty)
+
+
+def _count_words(images: Iterable[DatasetDict], keep: RegionFilter) -> tuple[Counter[str], list]:
+    counts, empty = Counter[str](), []
+    for image in images:
+        phrases = keep(regions_of(image), image["width"], image["height"]).phrases
+        counts.update(TOKENIZERS[keep.tokenizer](" ".join(phrases)))
+        if not phrases:
+            empty.append(image["image_id"])
+    return counts, empty
+
+
+def _register(name: str, find: Callable[[], Source], coco_only: bool = False) -> None:
+    @cache
+    def opener() -> Index:
+        index = open_index(find())
+        logger.info(index.summary())
+        if index.refusal:
+            raise DenseCapError(index.refusal)
+        return index
+
+    for split in SPLITS:
+        DatasetCatalog.register(f"{name}_{split}", partial(_load, name, split))
+        MetadataCatalog.get(f"{name}_{split}").set(
+            open_index=opener, split=split, coco_only=coco_only, thing_classes=["region"]
+        )
+
+
+def _load(name: str, split: str) -> list[DatasetDict]:
+    metadata = MetadataCatalog.get(f"{name}_{split}")
+    index: Index = metadata.open_index()
+    listed = {image.id for image in index.split(split) if image.coco_id or not metadata.coco_only}
+    images = [
+        {
+            "file_name": path,
+            "image_id": image.id,
+            "width": image.width,
+            "height": image.height,
+            "coco_id": image.coco_id,
+            "annotations": Annotations(str(index.folder), image.start, image.end),
+        }
+        for image, path in index.with_pictures()
+        if image.id in listed
+    ]
+    if not images:
+        raise DenseCapError(
+            f"{index.source.root}: no image of {metadata.name} has a readable picture. "
+            f"Put the pictures in {index.source.image_root / 'images'}."
+        )
+    if missing := len(listed) - len(images):
+        logger.warning("%s leaves out %d images without a readable picture.", metadata.name, missing)
+    published = PUBLISHED_COUNTS.get(name, {}).get(split)
+    if published and published != len(images):
+        logger.warning("%s has %d images; the published split has %d.", metadata.name, len(images), published)
+    return images
+
+
+_register("vg_v1.0", partial(visual_genome_source, "1.0"))
+_register("vg_v1.2", partial(visual_genome_source, "1.2"))
+_register("vg_coco", partial(visual_genome_source, "1.2"), coco_only=True)

@@ -1,0 +1,88 @@
+"""From a dataset dict to the model's input."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import DatasetMapper
+from detectron2.data import transforms as T
+from detectron2.structures import Boxes, Instances
+
+from ..structures import Captions, RegionFilter
+from .catalog import DatasetDict, regions_of
+from .pictures import read_picture
+
+_OPPOSITE = {"left": "right", "right": "left"}
+
+
+def region_filter(cfg: CfgNode) -> RegionFilter:
+    options = cfg.INPUT.DENSECAP
+    return RegionFilter(options.TOKENIZER, options.MAX_WORDS, options.EDGE_BOXES)
+
+
+class DenseCapMapper:
+    """Reads and augments the picture, and moves regions and context objects along with it.
+
+    The result has "image"; in training, "instances" with `gt_boxes`, `gt_classes` and
+    `gt_captions`; and "objects" if the dataset dict has them, as an array (K, 4) of x1, y1, x2, y2.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        with_regions: bool,
+        augmentations: Sequence[T.Augmentation],
+        image_format: str,
+        keep: RegionFilter,
+        flip_words: bool,
+    ) -> None:
+        self.with_regions = with_regions
+        self.augmentations = T.AugmentationList(augmentations)
+        self.image_format = image_format
+        self.keep = keep
+        self.flip_words = flip_words
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict:
+        return {
+            "with_regions": is_train or cfg.TEST.TRUE_BOXES,
+            "augmentations": DatasetMapper.from_config(cfg, is_train)["augmentations"],
+            "image_format": cfg.INPUT.FORMAT,
+            "keep": region_filter(cfg),
+            "flip_words": cfg.INPUT.DENSECAP.FLIP_WORDS,
+        }
+
+    def __call__(self, image: DatasetDict) -> dict[str, Any]:
+        size = image["width"], image["height"]
+        bgr = read_picture(image["file_name"], size)
+        picture = T.AugInput(bgr[:, :, ::-1] if self.image_format == "RGB" else bgr)
+        transforms = self.augmentations(picture)
+        shape = picture.image.shape[:2]
+
+        def move(boxes: np.ndarray) -> Boxes:
+            moved = Boxes(transforms.apply_box(np.array(boxes, dtype=float)))
+            moved.clip(shape)
+            return moved
+
+        result = {key: value for key, value in image.items() if key != "annotations"}
+        result["image"] = torch.from_numpy(picture.image.transpose(2, 0, 1).copy())
+        if "objects" in image:
+            objects = move(image["objects"])
+            result["objects"] = objects[objects.nonempty()]
+        if self.with_regions:
+            boxes, phrases = self.keep(regions_of(image), *size)
+            flips = sum(isinstance(t, T.HFlipTransform) for t in transforms.transforms)
+            if self.flip_words and flips % 2:
+                phrases = [swap_left_and_right(phrase) for phrase in phrases]
+            regions = Instances(shape, gt_boxes=move(boxes), gt_captions=Captions(phrases))
+            regions.gt_classes = torch.zeros(len(phrases), dtype=torch.long)
+            result["instances"] = regions[regions.gt_boxes.nonempty()]
+        return result
+
+
+def swap_left_and_right(phrase: str) -> str:
+    return re.sub(r"\b(left|right)\b", lambda word: _OPPOSITE[word[0].lower()], phrase, flags=re.I | re.A)

@@ -1,0 +1,97 @@
+"""What a config needs of its datasets: their images, vocabulary and context objects."""
+
+import logging
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..data.catalog import DatasetDict, count_words, index_of, load_dataset
+from ..data.coco import read_coco_objects
+from ..data.mapper import region_filter
+from ..data.objects import detect_objects, objects_file, read_objects
+from ..errors import DenseCapError
+from ..modeling.context import build_context
+from ..modeling.detector import ObjectDetector
+from ..structures import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+def build_vocabulary(cfg: CfgNode) -> Vocabulary:
+    options = cfg.INPUT.DENSECAP
+    counts = sum((count_words(name, region_filter(cfg))[0] for name in cfg.DATASETS.TRAIN), Counter())
+    vocabulary = Vocabulary.from_counts(
+        counts,
+        size=options.VOCABULARY_SIZE,
+        min_count=options.MIN_WORD_COUNT,
+        tokenizer=options.TOKENIZER,
+    )
+    if not vocabulary.words:
+        raise DenseCapError(
+            f"{list(cfg.DATASETS.TRAIN)} leaves no words to learn. `densecap-d2 prepare` shows what "
+            "is dropped; also check TOKENIZER and MIN_WORD_COUNT under INPUT.DENSECAP."
+        )
+    return vocabulary
+
+
+def training_images(cfg: CfgNode) -> list[DatasetDict]:
+    images = []
+    for name in cfg.DATASETS.TRAIN:
+        _, empty = count_words(name, region_filter(cfg))
+        skipped = empty if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS else ()
+        images += [i for i in with_objects(cfg, name, detect=True) if i["image_id"] not in skipped]
+    return images
+
+
+def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetDict]:
+    """The dataset's images, with their context objects if the model reads any.
+
+    With `detect`, a missing objects.json is written first. Images that are left without "objects"
+    make the model run its detector.
+    """
+    images, index = load_dataset(name), index_of(name)
+    uses_objects = build_context(cfg).uses_objects
+    if cfg.INPUT.DENSECAP.COCO_OBJECTS:
+        if not uses_objects or cfg.MODEL.DENSECAP.CONTEXT.ORDER == "confidence":
+            raise DenseCapError(
+                "INPUT.DENSECAP.COCO_OBJECTS needs a context source that reads objects, in "
+                "location or area order: true boxes have no confidence."
+            )
+        return _with_coco_objects(images, name, tuple(map(Path, cfg.INPUT.DENSECAP.COCO_OBJECTS)))
+    if not uses_objects or index is None:
+        return images
+    file = objects_file(index.source.root)
+    if detect and cfg.MODEL.DENSECAP.DETECTOR.NAME:
+        detect_objects(index, ObjectDetector.from_config(cfg), file)
+    if not file.exists():
+        return images
+    objects = _read_objects(file, file.stat().st_mtime_ns)
+    bare = sum(image["image_id"] not in objects for image in images)
+    logger.info("%s takes its objects from %s; %d of %d images have none.", name, file, bare, len(images))
+    if bare > len(images) / 5:
+        logger.warning("If %s is out of date, run `densecap-d2 detect-objects --overwrite`.", file)
+    return [{**i, "objects": objects.get(i["image_id"], np.zeros((0, 4)))} for i in images]
+
+
+@lru_cache(maxsize=1)
+def _read_objects(file: Path, modified: int) -> dict:
+    return read_objects(file)
+
+
+_read_coco_objects = lru_cache(maxsize=1)(read_coco_objects)
+
+
+def _with_coco_objects(
+    images: list[DatasetDict], name: str, files: tuple[Path, ...]
+) -> list[DatasetDict]:
+    objects = _read_coco_objects(files)
+    if absent := [image["image_id"] for image in images if image.get("coco_id") not in objects]:
+        raise DenseCapError(
+            f"{len(absent)} images of {name}, such as {absent[0]}, have no coco_id that is in "
+            f"{', '.join(map(str, files))}. Use the vg_coco datasets, and list COCO's train and val "
+            "files in INPUT.DENSECAP.COCO_OBJECTS."
+        )
+    return [{**i, "objects": objects[i["coco_id"]] * ([i["width"], i["height"]] * 2)} for i in images]

@@ -1,0 +1,159 @@
+"""Starting a backbone from ImageNet weights, with the pixel normalisation that they expect."""
+
+import logging
+import re
+from pathlib import Path
+
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
+from detectron2.modeling import ResNet
+from torch import Tensor, nn
+
+from ..errors import DenseCapError, first_line
+from ..modeling import DenseCapRCNN
+from ..modeling.backbones import VGG, TimmBackbone, trunk_of
+from ..modeling.meta_arch import Pixels
+from ..modeling.weights import local_path, read_checkpoint
+from .caffemodel import read_caffemodel
+
+logger = logging.getLogger(__name__)
+
+# The values of Caffe's Faster R-CNN, which the JIVC authors use with Caffe's VGG-16.
+CAFFE_PIXELS = Pixels("BGR", (102.9801, 115.9465, 122.7717), (1.0, 1.0, 1.0))
+TORCHVISION_PIXELS = Pixels("RGB", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+
+# fc6 and fc7 in torchvision, and in timm.
+_VGG_FC = {"classifier.0": "fc6", "classifier.3": "fc7", "pre_logits.fc1": "fc6", "pre_logits.fc2": "fc7"}
+# From the ResNet of torchvision and timm to Detectron2's, in this order.
+_RESNET_NAMES = (
+    (r"^(conv|bn)1", r"stem.\g<1>1"),
+    (r"^layer(\d)", lambda found: f"res{int(found[1]) + 1}"),
+    (r"bn(\d)", r"conv\1.norm"),
+    (r"downsample\.0", "shortcut"),
+    (r"downsample\.1", "shortcut.norm"),
+)
+_FILE_ENDINGS = (".bin", ".caffemodel", ".pkl", ".pt", ".pth", ".safetensors")
+
+State = dict[str, Tensor]
+
+
+def load_imagenet(cfg: CfgNode, model: DenseCapRCNN) -> None:
+    """Load MODEL.BACKBONE.WEIGHTS into the trunk and, for VGG, into fc6 and fc7."""
+    trunk, name = trunk_of(model.backbone), cfg.MODEL.BACKBONE.WEIGHTS
+    if not name or not trunk.state_dict():
+        return
+    if name == "imagenet":
+        name = _usual_weights(cfg, trunk)
+    logger.info("Starting the backbone from %s", name)
+    if name.endswith(".pkl"):  # Detectron2's own format, which goes with the config's pixels.
+        _load_pkl(trunk, name)
+        return
+    state, pixels = _read(name, trunk)
+    if isinstance(trunk, VGG):
+        _load_fc(model.roi_heads.encoder, state, name)
+    elif isinstance(trunk, TimmBackbone):
+        # A timm feature extractor flattens its top level: "blocks.0" can become "blocks_0".
+        names = {key.replace("_", "."): key for key in trunk.net.state_dict()}
+        state = {f"net.{names.get(k.replace('_', '.'), k)}": v for k, v in state.items()}
+    elif isinstance(trunk, ResNet):
+        state = _for_detectron2_resnet(cfg, state, name)
+    wanted = {k: v for k, v in trunk.state_dict().items() if not k.endswith("num_batches_tracked")}
+    _require([k for k, v in wanted.items() if k not in state or state[k].shape != v.shape], name)
+    trunk.load_state_dict({key: state[key] for key in wanted}, strict=False)
+    if cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS:
+        model.set_pixels(pixels)
+
+
+def caffe_vgg_state(layers: dict[str, list[Tensor]]) -> State:
+    """The convolutions, fc6 and fc7 of a Caffe VGG, named as in torchvision."""
+    convs = sorted(name for name in layers if re.fullmatch(r"conv\d_\d", name))
+    # A ReLU follows each convolution, and a pool each stage.
+    names = {name: f"features.{2 * i + int(name[4]) - 1}" for i, name in enumerate(convs)}
+    state = {}
+    for layer, name in (names | {"fc6": "classifier.0", "fc7": "classifier.3"}).items():
+        if len(layers.get(layer, ())) == 2:
+            weight, bias = layers[layer]  # Older files give every blob four axes.
+            state[f"{name}.weight"] = weight if layer in convs else weight.flatten(0, -2)
+            state[f"{name}.bias"] = bias.flatten()
+    return state
+
+
+def _usual_weights(cfg: CfgNode, trunk: nn.Module) -> str:
+    if isinstance(trunk, VGG):
+        return "vgg16.tv_in1k"
+    if isinstance(trunk, TimmBackbone):
+        return trunk.name
+    if isinstance(trunk, ResNet):
+        return f"detectron2://ImageNetPretrained/MSRA/R-{cfg.MODEL.RESNETS.DEPTH}.pkl"
+    raise DenseCapError(
+        f"No ImageNet weights are known for {cfg.MODEL.BACKBONE.NAME}. "
+        'Set MODEL.BACKBONE.WEIGHTS to a file, or to "" for random weights.'
+    )
+
+
+def _read(name: str, trunk: nn.Module) -> tuple[State, Pixels]:
+    if not name.endswith(_FILE_ENDINGS) and not Path(name).is_file():
+        return _download(name), _timm_pixels(name)
+    path = local_path(name)
+    if name.endswith(".caffemodel"):
+        return caffe_vgg_state(read_caffemodel(path)), CAFFE_PIXELS
+    pixels = _timm_pixels(trunk.name) if isinstance(trunk, TimmBackbone) else TORCHVISION_PIXELS
+    return read_checkpoint(path)["model"], pixels
+
+
+def _download(name: str) -> State:
+    import timm
+
+    try:
+        return timm.create_model(name.removeprefix("timm/"), pretrained=True).state_dict()
+    except Exception as error:  # timm and the hub's client raise many kinds.
+        raise DenseCapError(
+            f"Cannot get the ImageNet weights {name} from huggingface.co ({first_line(error)}). "
+            "Check the name and the network, or set MODEL.BACKBONE.WEIGHTS to a file."
+        ) from error
+
+
+def _timm_pixels(name: str) -> Pixels:
+    import timm
+
+    if (known := timm.get_pretrained_cfg(name.removeprefix("timm/"))) is None:
+        return TORCHVISION_PIXELS
+    return Pixels("RGB", [255 * v for v in known.mean], [255 * v for v in known.std])
+
+
+def _load_fc(encoder: nn.Module, state: State, name: str) -> None:
+    for source, target in _VGG_FC.items():
+        if f"{source}.weight" in state:
+            weight = state[f"{source}.weight"].flatten(1)  # timm has them as convolutions.
+            layer = getattr(encoder, target)
+            if weight.shape != layer.weight.shape:
+                logger.warning("fc6 and fc7 start at random: in %s they have another size.", name)
+                return
+            layer.load_state_dict({"weight": weight, "bias": state[f"{source}.bias"]})
+
+
+def _for_detectron2_resnet(cfg: CfgNode, state: State, name: str) -> State:
+    if cfg.MODEL.RESNETS.STRIDE_IN_1X1 and cfg.MODEL.RESNETS.DEPTH >= 50:
+        raise DenseCapError(
+            f"{name} has its strides in the 3 x 3 convolutions. Set MODEL.RESNETS.STRIDE_IN_1X1 False."
+        )
+    for pattern, replacement in _RESNET_NAMES:
+        state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
+    return state
+
+
+def _load_pkl(trunk: nn.Module, name: str) -> None:
+    if not (path := local_path(name)).is_file():
+        raise DenseCapError(f"{name}: no such file. Check MODEL.BACKBONE.WEIGHTS.")
+    missing: list[str] = []
+    with trunk.register_load_state_dict_post_hook(lambda _, keys: missing.extend(keys.missing_keys)):
+        DetectionCheckpointer(trunk).load(str(path))
+    _require(missing, name)
+
+
+def _require(missing: list[str], name: str) -> None:
+    if missing:
+        raise DenseCapError(
+            f"{name} does not fit the backbone: {len(missing)} tensors, such as {missing[0]}, are "
+            "missing or of another shape. Set MODEL.BACKBONE.WEIGHTS to weights of this architecture."
+        )

@@ -1,0 +1,113 @@
+"""A training or evaluation run, in one process or many, from the arguments of `train`."""
+
+import logging
+import os
+from argparse import Namespace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from detectron2.config import CfgNode
+from detectron2.engine import launch
+from detectron2.evaluation import verify_results
+from detectron2.utils import comm
+from detectron2.utils.collect_env import collect_env_info
+from detectron2.utils.env import seed_all_rng
+
+from ..config import load_config
+from ..data.catalog import load_dataset, register_densecap_dataset
+from ..errors import DenseCapError
+from ..files import atomic_write
+from ..logs import log_to_file, set_up_logging
+from .model_file import Checkpointer, find_model, load_for_inference
+from .trainer import DenseCapTrainer
+
+logger = logging.getLogger(__name__)
+
+# The other ranks wait while the first one scores, which takes minutes on Visual Genome.
+_TIMEOUT = timedelta(hours=2)
+
+
+def run(args: Namespace) -> None:
+    """Start the processes, or join those that `torchrun` started."""
+    if int(os.getenv("WORLD_SIZE", "1")) > 1:
+        _run_under_torchrun(args)
+        return
+    if args.num_gpus * args.num_machines > 1 and args.num_gpus > torch.cuda.device_count():
+        raise DenseCapError(
+            f"--num-gpus is {args.num_gpus}, and this machine has {torch.cuda.device_count()} GPUs. "
+            "For several CPU processes, use `torchrun --nproc-per-node N tools/train_net.py`."
+        )
+    machines = {"num_machines": args.num_machines, "machine_rank": args.machine_rank}
+    launch(_main, args.num_gpus, **machines, dist_url=args.dist_url, args=(args,), timeout=_TIMEOUT)
+
+
+def _run_under_torchrun(args: Namespace) -> None:
+    cuda = load_config(args.config_file, args.opts).MODEL.DEVICE.startswith("cuda")
+    if cuda:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if cuda else "gloo", timeout=_TIMEOUT)
+    _main(args)
+    comm.synchronize()
+    # Detectron2 caches the group. If that outlives the interpreter, its threads abort the process.
+    comm._get_global_gloo_group.cache_clear()
+    dist.destroy_process_group()
+
+
+def _main(args: Namespace) -> Any:
+    set_up_logging(logging.INFO if comm.is_main_process() else logging.ERROR, training=True)
+    cfg = _configure(args)
+    for name in cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN:
+        load_dataset(name)  # Missing data should be the first thing that is said, and the last.
+    if comm.is_main_process():
+        log_to_file(Path(cfg.OUTPUT_DIR, "log.txt"))
+        logger.debug("%s\n%s\n%s", args, collect_env_info(), cfg.dump())
+    seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
+
+    if args.eval_only:
+        results = DenseCapTrainer.test(cfg, load_for_inference(cfg))
+        return comm.is_main_process() and verify_results(cfg, results)
+    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+    trainer = DenseCapTrainer(cfg)
+    trainer.resume_or_load(args.resume)
+    if comm.is_main_process():
+        with atomic_write(Path(cfg.OUTPUT_DIR, "config.yaml")) as file:
+            file.write(cfg.dump().encode())
+    return trainer.train()
+
+
+def _configure(args: Namespace) -> CfgNode:
+    cfg = load_config(args.config_file, args.opts)
+    if args.data:
+        register_densecap_dataset("data", args.data)
+        cfg.DATASETS.TRAIN = ("data_train",)
+        if "DATASETS.TEST" not in args.opts:
+            cfg.DATASETS.TEST = ("data_val",)
+    elif not (cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN):
+        raise DenseCapError(f"{args.config_file} names no dataset. Pass --data DIR.")
+    if args.split:
+        cfg.DATASETS.TEST = tuple(f"{n.rpartition('_')[0]}_{args.split}" for n in cfg.DATASETS.TEST)
+    cfg.TEST.PROTOCOL = args.protocol or cfg.TEST.PROTOCOL
+    cfg.TEST.TRUE_BOXES |= args.true_boxes
+    if args.eval_only:
+        cfg.MODEL.WEIGHTS = _weights_to_evaluate(cfg, args)
+    cfg.freeze()
+    return cfg
+
+
+def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
+    """The last checkpoint with --resume; MODEL.WEIGHTS if it was given; or OUTPUT_DIR's best."""
+    checkpointer = Checkpointer(cfg, torch.nn.Module())
+    if checkpointer.has_checkpoint():
+        if args.resume:
+            return checkpointer.get_checkpoint_file()
+        if "MODEL.WEIGHTS" not in args.opts:  # In a config, it is where training starts from.
+            return str(find_model(cfg.OUTPUT_DIR))
+    if not cfg.MODEL.WEIGHTS:
+        raise DenseCapError(
+            f"There is no model to evaluate in {cfg.OUTPUT_DIR}. Add MODEL.WEIGHTS FILE to the command."
+        )
+    weights = cfg.MODEL.WEIGHTS
+    return str(find_model(weights)) if Path(weights).is_dir() else weights

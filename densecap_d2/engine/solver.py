@@ -1,0 +1,80 @@
+"""The optimiser and the schedule of its rate."""
+
+from functools import partial
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.solver import (
+    LRMultiplier,
+    WarmupParamScheduler,
+    build_lr_scheduler,
+    get_default_optimizer_params,
+)
+from detectron2.solver.build import maybe_add_gradient_clipping
+from fvcore.common.param_scheduler import ParamScheduler
+from torch.optim import Optimizer
+
+from ..errors import DenseCapError, choose
+from ..modeling import DenseCapRCNN
+from ..modeling.backbones import trunk_of
+
+
+def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
+    """Detectron2's, with AdamW, a rate of its own for the trunk, and clipping of the global norm."""
+    solver = cfg.SOLVER
+    trunk = set(trunk_of(model.backbone).parameters())
+    groups = []
+    for group in get_default_optimizer_params(
+        model,
+        base_lr=solver.BASE_LR,
+        weight_decay=solver.WEIGHT_DECAY,
+        weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+        bias_lr_factor=solver.BIAS_LR_FACTOR,
+        weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+    ):
+        for in_trunk, factor in ((False, 1.0), (True, solver.TRUNK_LR_FACTOR)):
+            if parameters := [p for p in group["params"] if (p in trunk) == in_trunk]:
+                groups.append({**group, "params": parameters, "lr": group["lr"] * factor})
+
+    optimizers: dict[str, partial] = {
+        "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
+        # The fused kernel is much faster on a CPU. With mixed precision it would take over the
+        # unscaling of gradients, which clipping needs done first.
+        "AdamW": partial(torch.optim.AdamW, fused=not solver.AMP.ENABLED),
+    }
+    optimizer = choose("SOLVER.OPTIMIZER", solver.OPTIMIZER, optimizers)(groups, solver.BASE_LR)
+    clipping = solver.CLIP_GRADIENTS
+    if not clipping.ENABLED or clipping.CLIP_TYPE != "full_model":
+        return maybe_add_gradient_clipping(cfg, optimizer)
+
+    def clip(optimizer: Optimizer, *_: object) -> None:
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        torch.nn.utils.clip_grad_norm_(parameters, clipping.CLIP_VALUE, clipping.NORM_TYPE)
+
+    optimizer.register_step_pre_hook(clip)
+    return optimizer
+
+
+class _Stages(ParamScheduler):
+    """The rate falls by GAMMA at each of STEPS, and returns to its start at each of RESTARTS."""
+
+    def __init__(self, solver: CfgNode) -> None:
+        self.solver = solver
+
+    def __call__(self, where: float) -> float:
+        now = round(where * self.solver.MAX_ITER)
+        start = max((step for step in self.solver.RESTARTS if step <= now), default=-1)
+        return self.solver.GAMMA ** sum(start < step <= now for step in self.solver.STEPS)
+
+
+def build_schedule(cfg: CfgNode, optimizer: Optimizer) -> torch.optim.lr_scheduler.LRScheduler:
+    solver = cfg.SOLVER
+    if solver.LR_SCHEDULER_NAME != "WarmupMultiStepLR":
+        if solver.RESTARTS:
+            raise DenseCapError("SOLVER.RESTARTS needs SOLVER.LR_SCHEDULER_NAME WarmupMultiStepLR.")
+        return build_lr_scheduler(cfg, optimizer)
+    rate: ParamScheduler = _Stages(solver)
+    if solver.WARMUP_ITERS:
+        length = min(solver.WARMUP_ITERS / solver.MAX_ITER, 1.0)
+        rate = WarmupParamScheduler(rate, solver.WARMUP_FACTOR, length, solver.WARMUP_METHOD)
+    return LRMultiplier(optimizer, rate, solver.MAX_ITER)

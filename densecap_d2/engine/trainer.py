@@ -1,0 +1,197 @@
+"""Detectron2's trainer, set up for dense captioning."""
+
+import copy
+import logging
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import (
+    MetadataCatalog,
+    build_detection_test_loader,
+    build_detection_train_loader,
+)
+from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase
+from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.structures import Instances
+from detectron2.utils import comm
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..config import check_device
+from ..data.mapper import DenseCapMapper
+from ..errors import DenseCapError
+from ..evaluation.evaluator import DenseCapEvaluator
+from ..modeling import DenseCapRCNN
+from ..modeling.backbones import trunk_of
+from ..modeling.weights import read_checkpoint
+from .datasets import build_vocabulary, training_images, with_objects
+from .hooks import KeepBest, Stages
+from .model_file import Checkpointer
+from .solver import build_optimizer, build_schedule
+from .warm_start import initialise, submodules
+
+logger = logging.getLogger(__name__)
+
+
+class DenseCapTrainer(DefaultTrainer):
+    """Use as `DefaultTrainer`: build it, call `resume_or_load`, then `train`."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
+        TrainerBase.__init__(self)
+        self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        self.max_iter = cfg.SOLVER.MAX_ITER
+        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
+            raise DenseCapError(
+                f"SOLVER.IMS_PER_BATCH is {cfg.SOLVER.IMS_PER_BATCH}. "
+                f"Make it a multiple of the number of processes, {comm.get_world_size()}."
+            )
+        self.bare_model = model = self.build_model(cfg)
+        for name in cfg.DATASETS.TEST:  # Whatever would stop an evaluation should stop us now.
+            self.build_evaluator(cfg, name)
+            with_objects(cfg, name)
+        optimizer = self.build_optimizer(cfg, model)
+        mixed = cfg.SOLVER.AMP.ENABLED and model.device.type == "cuda"
+        loop = AMPTrainer if mixed else SimpleTrainer
+        self._trainer = loop(_distributed(model), self.build_train_loader(cfg), optimizer)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        self.checkpointer = Checkpointer(cfg, model, trainer=weakref.proxy(self))
+        self.register_hooks(self.build_hooks())
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """Continue from OUTPUT_DIR's last checkpoint, or else start from MODEL.WEIGHTS or ImageNet."""
+        if resume and self.checkpointer.has_checkpoint():
+            self._resume(Path(self.checkpointer.get_checkpoint_file()))
+        else:
+            initialise(self.cfg, self.bare_model)
+
+    def run_step(self) -> None:
+        try:
+            super().run_step()
+        except FloatingPointError as error:
+            raise DenseCapError(
+                f"Training diverged at step {self.iter}: the loss is no longer finite. Lower "
+                "SOLVER.BASE_LR or tighten SOLVER.CLIP_GRADIENTS, and start again. Earlier "
+                f"checkpoints in {self.cfg.OUTPUT_DIR} are untouched."
+            ) from error
+
+    def state_dict(self) -> dict[str, Any]:
+        # Detectron2 0.6 leaves out the inner loop, and with it the optimiser.
+        return {**TrainerBase.state_dict(self), "_trainer": self._trainer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        TrainerBase.load_state_dict(self, state)
+        self._trainer.load_state_dict(state["_trainer"])
+
+    def build_hooks(self) -> list[HookBase | None]:
+        solver, tests = self.cfg.SOLVER, self.cfg.DATASETS.TEST
+        trunk = trunk_of(self.bare_model.backbone)
+        hooks = [Stages(trunk, solver.UNFREEZE_TRUNK_AT, solver.RESTARTS), *super().build_hooks()]
+        # A model is never picked on the test split.
+        validation = [name for name in tests if MetadataCatalog.get(name).get("split") != "test"]
+        if comm.is_main_process():
+            prefix = f"{validation[0]}/" if len(tests) > 1 and validation else ""
+            hooks.append(KeepBest(self.bare_model, f"{prefix}densecap/mAP" if validation else ""))
+        return hooks
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> DenseCapRCNN:
+        check_device(cfg)
+        architecture = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)
+        model = architecture(cfg, vocabulary=build_vocabulary(cfg)).to(cfg.MODEL.DEVICE)
+        frozen = submodules(model, "SOLVER.FROZEN_MODULES", cfg.SOLVER.FROZEN_MODULES)
+        if cfg.SOLVER.UNFREEZE_TRUNK_AT < 0:
+            frozen.append(trunk_of(model.backbone))
+        for module in frozen:
+            module.requires_grad_(False)
+        logger.debug("Model:\n%s", model)
+        return model
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: DenseCapRCNN) -> torch.optim.Optimizer:
+        return build_optimizer(cfg, model)
+
+    @classmethod
+    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Any:
+        return build_schedule(cfg, optimizer)
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Iterable:
+        mapper = DenseCapMapper(cfg, is_train=True)
+        return build_detection_train_loader(cfg, dataset=training_images(cfg), mapper=mapper)
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Iterable:
+        return build_detection_test_loader(
+            with_objects(cfg, dataset_name),
+            mapper=DenseCapMapper(cfg, is_train=False),
+            num_workers=cfg.DATALOADER.NUM_WORKERS,
+        )
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DenseCapEvaluator:
+        settings = {
+            "proposals": cfg.MODEL.RPN.POST_NMS_TOPK_TEST,
+            "proposal NMS": cfg.MODEL.RPN.NMS_THRESH,
+            "final NMS": cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
+        }
+        true_boxes = cfg.TEST.TRUE_BOXES
+        folder = Path(cfg.OUTPUT_DIR, dataset_name + "_true_boxes" * true_boxes)
+        return DenseCapEvaluator(
+            dataset_name,
+            cfg.TEST.PROTOCOL,
+            folder,
+            settings={} if true_boxes else settings,
+            true_boxes=true_boxes,
+        )
+
+    @classmethod
+    def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> dict:
+        if isinstance(model, DistributedDataParallel):
+            model = model.module  # Ranks have different numbers of images, so must not wait.
+        return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
+
+    def _resume(self, path: Path) -> None:
+        checkpoint = read_checkpoint(path)
+        try:
+            vocabulary = self.bare_model.roi_heads.decoder.vocabulary
+            self.bare_model.load_state_dict(checkpoint["model"])
+            self.load_state_dict(copy.deepcopy(checkpoint["trainer"]))
+            if self.bare_model.roi_heads.decoder.vocabulary != vocabulary:
+                raise ValueError("the vocabulary has changed")
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise DenseCapError(
+                f"Cannot resume from {path}: it was trained with another model or other data. Use "
+                "its config and data, or start from it with MODEL.WEIGHTS and a new OUTPUT_DIR."
+            ) from error
+        self.start_iter = self.iter + 1
+        logger.info("Resuming from %s", path)
+
+
+class _OnTrueBoxes(nn.Module):
+    """Makes a model caption each input's true boxes."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.training = model.training
+
+    def forward(self, inputs: list[dict]) -> list[dict]:
+        regions = [x["instances"] for x in inputs]
+        given = [Instances(r.image_size, pred_boxes=r.gt_boxes) for r in regions]
+        return self.model.inference(inputs, given)
+
+
+def _distributed(model: DenseCapRCNN) -> nn.Module:
+    if comm.get_world_size() == 1:
+        return model
+    return DistributedDataParallel(
+        model,
+        device_ids=[torch.cuda.current_device()] if model.device.type == "cuda" else None,
+        broadcast_buffers=False,
+        find_unused_parameters=True,  # The trunk's, for as long as it is frozen.
+    )

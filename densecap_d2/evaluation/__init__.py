@@ -1,0 +1,1 @@
+"""The dense-captioning metric. Only `evaluator` needs PyTorch."""

@@ -1,0 +1,81 @@
+"""METEOR 1.5, the Java program, and the tokeniser that the JIVC authors put in front of it."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ..errors import DenseCapError
+from .java import find_jar, find_java, run_java
+
+METEOR_JAR = "meteor/meteor-1.5.jar"
+PTB_JAR = "tokenizer/stanford-corenlp-3.4.1.jar"
+_PUNCTUATION = {"''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-", "--", "..."}
+
+
+def check_meteor() -> None:
+    """Raise now if scoring would fail later for want of Java or its programs."""
+    find_java()
+    find_jar(METEOR_JAR)
+    find_jar(PTB_JAR)
+
+
+def meteor_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> list[float]:
+    """The METEOR of each caption against its references, which is that of the best one."""
+    texts = {text for caption, references in cases for text in (caption, *references)}
+    ready = {text: _one_line(text) for text in texts}
+    if ptb:
+        tokenized = ptb_tokenize(ready.values())
+        ready = {text: tokenized[line] for text, line in ready.items()}
+    pairs = [[(ready[caption], ready[r]) for r in references] for caption, references in cases]
+    scores = _score_pairs(sorted({pair for group in pairs for pair in group if all(pair)}))
+    return [max((scores.get(pair, 0.0) for pair in group), default=0.0) for group in pairs]
+
+
+def ptb_tokenize(lines: Iterable[str]) -> dict[str, str]:
+    """Each line in lower case, split into tokens, without most punctuation."""
+    texts = sorted(set(lines) - {""})
+    if not texts:
+        return {"": ""}
+    with tempfile.TemporaryDirectory() as folder:
+        # The tokeniser looks past the end of a line: "a b." depends on the word that follows, and
+        # markup can span lines. A line of its own between the texts keeps them apart.
+        file = _write(Path(folder, "texts"), (f"{text}\n<'\"" for text in texts))
+        program = ["-cp", find_jar(PTB_JAR), "edu.stanford.nlp.process.PTBTokenizer"]
+        with run_java(find_java(), [*program, "-preserveLines", "-lowerCase", file]) as output:
+            results = list(output)[::2]
+    if len(results) != len(texts):  # Markup spanned lines all the same: narrow down on it.
+        if len(texts) == 1:
+            return {"": "", texts[0]: texts[0].lower()}
+        return ptb_tokenize(texts[: len(texts) // 2]) | ptb_tokenize(texts[len(texts) // 2 :])
+    kept = (" ".join(t for t in line.split(" ") if t not in _PUNCTUATION) for line in results)
+    return {"": "", **dict(zip(texts, kept, strict=True))}
+
+
+def _score_pairs(pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], float]:
+    """METEOR reads files here, so no caption can be mistaken for part of a command."""
+    if not pairs:
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        captions = _write(Path(folder, "captions"), (caption for caption, _ in pairs))
+        references = _write(Path(folder, "references"), (reference for _, reference in pairs))
+        program = ["-Xmx2G", "-XX:+UseParallelGC", "-jar", find_jar(METEOR_JAR)]
+        with run_java(find_java(), [*program, captions, references, "-l", "en", "-norm"]) as lines:
+            found = (float(line.split()[-1]) for line in lines if line.startswith("Segment "))
+            scores = list(tqdm(found, "METEOR", len(pairs), unit=" pairs", leave=False, disable=None))
+    if len(scores) != len(pairs):
+        raise DenseCapError(
+            f"METEOR scored {len(scores)} of {len(pairs)} captions. Reinstall pycocoevalcap."
+        )
+    return dict(zip(pairs, scores, strict=True))
+
+
+def _one_line(text: str) -> str:
+    text = " ".join(text.split())
+    return text if text.isprintable() else "".join(filter(str.isprintable, text)).strip()
+
+
+def _write(file: Path, lines: Iterable[str]) -> Path:
+    file.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return file

@@ -1,0 +1,48 @@
+"""Writing files whole, and finding a place for what is derived from a dataset."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from platformdirs import user_cache_path
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(value).encode() + b"\n")
+
+
+def digest(*values: object) -> str:
+    """A short name for the values, the same in every process."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def is_writable(folder: Path) -> bool:
+    # Root may write anywhere, but a folder without write bits is not meant to be written to.
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)
+
+
+def cache_folder(dataset: Path) -> Path:
+    """A hidden folder in the dataset's folder or, if that is read-only, in the user's cache."""
+    if is_writable(dataset):
+        return dataset / ".densecap_d2"
+    return user_cache_path("densecap_d2") / f"{dataset.name}-{digest(str(dataset.resolve()))}"

@@ -1,0 +1,43 @@
+"""What the commands log, and where: to standard error, with the details in training's log.txt."""
+
+import logging
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from .errors import DenseCapError
+
+_NAMES = ("densecap_d2", "detectron2", "fvcore")
+_TIMED = logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S")
+
+
+def set_up_logging(level: int = logging.INFO, training: bool = False) -> None:
+    """Outside training, libraries are heard only when they fail."""
+    console = logging.StreamHandler(sys.stderr)
+    console.setLevel(level)
+    console.addFilter(_is_not_a_user_error)
+    if training:
+        console.setFormatter(_TIMED)
+    for name in _NAMES:
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [console], False
+        logger.setLevel(logging.DEBUG if training or name == _NAMES[0] else logging.ERROR)
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+
+
+def log_to_file(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(_TIMED)
+    for name in _NAMES:
+        logging.getLogger(name).addHandler(handler)
+
+
+def _is_not_a_user_error(record: logging.LogRecord) -> bool:
+    """Detectron2's loop logs the traceback of any exception. Ours are shown as one message."""
+    return not (record.exc_info and isinstance(record.exc_info[1], DenseCapError))

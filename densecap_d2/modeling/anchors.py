@@ -1,0 +1,25 @@
+"""The anchors of the papers' models."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from detectron2.modeling.anchor_generator import ANCHOR_GENERATOR_REGISTRY, DefaultAnchorGenerator
+from torch import Tensor
+
+
+@ANCHOR_GENERATOR_REGISTRY.register()
+class RoundedAnchorGenerator(DefaultAnchorGenerator):
+    """Anchors as Caffe's Faster R-CNN makes them, listed ratio by ratio.
+
+    Each shape is rounded to whole pixels at size 16 and then scaled, so size 64 at ratio 0.5 is
+    92 x 48 where Detectron2 has 90.5 x 45.3.
+    """
+
+    def generate_cell_anchors(self, sizes: Sequence[float], aspect_ratios: Sequence[float]) -> Tensor:
+        shapes = []
+        for ratio in aspect_ratios:
+            width = round(16 / math.sqrt(ratio))
+            shapes += [(width * size / 16, round(width * ratio) * size / 16) for size in sizes]
+        half = torch.tensor(shapes) / 2
+        return torch.cat([-half, half], dim=1)

@@ -1,0 +1,133 @@
+"""VGG, and the convolutional networks of timm, as Detectron2 backbones."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
+from torch import Tensor, nn
+
+from ..errors import DenseCapError, first_line
+
+
+class VGG(Backbone):
+    """VGG up to the ReLU of its last convolution. `features` is numbered as in torchvision."""
+
+    def __init__(
+        self, *, in_channels: int, widths: Sequence[int], depths: Sequence[int], freeze_at: int
+    ) -> None:
+        super().__init__()
+        self.features = nn.Sequential()
+        for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
+            if stage > 0:
+                self.features.append(nn.MaxPool2d(2, ceil_mode=True))  # Caffe rounds sizes up.
+            for _ in range(depth):
+                conv = nn.Conv2d(in_channels, width, kernel_size=3, padding=1)
+                nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+                self.features.append(conv.requires_grad_(stage >= freeze_at))
+                self.features.append(nn.ReLU(inplace=True))
+                in_channels = width
+        self._name = f"conv{len(widths)}"
+        self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return {self._name: self.features(images.contiguous(memory_format=torch.channels_last))}
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {self._name: self._shape}
+
+
+class TimmBackbone(Backbone):
+    """The feature maps of a timm model at the given strides. Batch-norm statistics stay fixed."""
+
+    def __init__(self, *, name: str, strides: Sequence[int], freeze_at: int) -> None:
+        import timm  # Takes seconds, so only those who use it wait.
+
+        super().__init__()
+        self.name = name
+        try:
+            with torch.device("meta"):
+                maps = timm.create_model(name, features_only=True).feature_info
+        except (RuntimeError, ValueError) as error:
+            raise DenseCapError(
+                f"MODEL.TIMM.NAME: timm cannot build {name!r} ({first_line(error)}). "
+                "Name a convolutional model from timm.list_models()."
+            ) from error
+        index_at = {stride: i for i, stride in enumerate(maps.reduction())}
+        if not strides or not set(strides) <= set(index_at):
+            raise DenseCapError(
+                f"MODEL.TIMM.STRIDES is {list(strides)}, but {name} has feature maps at strides "
+                f"{list(index_at)}. Choose among those."
+            )
+        self._indices = {f"stride{s}": index_at[s] for s in sorted(strides)}
+        self._shapes = {
+            key: ShapeSpec(channels=maps.channels()[i], stride=maps.reduction()[i])
+            for key, i in self._indices.items()
+        }
+        depth = max(self._indices.values()) + 1
+        indices = maps.out_indices[:depth]
+        self.net = timm.create_model(name, features_only=True, out_indices=indices).eval()
+        # As in Detectron2's ResNet, stage k ends at stride 2^k.
+        if frozen := [i for stride, i in index_at.items() if stride <= 2**freeze_at and i < depth]:
+            self._freeze_through(max(frozen))
+
+    @torch.enable_grad()
+    def _freeze_through(self, index: int) -> None:
+        """Freeze all that a feature map depends on. Autograd knows that for any architecture."""
+        parameters = list(self.net.parameters())
+        feature_map = self.net(torch.zeros(1, 3, 64, 64))[index]
+        gradients = torch.autograd.grad(feature_map.sum(), parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.requires_grad_(gradient is None)
+
+    def train(self, mode: bool = True) -> "TimmBackbone":
+        self.training = mode  # The network inside stays in evaluation mode.
+        return self
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        maps = self.net(images.contiguous(memory_format=torch.channels_last))
+        return {key: maps[i] for key, i in self._indices.items()}
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self._shapes
+
+    @property
+    def size_divisibility(self) -> int:
+        return max(shape.stride for shape in self._shapes.values())
+
+
+def trunk_of(backbone: Backbone) -> Backbone:
+    """The part of a backbone that ImageNet weights cover: all but the FPN."""
+    return getattr(backbone, "bottom_up", backbone)
+
+
+@BACKBONE_REGISTRY.register()
+def build_vgg_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> VGG:
+    return VGG(
+        in_channels=input_shape.channels,
+        widths=cfg.MODEL.VGG.WIDTHS,
+        depths=cfg.MODEL.VGG.DEPTHS,
+        freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
+    )
+
+
+@BACKBONE_REGISTRY.register()
+def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+    return TimmBackbone(
+        name=cfg.MODEL.TIMM.NAME,
+        strides=cfg.MODEL.TIMM.STRIDES,
+        freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
+    )
+
+
+@BACKBONE_REGISTRY.register()
+def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
+    trunk = build_timm_backbone(cfg, input_shape)
+    return FPN(
+        bottom_up=trunk,
+        in_features=list(trunk.output_shape()),
+        out_channels=cfg.MODEL.FPN.OUT_CHANNELS,
+        norm=cfg.MODEL.FPN.NORM,
+        fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
+    )

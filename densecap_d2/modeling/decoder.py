@@ -1,0 +1,102 @@
+"""The LSTMs that turn a region's code and context into a caption and a box offset."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..structures import END, Vocabulary
+from .entry import Entry, RegionCodes
+from .locator import Locator
+from .lstm import GuidedLSTM, State
+
+
+class Forced(NamedTuple):
+    """The decoder's response to given captions, which have W tokens in all with their ends."""
+
+    logits: Tensor  # (W, vocabulary): for each token, caption after caption
+    targets: Tensor  # (W,)
+    offsets: Tensor  # (R, 4)
+
+
+class Decoder(nn.Module):
+    """One to three LSTMs that read the same words.
+
+        step     0          1        2    ...   n + 1
+        reads    V or C     start    w_1  ...   w_n
+        word                w_1      w_2  ...   end
+        box                                     offset
+
+    `forward` runs whole captions, for training. `start` and `step` go word by word, for search.
+    """
+
+    def __init__(self, *, vocabulary: Vocabulary, dim: int, entry: Entry, locator: Locator) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        # Checkpointers store tensors only, so the words travel as one.
+        self.register_buffer("words", torch.tensor(list(vocabulary.to_bytes()), dtype=torch.uint8))
+        self.register_load_state_dict_post_hook(Decoder._read_words)
+        self.embedding = nn.Embedding(len(vocabulary), dim)
+        self.lstms = nn.ModuleDict(
+            {
+                name: GuidedLSTM(dim, guided=name in entry.guided)
+                for name in entry.lstms + locator.lstms
+            }
+        )
+        self.entry = entry
+        self.classifier = nn.Linear(entry.output_dim, len(vocabulary))
+        self.locator = locator
+
+    def forward(self, regions: RegionCodes, captions: Sequence[Sequence[int]]) -> Forced:
+        """Read one caption for each region, given as tokens without start or end."""
+        steps = max(map(len, captions), default=0) + 1
+        padded = [[END, *caption] + [END] * (steps - len(caption)) for caption in captions]
+        tokens = regions.code.new_tensor(padded, dtype=torch.long).view(-1, steps + 1)
+        last = tokens.new_tensor([len(caption) for caption in captions])
+
+        words = self.embedding(tokens[:, :-1])
+        hidden = {
+            name: lstm(torch.cat([first[:, None], words], dim=1), regions.context)[:, 1:]
+            for name, lstm, first in self._lstms_with_first_inputs(regions)
+        }
+        real = torch.arange(steps, device=last.device) <= last[:, None]
+        rows = torch.arange(len(last), device=last.device)
+        return Forced(
+            logits=self.classifier(self.entry(hidden)[real]),
+            targets=tokens[:, 1:][real],
+            offsets=self.locator(regions, {name: h[rows, last] for name, h in hidden.items()}),
+        )
+
+    def start(self, regions: RegionCodes) -> dict[str, State]:
+        """Each LSTM's state after step 0."""
+        return {
+            name: lstm.step(lstm.start(regions.context), lstm.project(first))
+            for name, lstm, first in self._lstms_with_first_inputs(regions)
+        }
+
+    def step(self, states: dict[str, State], tokens: Tensor) -> tuple[dict[str, State], Tensor]:
+        """Read one token for each region. Returns the new states, and the next token's logits."""
+        words = self.embedding(tokens)
+        states = {
+            name: lstm.step(states[name], lstm.project(words)) for name, lstm in self._lstms()
+        }
+        return states, self.classifier(self.entry(hidden_of(states)))
+
+    def _lstms(self) -> list[tuple[str, GuidedLSTM]]:
+        return [(name, m) for name, m in self.lstms.items() if isinstance(m, GuidedLSTM)]
+
+    def _lstms_with_first_inputs(self, regions: RegionCodes) -> list[tuple[str, GuidedLSTM, Tensor]]:
+        first = self.entry.first_inputs(regions) | self.locator.first_inputs(regions)
+        return [(name, lstm, first[name]) for name, lstm in self._lstms()]
+
+    def _read_words(self, _: object) -> None:
+        self.vocabulary = vocabulary_from(self.get_buffer("words"))
+
+
+def hidden_of(states: dict[str, State]) -> dict[str, Tensor]:
+    return {name: state.hidden for name, state in states.items()}
+
+
+def vocabulary_from(words: Tensor) -> Vocabulary:
+    return Vocabulary.from_bytes(bytes(words.tolist()))

@@ -1,0 +1,157 @@
+"""The frozen, pretrained detector that finds context objects."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode, get_cfg
+from detectron2.data import MetadataCatalog
+from detectron2.data.transforms import ResizeShortestEdge
+from detectron2.modeling import build_model
+from detectron2.structures import Boxes, Instances
+
+from ..errors import DenseCapError, first_line
+from ..structures import Captions
+from .weights import local_path
+
+logger = logging.getLogger(__name__)
+
+# From a resized BGR picture to objects in its frame.
+Detect = Callable[[np.ndarray], Instances]
+
+
+@dataclass
+class ObjectDetector:
+    """A detector of Detectron2 or Hugging Face, loaded on first use. See config.py."""
+
+    name: str
+    weights: str
+    min_size: int
+    max_size: int
+    score_thresh: float
+    device: str = field(repr=False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "ObjectDetector":
+        options = {key.lower(): value for key, value in cfg.MODEL.DENSECAP.DETECTOR.items()}
+        return cls(**options, device=cfg.MODEL.DEVICE)
+
+    @torch.no_grad()
+    def __call__(self, bgr: np.ndarray) -> Instances:
+        """The objects by falling score, on the CPU: `pred_boxes`, `scores` and `labels`."""
+        resized = resize(bgr, self.min_size, self.max_size)
+        found = self._detect(resized).to("cpu")
+        found.pred_boxes.scale(bgr.shape[1] / resized.shape[1], bgr.shape[0] / resized.shape[0])
+        found.pred_boxes.clip(bgr.shape[:2])
+        found = found[found.pred_boxes.nonempty() & (found.scores > self.score_thresh)]
+        found = found[found.scores.argsort(descending=True, stable=True)]
+        return Instances(bgr.shape[:2], **found.get_fields())
+
+    @cached_property
+    def _detect(self) -> Detect:
+        if not self.name:
+            logger.warning("No objects were given and the model has no detector, so it sees none.")
+            return lambda bgr: _objects(bgr, torch.zeros(0, 4), torch.zeros(0), [])
+        logger.info("Loading the object detector %s", self.name)
+        return self._load_detectron2() if self.name.endswith(".yaml") else self._load_hugging_face()
+
+    def _load_detectron2(self) -> Detect:
+        cfg = self._detectron2_config()
+        cfg.MODEL.DEVICE = self.device
+        cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = self.score_thresh
+        model = build_model(cfg).eval()
+        _load_whole(model, self.weights or cfg.MODEL.WEIGHTS)
+        dataset = MetadataCatalog.get(cfg.DATASETS.TRAIN[0]) if cfg.DATASETS.TRAIN else {}
+        names = dict(enumerate(dataset.get("thing_classes", [])))
+
+        def detect(bgr: np.ndarray) -> Instances:
+            picture = bgr[:, :, ::-1] if cfg.INPUT.FORMAT == "RGB" else bgr
+            image = torch.from_numpy(picture.transpose(2, 0, 1).copy())
+            found = model([{"image": image}])[0]["instances"]
+            labels = [names.get(i, str(i)) for i in found.pred_classes.tolist()]
+            return _objects(bgr, found.pred_boxes.tensor, found.scores, labels)
+
+        return detect
+
+    def _detectron2_config(self) -> CfgNode:
+        if Path(self.name).is_file():
+            cfg = get_cfg()
+            cfg.merge_from_file(self.name)
+            return cfg
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "pkg_resources")
+            from detectron2 import model_zoo
+        try:
+            return model_zoo.get_config(self.name, trained=True)
+        except RuntimeError as error:
+            raise DenseCapError(
+                f"The detector {self.name} is neither a file nor in Detectron2's model zoo. "
+                "Name one such as COCO-Detection/faster_rcnn_R_101_FPN_3x.yaml."
+            ) from error
+
+    def _load_hugging_face(self) -> Detect:
+        from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+        try:
+            processor = AutoImageProcessor.from_pretrained(self.name)
+            model = AutoModelForObjectDetection.from_pretrained(self.name).to(self.device).eval()
+        except (OSError, ValueError) as error:
+            raise DenseCapError(
+                f"Cannot load the detector {self.name} ({first_line(error)}). Name an object "
+                "detection model on huggingface.co, or a folder with one, and check the network."
+            ) from error
+        # Models with one fixed input size do their own resizing.
+        fixed_size = bool(processor.size.get("height"))
+
+        def detect(bgr: np.ndarray) -> Instances:
+            inputs = processor(
+                images=bgr[:, :, ::-1].copy(),
+                do_resize=fixed_size,
+                input_data_format="channels_last",
+                return_tensors="pt",
+            )
+            (found,) = processor.post_process_object_detection(
+                model(**inputs.to(self.device)), self.score_thresh, target_sizes=[bgr.shape[:2]]
+            )
+            labels = [model.config.id2label[i] for i in found["labels"].tolist()]
+            return _objects(bgr, found["boxes"], found["scores"], labels)
+
+        return detect
+
+
+def resize(picture: np.ndarray, min_size: int, max_size: int) -> np.ndarray:
+    """Resize as `DefaultPredictor` does, but never to a side of no pixels."""
+    transform = ResizeShortestEdge(min_size, max_size).get_transform(picture)
+    if min_size > 0:
+        transform.new_h, transform.new_w = max(transform.new_h, 1), max(transform.new_w, 1)
+    return transform.apply_image(picture)
+
+
+def _objects(
+    picture: np.ndarray, boxes: torch.Tensor, scores: torch.Tensor, labels: list[str]
+) -> Instances:
+    fields = {"pred_boxes": Boxes(boxes), "scores": scores, "labels": Captions(labels)}
+    return Instances(picture.shape[:2], **fields)
+
+
+def _load_whole(model: torch.nn.Module, weights: str) -> None:
+    """Load Detectron2 weights, and raise where its checkpointer would only warn."""
+    fix = (
+        "Set MODEL.DENSECAP.DETECTOR.WEIGHTS to the detector's own weights file, or set "
+        "MODEL.DENSECAP.DETECTOR.NAME to another detector, such as facebook/detr-resnet-50."
+    )
+    missing: list[str] = []
+    model.register_load_state_dict_post_hook(lambda _, keys: missing.extend(keys.missing_keys))
+    try:
+        DetectionCheckpointer(model).load(str(local_path(weights)))
+    except Exception as error:  # A damaged file can fail in any way.
+        cause = first_line(error.__cause__ or error)
+        raise DenseCapError(f"Cannot load the detector from {weights} ({cause}). {fix}") from error
+    if missing:
+        raise DenseCapError(f"{weights} lacks {len(missing)} of the detector's tensors. {fix}")

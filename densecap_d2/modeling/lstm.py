@@ -1,0 +1,61 @@
+"""The guided LSTM (COCG, equations 1 to 5)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class State(NamedTuple):
+    hidden: Tensor  # (R, D): m_t
+    cell: Tensor  # (R, D): c_t
+    input_gate: Tensor  # (R, D): i_t
+    fixed: Tensor  # (R, 4D): the gates' share of the guidance and the bias, equal at every step
+
+    def select(self, rows: Tensor) -> "State":
+        return State(*(values[rows] for values in self))
+
+
+class GuidedLSTM(nn.Module):
+    """An LSTM whose gates also see a guidance vector g, fixed over all steps.
+
+    That equals a plain LSTM reading [x_t, g], so `forward` runs whole sequences through PyTorch's
+    fused kernel. `start`, `project` and `step` use the same weights one step at a time, and
+    multiply g only once. Without `guided` it is a plain LSTM, and ignores g.
+    """
+
+    def __init__(self, dim: int, *, guided: bool) -> None:
+        super().__init__()
+        self.dim = dim
+        self.guided = guided
+        self.lstm = nn.LSTM(2 * dim if guided else dim, dim, batch_first=True)
+        # PyTorch has two biases. If both trained, their sum would move at twice the rate.
+        nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
+
+    def forward(self, inputs: Tensor, guidance: Tensor) -> Tensor:
+        """Inputs (R, T, D) and guidance (R, D) give the hidden states (R, T, D)."""
+        if self.guided:
+            inputs = torch.cat([inputs, guidance[:, None].expand_as(inputs)], dim=2)
+        return self.lstm(inputs)[0]
+
+    def start(self, guidance: Tensor) -> State:
+        fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(len(guidance), -1)
+        if self.guided:
+            fixed = fixed + F.linear(guidance, self._weight("weight_ih")[:, self.dim :])
+        zeros = fixed.new_zeros(len(guidance), self.dim)
+        return State(zeros, zeros, zeros, fixed)
+
+    def project(self, inputs: Tensor) -> Tensor:
+        """The gates' share (..., 4D) of inputs (..., D), for `step`."""
+        return F.linear(inputs, self._weight("weight_ih")[:, : self.dim])
+
+    def step(self, state: State, projected: Tensor) -> State:
+        gates = projected + F.linear(state.hidden, self._weight("weight_hh")) + state.fixed
+        input_gate, forget_gate, update, output_gate = gates.chunk(4, dim=1)
+        input_gate = input_gate.sigmoid()
+        cell = forget_gate.sigmoid() * state.cell + input_gate * update.tanh()
+        return State(output_gate.sigmoid() * cell.tanh(), cell, input_gate, state.fixed)
+
+    def _weight(self, name: str) -> Tensor:
+        return getattr(self.lstm, f"{name}_l0")

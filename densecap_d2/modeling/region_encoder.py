@@ -1,0 +1,73 @@
+"""From a box on the feature map to its code."""
+
+from collections.abc import Sequence
+
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+from ..errors import DenseCapError
+
+
+class RegionEncoder(nn.Module):
+    """ROI pooling, then fc6 to fc8. Regions, objects and the whole image share it."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_features: Sequence[str],
+        pooler: ROIPooler,
+        inclusive_corners: bool,
+        pooled_dim: int,
+        fc_dim: int,
+        dim: int,
+        dropout: float,
+    ) -> None:
+        """With `inclusive_corners`, the pooler takes x2 and y2 as the last pixel inside the box."""
+        super().__init__()
+        self.in_features = in_features
+        self.pooler = pooler
+        self.inclusive_corners = inclusive_corners
+        self.fc6 = nn.Linear(pooled_dim, fc_dim)
+        self.fc7 = nn.Linear(fc_dim, fc_dim)
+        self.fc8 = nn.Linear(fc_dim, dim)
+        self.dropout = nn.Dropout(dropout)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
+        options, in_features = cfg.MODEL.ROI_BOX_HEAD, cfg.MODEL.ROI_HEADS.IN_FEATURES
+        check_features("MODEL.ROI_HEADS.IN_FEATURES", in_features, input_shape)
+        shapes = [input_shape[name] for name in in_features]
+        return {
+            "in_features": in_features,
+            "pooler": ROIPooler(
+                output_size=options.POOLER_RESOLUTION,
+                scales=[1 / shape.stride for shape in shapes],
+                sampling_ratio=options.POOLER_SAMPLING_RATIO,
+                pooler_type=options.POOLER_TYPE,
+            ),
+            "inclusive_corners": options.POOLER_TYPE == "ROIPool",
+            "pooled_dim": shapes[0].channels * options.POOLER_RESOLUTION**2,
+            "fc_dim": options.FC_DIM,
+            "dim": cfg.MODEL.DENSECAP.DIM,
+            "dropout": cfg.MODEL.DENSECAP.DROPOUT,
+        }
+
+    def forward(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
+        """fc7 (R, F) and the code (R, D) of every box, image after image."""
+        if self.inclusive_corners:
+            boxes = [Boxes(b.tensor - b.tensor.new_tensor([0, 0, 1, 1])) for b in boxes]
+        pooled = self.pooler([features[name] for name in self.in_features], boxes)
+        fc6 = self.dropout(self.fc6(pooled.flatten(1)).relu())
+        fc7 = self.dropout(self.fc7(fc6).relu())
+        return fc7, self.fc8(fc7)
+
+
+def check_features(option: str, names: Sequence[str], shapes: dict[str, ShapeSpec]) -> None:
+    if not names or not set(names) <= set(shapes):
+        raise DenseCapError(
+            f"{option} is {list(names)}, but the backbone gives {list(shapes)}. Choose among those."
+        )

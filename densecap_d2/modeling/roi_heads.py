@@ -1,0 +1,253 @@
+"""The ROI head of every model in both papers."""
+
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec, nms
+from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
+from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from ..errors import DenseCapError
+from ..structures import END, Captions, Vocabulary
+from .context import ContextSource, Scene, build_context, geometry_of
+from .decoder import Decoder
+from .entry import RegionCodes, build_entry
+from .locator import build_locator
+from .region_encoder import RegionEncoder
+from .search import greedy_search
+from .weights import stored_vocabulary
+
+REGION = 0  # The one class. As everywhere in Detectron2, the background comes after the classes.
+
+
+class Encoded(NamedTuple):
+    """The R regions of a batch, and the scenes around them."""
+
+    fc7: Tensor  # (R, F)
+    codes: Tensor  # (R, D)
+    image_index: Tensor  # (R,)
+    scene: Scene
+    scene_boxes: list[Boxes]
+
+
+@ROI_HEADS_REGISTRY.register()
+class DenseCapROIHeads(ROIHeads):
+    """Scores each proposal, captions it, and moves its box.
+
+        box --encoder--> fc7 --scorer--> score
+                          |
+                          V ------------+--decoder--> caption, box offset
+                          |             |
+        objects --encoder-+--context--> C
+
+    `objects` has, for each image, the detected boxes by falling score. Only a context source that
+    uses objects needs it.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        encoder: RegionEncoder,
+        context: ContextSource,
+        decoder: Decoder,
+        box2box_transform: Box2BoxTransform,
+        init_std: float,
+        detection_loss_weight: float,
+        box_loss_weight: float,
+        smooth_l1_beta: float,
+        max_tokens: int,
+        move_empty: bool,
+        score_thresh: float,
+        nms_thresh: float,
+        detections_per_image: int,
+        **sampling: Any,
+    ) -> None:
+        """config.py describes the options. `sampling` goes to Detectron2's `ROIHeads`."""
+        super().__init__(**sampling)
+        self.encoder = encoder
+        self.scorer = nn.Linear(encoder.fc7.out_features, 2)
+        self.context = context
+        self.decoder = decoder
+        self.box2box_transform = box2box_transform
+        self.detection_loss_weight = detection_loss_weight
+        self.box_loss_weight = box_loss_weight
+        self.smooth_l1_beta = smooth_l1_beta
+        self.max_tokens = max_tokens
+        self.move_empty = move_empty
+        self.score_thresh = score_thresh
+        self.nms_thresh = nms_thresh
+        self.detections_per_image = detections_per_image
+        if init_std > 0:
+            for part in (encoder.fc8, self.scorer, context, decoder):
+                _initialise(part, init_std)
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], vocabulary: Vocabulary | None = None
+    ) -> dict:
+        """The vocabulary sizes the decoder. Unless given, it is read from MODEL.WEIGHTS."""
+        options, box_options = cfg.MODEL.DENSECAP, cfg.MODEL.ROI_BOX_HEAD
+        return {
+            **super().from_config(cfg),
+            "num_classes": 1,
+            "encoder": RegionEncoder(cfg, input_shape),
+            "context": build_context(cfg),
+            "decoder": Decoder(
+                vocabulary=vocabulary or stored_vocabulary(cfg.MODEL.WEIGHTS),
+                dim=options.DIM,
+                entry=build_entry(cfg),
+                locator=build_locator(cfg),
+            ),
+            "box2box_transform": Box2BoxTransform(box_options.BBOX_REG_WEIGHTS),
+            "init_std": options.INIT_STD,
+            "detection_loss_weight": options.DETECTION_LOSS_WEIGHT,
+            "box_loss_weight": box_options.BBOX_REG_LOSS_WEIGHT,
+            "smooth_l1_beta": box_options.SMOOTH_L1_BETA,
+            "max_tokens": options.MAX_TOKENS,
+            "move_empty": options.MOVE_EMPTY,
+            "score_thresh": cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
+            "nms_thresh": cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
+            "detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
+        }
+
+    def forward(
+        self,
+        images: ImageList | None,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+        objects: list[Boxes] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        """In training, the sampled proposals and the losses. Otherwise, the predictions.
+
+        Targets have `gt_boxes`, `gt_classes` and `gt_captions`. Predictions have `pred_boxes`,
+        `scores`, `pred_classes` and `pred_captions`, by falling score.
+        """
+        if self.training:
+            proposals = self.label_and_sample_proposals(proposals, targets)
+        sizes, boxes = [p.image_size for p in proposals], [p.proposal_boxes for p in proposals]
+        encoded = self.encode(features, sizes, boxes, objects)
+        if self.training:
+            return proposals, self._losses(encoded, proposals)
+        return [self._suppress(r) for r in self._predict(encoded, sizes, boxes)], {}
+
+    def forward_with_given_boxes(
+        self,
+        features: dict[str, Tensor],
+        instances: list[Instances],
+        objects: list[Boxes] | None = None,
+    ) -> list[Instances]:
+        """Caption each of `pred_boxes`, in order and unmoved. Other given fields are kept too."""
+        sizes, boxes = [i.image_size for i in instances], [i.pred_boxes for i in instances]
+        results = self._predict(self.encode(features, sizes, boxes, objects), sizes, boxes)
+        for result, given in zip(results, instances, strict=True):
+            for name in given.get_fields().keys() - {"pred_captions"}:
+                result.set(name, given.get(name))
+            result.pred_boxes = given.pred_boxes.clone()  # Post-processing scales boxes in place.
+        return results
+
+    def encode(
+        self,
+        features: dict[str, Tensor],
+        image_sizes: list[tuple[int, int]],
+        boxes: list[Boxes],
+        objects: list[Boxes] | None,
+    ) -> Encoded:
+        """Encode the regions and what the context source asks for, in one pass through fc6."""
+        if objects is None and self.context.uses_objects:
+            raise DenseCapError(
+                "This model reads context objects. Pass objects=, or set MODEL.META_ARCHITECTURE "
+                "to DenseCapRCNN, which does."
+            )
+        scene_boxes = [
+            self.context.boxes(Boxes(b.tensor.new_tensor([[0, 0, width, height]])), o)
+            for (height, width), b, o in zip(
+                image_sizes, boxes, objects or [b[:0] for b in boxes], strict=True
+            )
+        ]
+        pairs = list(zip(boxes, scene_boxes, strict=True))
+        fc7, codes = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
+        lengths = [len(part) for pair in pairs for part in pair]
+        fc7, codes = fc7.split(lengths), codes.split(lengths)
+        counts = torch.tensor(lengths, device=boxes[0].device)
+        scene = Scene(
+            codes=pad_sequence(list(codes[1::2]), batch_first=True),
+            geometry=pad_sequence(list(map(geometry_of, scene_boxes, image_sizes)), batch_first=True),
+            counts=counts[1::2],
+        )
+        image_index = torch.repeat_interleave(counts[::2])
+        return Encoded(torch.cat(fc7[::2]), torch.cat(codes[::2]), image_index, scene, scene_boxes)
+
+    def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
+        codes = encoded.codes[rows]
+        context = self.context(codes, encoded.image_index[rows], encoded.scene)
+        return RegionCodes(encoded.fc7[rows], codes, context)
+
+    def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
+        vocabulary = self.decoder.vocabulary
+        if not vocabulary.words:
+            raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
+        labels = torch.cat([p.gt_classes for p in proposals])
+        detection = F.cross_entropy(self.scorer(encoded.fc7), labels, reduction="sum")
+
+        # Only foreground proposals have a caption and a box to learn.
+        foreground = [p[p.gt_classes == REGION] for p in proposals if p.has("gt_captions")]
+        captions = [vocabulary.encode(text) for p in foreground for text in p.gt_captions]
+        forced = self.decoder(self.with_context(encoded, labels == REGION), captions)
+        caption = F.cross_entropy(forced.logits, forced.targets, reduction="sum")
+
+        none = proposals[0].proposal_boxes[:0]
+        true_offsets = self.box2box_transform.get_deltas(
+            Boxes.cat([none, *(p.proposal_boxes for p in foreground)]).tensor,
+            Boxes.cat([none, *(p.gt_boxes for p in foreground)]).tensor,
+        )
+        box = F.smooth_l1_loss(
+            forced.offsets, true_offsets, beta=self.smooth_l1_beta, reduction="sum"
+        )
+        return {
+            "loss_caption": caption / max(len(forced.targets), 1),
+            "loss_detection": self.detection_loss_weight * detection / max(len(labels), 1),
+            "loss_box": self.box_loss_weight * box / max(len(labels), 1),
+        }
+
+    def _predict(
+        self, encoded: Encoded, image_sizes: list[tuple[int, int]], boxes: list[Boxes]
+    ) -> list[Instances]:
+        """One prediction for each box, in order."""
+        scores = self.scorer(encoded.fc7).float().softmax(dim=1)[:, REGION]
+        tokens, offsets = greedy_search(self.decoder, self.with_context(encoded), self.max_tokens)
+        if not self.move_empty:
+            offsets = offsets * (tokens[:, :1] != END)
+        moved = self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor)
+        captions = Captions(map(self.decoder.vocabulary.decode, tokens.tolist()))
+
+        results, end = [], 0
+        for image_size, image_boxes in zip(image_sizes, boxes, strict=True):
+            rows = slice(end, end := end + len(image_boxes))
+            result = Instances(image_size, pred_boxes=Boxes(moved[rows]), scores=scores[rows])
+            result.pred_classes = torch.full_like(result.scores, REGION, dtype=torch.long)
+            result.pred_captions = captions[rows]
+            results.append(result)
+        return results
+
+    def _suppress(self, regions: Instances) -> Instances:
+        finite = regions.pred_boxes.tensor.isfinite().all(dim=1)
+        regions = regions[finite & (regions.scores > self.score_thresh)]
+        regions.pred_boxes.clip(regions.image_size)
+        keep = nms(regions.pred_boxes.tensor, regions.scores, self.nms_thresh)
+        return regions[keep if self.detections_per_image < 0 else keep[: self.detections_per_image]]
+
+
+def _initialise(module: nn.Module, std: float) -> None:
+    """Draw the module's weight matrices from N(0, std^2), and zero its biases."""
+    for name, parameter in module.named_parameters():
+        if parameter.dim() > 1:
+            nn.init.normal_(parameter, std=std)
+        elif "bias" in name:
+            nn.init.zeros_(parameter)

@@ -1,0 +1,19 @@
+"""Plain values that every other part shares. Nothing here needs PyTorch."""
+
+from .captions import Captions
+from .regions import ImageId, RegionFilter, Regions, prediction_dicts, to_bbox, to_corners
+from .vocabulary import END, TOKENIZERS, UNKNOWN, Vocabulary
+
+__all__ = [
+    "END",
+    "TOKENIZERS",
+    "UNKNOWN",
+    "Captions",
+    "ImageId",
+    "RegionFilter",
+    "Regions",
+    "Vocabulary",
+    "prediction_dicts",
+    "to_bbox",
+    "to_corners",
+]

@@ -1,0 +1,71 @@
+"""From phrases to words, and from words to token ids."""
+
+import json
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from ..errors import choose
+
+END = 0  # The token that ends a caption. It also starts one.
+UNKNOWN = "<unk>"  # Token 1.
+
+_PUNCTUATION = string.punctuation.encode()
+
+
+def ascii_words(phrase: str) -> list[str]:
+    """The papers' rule: lower-case, without punctuation or anything outside ASCII."""
+    return phrase.encode("ascii", "ignore").translate(None, _PUNCTUATION).decode().lower().split()
+
+
+def unicode_words(phrase: str) -> list[str]:
+    """The same for any script: letters, combining marks and digits stay."""
+    if phrase.isascii():
+        return ascii_words(phrase)
+    text = unicodedata.normalize("NFC", phrase.lower())
+    return "".join(c for c in text if c.isspace() or unicodedata.category(c)[0] in "LMN").split()
+
+
+TOKENIZERS: dict[str, Callable[[str], list[str]]] = {"ascii": ascii_words, "unicode": unicode_words}
+
+
+class Vocabulary:
+    """The words that a model knows, as tokens 2 and up, with the rule that splits its phrases."""
+
+    def __init__(self, words: Iterable[str] = (), tokenizer: str = "unicode") -> None:
+        self.words = tuple(words)
+        self.tokenizer = tokenizer
+        self.tokens = ("<end>", UNKNOWN, *self.words)
+        self.ids = {token: i for i, token in enumerate(self.tokens)}
+        self._split = choose("The tokenizer", tokenizer, TOKENIZERS)
+
+    @classmethod
+    def from_counts(
+        cls, counts: Counter[str], *, size: int, min_count: int, tokenizer: str
+    ) -> "Vocabulary":
+        """The commonest words, alphabetical among equals. `size` includes <unk>."""
+        ranked = sorted(counts, key=lambda word: (-counts[word], word))
+        return cls([word for word in ranked if counts[word] >= min_count][: size - 1], tokenizer)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.to_bytes() == other.to_bytes()
+
+    def encode(self, phrase: str) -> list[int]:
+        """The phrase's tokens, without start or end."""
+        return [self.ids.get(word, self.ids[UNKNOWN]) for word in self._split(phrase)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The words before the first end token."""
+        length = ids.index(END) if END in ids else len(ids)
+        return " ".join(self.tokens[i] for i in ids[:length])
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"tokenizer": self.tokenizer, "words": self.words}).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Vocabulary":
+        return cls(**json.loads(data))

@@ -1,0 +1,18 @@
+name: densecap_d2
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6=cpu*
+  - py-opencv=*=headless*
+  - timm
+  - transformers
+  - nltk
+  - pycocoevalcap
+  - openjdk
+  - pip
+  - setuptools
+  - pytest
+  - ruff
+  - mypy
