@@ -8,7 +8,6 @@ dependencies:
   - py-opencv=*=headless*
   - timm
   - transformers
-  - nltk
   - pycocoevalcap
   - openjdk
   - pip

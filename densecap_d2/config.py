@@ -36,11 +36,23 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.TIMM.NAME = "resnet18.a1_in1k"
     cfg.MODEL.TIMM.STRIDES = [16]
 
+    # build_dinov2_backbone: a frozen DINOv2 from huggingface.co or a folder, its width, the layers
+    # to read, and the 3 x 3 convolutions of the neck, which has MODEL.FPN.OUT_CHANNELS channels.
+    # The outputs are "p4", "dinov2" and "colour". It needs INPUT.FORMAT RGB and ImageNet's pixels.
+    cfg.MODEL.DINOV2 = CfgNode()
+    cfg.MODEL.DINOV2.NAME = "facebook/dinov2-small"
+    cfg.MODEL.DINOV2.WIDTH = 384
+    cfg.MODEL.DINOV2.LAYERS = [8, 12]
+    cfg.MODEL.DINOV2.NECK_BLOCKS = 2
+
     head = cfg.MODEL.DENSECAP = CfgNode()
     # D: the size of the region code V, the word embedding and every LSTM.
     head.DIM = 512
     # Dropout after fc6 and fc7, whose size is MODEL.ROI_BOX_HEAD.FC_DIM.
     head.DROPOUT = 0.5
+    # More feature maps that describe a region, as (name, n). Each is averaged over an n x n grid
+    # on the region, and joins the input of fc6 and of fc8.
+    head.EXTRA_FEATURES = []
     # New weights after fc7 are drawn from N(0, INIT_STD^2). 0 keeps PyTorch's initialisation.
     head.INIT_STD = 0.01
     # Where the box comes from: "region" (baseline), "shared" (S-LSTM), "shared_concat" (SC-LSTM)
@@ -49,14 +61,19 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Alpha: the weight of the region-or-background loss. The caption loss has weight 1, and the
     # box loss MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT.
     head.DETECTION_LOSS_WEIGHT = 0.1
+    # Teach the score how well a proposal overlaps its region, in place of yes or no: the target
+    # rises from 0 at IoU 0.25 to 1 at 0.75, as the share of the metric's thresholds that it passes.
+    head.GRADED_SCORES = False
     # Decoding stops after this many tokens, the end token included.
     head.MAX_TOKENS = 15
+    # 1 is greedy decoding, as in the papers.
+    head.BEAM_SIZE = 1
     # Whether a region with an empty caption gets its box offset. The JIVC authors' code gives none.
     head.MOVE_EMPTY = True
 
     head.CONTEXT = CfgNode()
-    # C: "" for none, "ImageContext", "MaxPoolContext", "ObjectLSTMContext", or any other name in
-    # CONTEXT_REGISTRY.
+    # C: "" for none, "ImageContext", "RegionImageContext", "MaxPoolContext", "ObjectLSTMContext",
+    # or any other name in CONTEXT_REGISTRY.
     head.CONTEXT.SOURCE = ""
     # How C enters the decoder: "" without context, "guidance", or "early_" or "late_" followed by
     # "concat", "sum" or "product".
@@ -104,6 +121,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # train; the rest train from this step on (-1 for never), at this multiple of the rate.
     cfg.SOLVER.UNFREEZE_TRUNK_AT = 0
     cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # A folder in which to keep the features of a trunk that never trains, or "". It pays when
+    # images come back unchanged: with flips, but without random sizes or crops.
+    cfg.SOLVER.FEATURE_CACHE = ""
     # Steps that begin a new stage: the rate returns to BASE_LR, and momentum is cleared.
     cfg.SOLVER.RESTARTS = ()
     # Modules that never train, such as "proposal_generator".
@@ -133,7 +153,9 @@ def find_config(name: str) -> Path:
     configs = {file.stem: file for file in sorted(shipped.glob("[a-z]*.yaml"))}
     if path.stem in configs and str(path.parent) in (".", "configs"):
         return configs[path.stem]
-    raise DenseCapError(f"{name}: no such config file. Give a path, or one of {', '.join(configs)}.")
+    raise DenseCapError(
+        f"{name}: no such config file. Give a path, or one of {', '.join(configs)}."
+    )
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:

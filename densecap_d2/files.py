@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from platformdirs import user_cache_path
+
+from .errors import DenseCapError
 
 
 @contextmanager
@@ -46,3 +48,15 @@ def cache_folder(dataset: Path) -> Path:
     if is_writable(dataset):
         return dataset / ".densecap_d2"
     return user_cache_path("densecap_d2") / f"{dataset.name}-{digest(str(dataset.resolve()))}"
+
+
+def check_not_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    def identity(path: Path | None) -> object:  # Sees through links, and case where it is ignored.
+        return (path.stat().st_dev, path.stat().st_ino) if path and path.is_file() else None
+
+    read = set(map(identity, inputs)) - {None}
+    for path in outputs:
+        if identity(path) in read:
+            raise DenseCapError(f"{path} is an input, and would be overwritten. Write elsewhere.")
+        if path and path.is_dir():
+            raise DenseCapError(f"{path} is a folder. Name a file to write.")

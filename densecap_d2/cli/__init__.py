@@ -12,12 +12,22 @@ from .. import __version__
 from ..errors import DenseCapError
 from ..logs import set_up_logging
 
-COMMANDS = ("train",)
+COMMANDS = (
+    "predict",
+    "search",
+    "train",
+    "prepare",
+    "detect-objects",
+    "score",
+    "export",
+    "import-caffe",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
-        prog="densecap-d2", description="Find the regions of a photo, and describe each in a phrase."
+        prog="densecap-d2",
+        description="Find the regions of a photo, and describe each in a phrase.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -39,7 +49,9 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
         sys.exit(f"error: {error}")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {where}{error.strerror or error}. Check the path, its permissions and free space.")
+        sys.exit(
+            f"error: {where}{error.strerror or error}. Check the path, its permissions and free space."
+        )
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)

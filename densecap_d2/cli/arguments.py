@@ -1,9 +1,14 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..data.records import SPLITS
+if TYPE_CHECKING:
+    from ..data.index import Index
 
+
+SPLITS = ("train", "val", "test")
 PROTOCOLS = ("jivc", "fcln", "plain")
 DATASET_HELP = "a dataset: a folder in Visual Genome's layout, or a CSV or COCO-style JSON file"
 
@@ -15,4 +20,43 @@ def add_overrides(parser: ArgumentParser) -> None:
 
 
 def add_split(parser: ArgumentParser, default: str | None) -> None:
-    parser.add_argument("--split", choices=SPLITS, default=default, help="what to score (default: val)")
+    parser.add_argument(
+        "--split", choices=SPLITS, default=default, help="what to score (default: val)"
+    )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="pictures, videos, folders or globs")
+    add(
+        "--model",
+        metavar="M",
+        help="a model file or training's output folder (default: the starter model)",
+    )
+    add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+    add(
+        "--json", type=Path, metavar="FILE", help="write the regions as JSON; - for standard output"
+    )
+    add("--html", type=Path, metavar="FILE", help="write a page to look through them")
+
+
+def add_dataset(parser: ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DIR", help=DATASET_HELP)
+    parser.add_argument(
+        "--vg-version",
+        choices=("1.0", "1.2", "1.4"),
+        help="which of Visual Genome's, if DIR has several",
+    )
+
+
+def open_dataset(args: Namespace) -> "Index":
+    from ..data.index import open_index
+    from ..data.source import find_source
+
+    return open_index(find_source(args.dataset, version=args.vg_version))

@@ -42,7 +42,10 @@ def check_boxes(
     note("boxes that look normalised to 0..1: dropped", normalised)
     note("boxes that are empty or outside the image: dropped", empty)
     note("boxes that look like corners x1, y1, x2, y2: clipped", corners)
-    note("boxes that cross the image's edge: clipped (the papers' configs drop them)", crossing & ~corners)
+    note(
+        "boxes that cross the image's edge: clipped (the papers' configs drop them)",
+        crossing & ~corners,
+    )
     boxes[normalised] = 0
     if normalised.mean() > 0.5:
         return f"most boxes look normalised to 0..1. {_CONVENTION}"

@@ -19,7 +19,7 @@ from ..structures import TOKENIZERS, ImageId, RegionFilter, Regions
 from .index import Index, open_index, read_regions
 from .records import SPLITS
 from .source import Source, find_source, visual_genome_source
-from .splits import PUBLISHED_COUNTS
+from .splits import compare_with_published
 
 logger = logging.getLogger(__name__)
 
@@ -150,10 +150,11 @@ def _load(name: str, split: str) -> list[DatasetDict]:
             f"Put the pictures in {index.source.image_root / 'images'}."
         )
     if missing := len(listed) - len(images):
-        logger.warning("%s leaves out %d images without a readable picture.", metadata.name, missing)
-    published = PUBLISHED_COUNTS.get(name, {}).get(split)
-    if published and published != len(images):
-        logger.warning("%s has %d images; the published split has %d.", metadata.name, len(images), published)
+        logger.warning(
+            "%s leaves out %d images without a readable picture.", metadata.name, missing
+        )
+    if difference := compare_with_published(name, split, len(images)):
+        logger.warning(difference)
     return images
 
 

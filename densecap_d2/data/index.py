@@ -89,7 +89,9 @@ def open_index(source: Source) -> Index:
             shutil.rmtree(stale, ignore_errors=True)
         if index := _load(source, head, stamp):
             return index
-    raise DenseCapError(f"{source.root} changed while it was prepared. Try again when it is complete.")
+    raise DenseCapError(
+        f"{source.root} changed while it was prepared. Try again when it is complete."
+    )
 
 
 def read_regions(folder: str, start: int, end: int) -> Regions:

@@ -78,7 +78,9 @@ def _open(path: Path) -> Iterator[_DepthGuard]:
         raise DenseCapError(f"{path}: {error.strerror or error}. Check the path.") from error
     except (ijson.JSONError, UnicodeError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         detail = error.args[0] if error.args else ""
-        cause = first_line(ValueError(detail.decode("ascii", "ignore")) if isinstance(detail, bytes) else error)
+        cause = first_line(
+            ValueError(detail.decode("ascii", "ignore")) if isinstance(detail, bytes) else error
+        )
         raise DenseCapError(
             f"{path} is not valid JSON, or is cut short ({cause}). "
             "Download it again, or save it again as JSON in UTF-8."

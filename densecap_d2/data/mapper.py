@@ -85,4 +85,6 @@ class DenseCapMapper:
 
 
 def swap_left_and_right(phrase: str) -> str:
-    return re.sub(r"\b(left|right)\b", lambda word: _OPPOSITE[word[0].lower()], phrase, flags=re.I | re.A)
+    return re.sub(
+        r"\b(left|right)\b", lambda word: _OPPOSITE[word[0].lower()], phrase, flags=re.I | re.A
+    )

@@ -25,10 +25,12 @@ JOURNAL_FORMAT = 1
 Detector = Callable[[np.ndarray], Any]
 
 
-def objects_file(root: Path) -> Path:
-    """In the dataset's folder, unless that is read-only and has none."""
-    file = root / "objects.json"
-    return file if file.exists() or is_writable(root) else cache_folder(root) / file.name
+def objects_file(root: Path, to_write: bool = False) -> Path:
+    """In the dataset's folder. For a read-only folder, one written to the cache comes first."""
+    own, cached = root / "objects.json", cache_folder(root) / "objects.json"
+    if is_writable(root) or (own.exists() and not cached.exists() and not to_write):
+        return own
+    return cached
 
 
 def read_objects(file: Path) -> dict[ImageId, np.ndarray]:
@@ -55,7 +57,10 @@ def detect_objects(index: Index, detector: Detector, file: Path, overwrite: bool
         if file.exists() and not overwrite:
             return
         images = {
-            digest(image.id, image.width, image.height, Path(path).stat().st_mtime_ns): (image, path)
+            digest(image.id, image.width, image.height, Path(path).stat().st_mtime_ns): (
+                image,
+                path,
+            )
             for image, path in index.with_pictures()
         }
         done = {key for key, _ in _read_journal(journal)} & images.keys()
@@ -67,13 +72,22 @@ def detect_objects(index: Index, detector: Detector, file: Path, overwrite: bool
                 found = detector(read_picture(path, (image.width, image.height)))
                 rows = zip(found.pred_boxes, found.scores.tolist(), found.labels, strict=True)
                 objects = [
-                    {"image_id": image.id, "bbox": to_bbox(box), "score": round(p, 4), "label": label}
+                    {
+                        "image_id": image.id,
+                        "bbox": to_bbox(box),
+                        "score": round(p, 4),
+                        "label": label,
+                    }
                     for box, p, label in rows
                 ]
                 print(json.dumps([key, objects]), file=out, flush=True)
 
         with atomic_write(file) as result:
-            lists = (json.dumps(found)[1:-1] for key, found in _read_journal(journal) if images.pop(key, None))
+            lists = (
+                json.dumps(found)[1:-1]
+                for key, found in _read_journal(journal)
+                if images.pop(key, None)
+            )
             result.write(("[" + ",\n".join(filter(None, lists)) + "]\n").encode())
     logger.info("Wrote %s", file)
 

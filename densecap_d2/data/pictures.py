@@ -13,7 +13,21 @@ from ..errors import DenseCapError, first_line
 
 MAX_PIXELS = 120_000_000
 _HEIF = (".heic", ".heif")
-SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", *_HEIF}
+SUFFIXES = {
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    *_HEIF,
+}
 
 with suppress(ImportError):
     import pillow_heif
@@ -38,7 +52,11 @@ def _open(path: str | os.PathLike) -> Iterator[Image.Image]:
     except (OSError, SyntaxError, ValueError) as error:
         if Path(path).suffix.lower() in _HEIF and ".heic" not in Image.registered_extensions():
             raise DenseCapError(f"{path} is HEIC. To read it, pip install pillow-heif.") from error
-        cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
+        cause = (
+            "unknown format"
+            if isinstance(error, Image.UnidentifiedImageError)
+            else first_line(error)
+        )
         raise DenseCapError(
             f"{path} cannot be read as a picture ({cause}). Copy it again, or save it as JPEG or PNG."
         ) from error

@@ -63,7 +63,9 @@ def prepare(source: Source) -> Prepared:
     sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)
     counts = np.array([image.end - image.start for image in images], dtype=int)
     refusal = check_boxes(arrays.boxes, [image.id for image in images], sizes, counts, report)
-    return Prepared(images, arrays, stamp, report, notes, refusal and f"{source.files[0]}: {refusal}")
+    return Prepared(
+        images, arrays, stamp, report, notes, refusal and f"{source.files[0]}: {refusal}"
+    )
 
 
 def locate_pictures(source: Source, names: Sequence[str]) -> tuple[list[str | None], str]:
@@ -115,10 +117,18 @@ def _gather(source: Source, report: Report) -> tuple[list[Entry], RegionArrays]:
                 report.add(f"{kind}: dropped", f"image {record.image_id}: {phrase[:80]!r}")
         size = max(record.width, 0), max(record.height, 0)
         images[record.image_id] = Entry(
-            record.image_id, record.file_name, *size, record.coco_id, record.split, start, len(offsets) - 1
+            record.image_id,
+            record.file_name,
+            *size,
+            record.coco_id,
+            record.split,
+            start,
+            len(offsets) - 1,
         )
     if len(offsets) == 1:
-        raise DenseCapError(f"{source.files[0]} describes no regions. Check that it is the right file.")
+        raise DenseCapError(
+            f"{source.files[0]} describes no regions. Check that it is the right file."
+        )
 
     ids = np.sort(region_ids)
     repeated = ids[1:][ids[1:] == ids[:-1]]
@@ -139,7 +149,9 @@ def _check_pictures(images: list[Entry], paths: list[str | None], report: Report
             return image, "unreadable pictures: their images are dropped", str(error)
         recorded = image.width, image.height
         size, remedy = _frame(recorded, stored, upright)
-        example = "{}: recorded {} x {}, upright {} x {}".format(image.file_name, *recorded, *upright)
+        example = "{}: recorded {} x {}, upright {} x {}".format(
+            image.file_name, *recorded, *upright
+        )
         return image._replace(width=size[0], height=size[1], readable=True), remedy, example
 
     checked = []

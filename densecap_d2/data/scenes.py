@@ -36,7 +36,9 @@ class Shape(NamedTuple):
         return f"{self.colour} {self.kind}"
 
 
-def write_scenes(folder: Path, *, train: int = 2000, val: int = 100, test: int = 100, seed: int = 0) -> None:
+def write_scenes(
+    folder: Path, *, train: int = 2000, val: int = 100, test: int = 100, seed: int = 0
+) -> None:
     """Write a dataset in Visual Genome's layout, with the shapes' true boxes as its objects."""
     rng = random.Random(seed)
     (folder / "images").mkdir(parents=True, exist_ok=True)
@@ -48,7 +50,10 @@ def write_scenes(folder: Path, *, train: int = 2000, val: int = 100, test: int =
         picture.save(folder / url)
         images.append({"image_id": image_id, "width": SIZE, "height": SIZE, "url": url})
         entries = [
-            {"phrase": phrase, **dict(zip(("x", "y", "width", "height"), to_bbox(box), strict=True))}
+            {
+                "phrase": phrase,
+                **dict(zip(("x", "y", "width", "height"), to_bbox(box), strict=True)),
+            }
             for box, phrase in regions
         ]
         descriptions.append({"id": image_id, "regions": entries})

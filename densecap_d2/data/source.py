@@ -33,8 +33,13 @@ class Source:
         return [f for name in PICTURE_FOLDERS if (f := self.image_root / name).is_dir()]
 
 
-def find_source(path: str | os.PathLike, image_root: str | os.PathLike | None = None) -> Source:
-    """The dataset in a folder, or in one CSV or COCO-style JSON file."""
+def find_source(
+    path: str | os.PathLike, image_root: str | os.PathLike | None = None, version: str | None = None
+) -> Source:
+    """The dataset in a folder, or in one CSV or COCO-style JSON file.
+
+    `version` picks among the files of Visual Genome's versions.
+    """
     path = Path(path).expanduser().resolve()
     root = path if path.is_dir() else path.parent
     pictures = Path(image_root).expanduser().resolve() if image_root else root
@@ -43,17 +48,20 @@ def find_source(path: str | os.PathLike, image_root: str | os.PathLike | None = 
     if path.is_file():
         reader = read_table if path.suffix.lower() in (*TABLES, ".txt") else read_coco
         return Source(root, reader, (path,), pictures)
-    for version in ("1.2", "1.0"):
-        if files := _visual_genome_files(root, version):
+    for candidate in [version] if version else ["1.2", "1.0"]:
+        if files := _visual_genome_files(root, candidate):
             return Source(root, read_visual_genome, files, pictures)
     if coco := tuple(file for split in SPLITS if (file := _first(root, f"{split}.json"))):
         return Source(root, read_coco, coco, pictures)
-    single = [f for f in root.iterdir() if f.suffix.lower() in TABLES or f.name == "annotations.json"]
+    single = [
+        f for f in root.iterdir() if f.suffix.lower() in TABLES or f.name == "annotations.json"
+    ]
     if len(single) == 1:
         return find_source(single[0], image_root)
+    names = visual_genome_names(version or "1.2")
     raise DenseCapError(
-        f"{root} holds no dataset that is recognised. It needs region_descriptions.json and "
-        "image_data.json (Visual Genome's layout), or train.json or annotations.json (COCO-style), "
+        f"{root} holds no dataset that is recognised. It needs {' and '.join(names)} "
+        "(Visual Genome's layout), or train.json or annotations.json (COCO-style), "
         "or exactly one .csv file. You can also give the path of a .json or .csv file itself."
     )
 
@@ -66,7 +74,11 @@ def visual_genome_source(version: str) -> Source:
     """Visual Genome itself, with the published splits. Version 1.4 has the regions of 1.2."""
     root = visual_genome_root().resolve()
     source = Source(root, read_visual_genome, _visual_genome_files(root, version), root)
-    if source.files and source.splits_file and len(source.picture_folders) > 1:
+    if (
+        source.files
+        and source.splits_file
+        and any(any(f.glob("*.jpg")) for f in source.picture_folders)
+    ):
         return source
     regions, images = visual_genome_names(version)
     raise DenseCapError(

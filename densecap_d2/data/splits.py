@@ -45,3 +45,11 @@ def seeded_splits(ids: Sequence[ImageId], held_out: Sequence[str]) -> dict[Image
     size = min(max(len(ids) // 10, 1), MAX_HELD_OUT)
     names = [split for split in held_out for _ in range(size)][: max(len(ids) - 1, 0)]
     return dict(zip(ranked, names + ["train"] * (len(ids) - len(names)), strict=True))
+
+
+def compare_with_published(dataset: str, split: str, count: int) -> str | None:
+    """A remark, if the split was published with another number of images."""
+    published = PUBLISHED_COUNTS.get(dataset, {}).get(split, count)
+    name = "VG-COCO" if dataset == "vg_coco" else "Visual Genome"
+    remark = f"{name} {split} has {count:,} usable images here, and {published:,} as published."
+    return remark if count != published else None

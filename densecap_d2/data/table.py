@@ -47,7 +47,9 @@ def read_table(files: tuple[Path, ...], report: Report) -> Iterator[Record]:
 
 def _read_rows(file: Path) -> tuple[Rows, str]:
     check_size(file, file.stat().st_size, MAX_BYTES)
-    text = from_bytes(file.read_bytes(), 5, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    text = from_bytes(
+        file.read_bytes(), 5, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
     if text is None:
         raise DenseCapError(f"{file} is not text in a known encoding. Save it as CSV in UTF-8.")
     lines = io.StringIO(str(text), newline=None).readlines()

@@ -18,7 +18,9 @@ def read_visual_genome(files: tuple[Path, ...], report: Report) -> Iterator[Reco
         with expecting(images_file, f"entry {number}", "like {image_id, width, height}"):
             image = _image(entry)
         if images.setdefault(image.image_id, image) is not image:
-            report.add("duplicate image ids: the first is used", f"{image.image_id} in {images_file.name}")
+            report.add(
+                "duplicate image ids: the first is used", f"{image.image_id} in {images_file.name}"
+            )
 
     undescribed = dict(images)
     layout = "like {id, regions: [{x, y, width, height, phrase}]}"

@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 
 def build_vocabulary(cfg: CfgNode) -> Vocabulary:
     options = cfg.INPUT.DENSECAP
-    counts = sum((count_words(name, region_filter(cfg))[0] for name in cfg.DATASETS.TRAIN), Counter())
+    counts = sum(
+        (count_words(name, region_filter(cfg))[0] for name in cfg.DATASETS.TRAIN), Counter()
+    )
     vocabulary = Vocabulary.from_counts(
         counts,
         size=options.VOCABULARY_SIZE,
@@ -70,7 +72,9 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
         return images
     objects = _read_objects(file, file.stat().st_mtime_ns)
     bare = sum(image["image_id"] not in objects for image in images)
-    logger.info("%s takes its objects from %s; %d of %d images have none.", name, file, bare, len(images))
+    logger.info(
+        "%s takes its objects from %s; %d of %d images have none.", name, file, bare, len(images)
+    )
     if bare > len(images) / 5:
         logger.warning("If %s is out of date, run `densecap-d2 detect-objects --overwrite`.", file)
     return [{**i, "objects": objects.get(i["image_id"], np.zeros((0, 4)))} for i in images]
@@ -94,4 +98,6 @@ def _with_coco_objects(
             f"{', '.join(map(str, files))}. Use the vg_coco datasets, and list COCO's train and val "
             "files in INPUT.DENSECAP.COCO_OBJECTS."
         )
-    return [{**i, "objects": objects[i["coco_id"]] * ([i["width"], i["height"]] * 2)} for i in images]
+    return [
+        {**i, "objects": objects[i["coco_id"]] * ([i["width"], i["height"]] * 2)} for i in images
+    ]

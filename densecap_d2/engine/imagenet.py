@@ -23,7 +23,12 @@ CAFFE_PIXELS = Pixels("BGR", (102.9801, 115.9465, 122.7717), (1.0, 1.0, 1.0))
 TORCHVISION_PIXELS = Pixels("RGB", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
 # fc6 and fc7 in torchvision, and in timm.
-_VGG_FC = {"classifier.0": "fc6", "classifier.3": "fc7", "pre_logits.fc1": "fc6", "pre_logits.fc2": "fc7"}
+_VGG_FC = {
+    "classifier.0": "fc6",
+    "classifier.3": "fc7",
+    "pre_logits.fc1": "fc6",
+    "pre_logits.fc2": "fc7",
+}
 # From the ResNet of torchvision and timm to Detectron2's, in this order.
 _RESNET_NAMES = (
     (r"^(conv|bn)1", r"stem.\g<1>1"),
@@ -146,7 +151,9 @@ def _load_pkl(trunk: nn.Module, name: str) -> None:
     if not (path := local_path(name)).is_file():
         raise DenseCapError(f"{name}: no such file. Check MODEL.BACKBONE.WEIGHTS.")
     missing: list[str] = []
-    with trunk.register_load_state_dict_post_hook(lambda _, keys: missing.extend(keys.missing_keys)):
+    with trunk.register_load_state_dict_post_hook(
+        lambda _, keys: missing.extend(keys.missing_keys)
+    ):
         DetectionCheckpointer(trunk).load(str(path))
     _require(missing, name)
 

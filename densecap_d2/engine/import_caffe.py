@@ -47,7 +47,9 @@ def import_caffe(model_file: Path, words_file: Path, output: Path, fusion: str |
         own = {k: v for k, v in model.state_dict().items() if re.search("^pixel_|[.]words$", k)}
         model.load_state_dict(own | _state(layers))
     except (IndexError, KeyError, RuntimeError, ValueError) as error:
-        cause = f"it has no layer {error}" if isinstance(error, KeyError) else "its shapes do not fit"
+        cause = (
+            f"it has no layer {error}" if isinstance(error, KeyError) else "its shapes do not fit"
+        )
         raise DenseCapError(
             f"{model_file} is cut short, or is not a T-LSTM model of the JIVC authors: {cause}. "
             "Give a model such as their dense_cap_late_fusion_sum.caffemodel."
@@ -77,7 +79,9 @@ def _entry(layers: Layers, fusion: str | None, file: Path) -> str:
 
 def _config(layers: Layers, entry: str) -> CfgNode:
     cfg = load_config("jivc_vgg16")
-    stages = [[name for name in sorted(layers) if name.startswith(f"conv{i}_")] for i in range(1, 6)]
+    stages = [
+        [name for name in sorted(layers) if name.startswith(f"conv{i}_")] for i in range(1, 6)
+    ]
     cfg.MODEL.VGG.WIDTHS = [len(layers[names[0]][0]) for names in stages]
     cfg.MODEL.VGG.DEPTHS = [len(names) for names in stages]
     cfg.MODEL.RPN.CONV_DIMS = [len(layers["rpn_conv/3x3"][0])]
@@ -105,7 +109,12 @@ def _state(layers: Layers) -> dict[str, Tensor]:
         state[f"proposal_generator.rpn_head.objectness_logits.{kind}"] = foreground - background
     for layer in layers.keys() & _LSTMS.keys():
         input_weight, bias, hidden_weight = map(_reorder_gates, layers[layer])
-        blobs = {"weight_ih": input_weight, "weight_hh": hidden_weight, "bias_ih": bias, "bias_hh": 0 * bias}
+        blobs = {
+            "weight_ih": input_weight,
+            "weight_hh": hidden_weight,
+            "bias_ih": bias,
+            "bias_hh": 0 * bias,
+        }
         prefix = f"roi_heads.decoder.lstms.{_LSTMS[layer]}.lstm"
         state |= {f"{prefix}.{name}_l0": blob for name, blob in blobs.items()}
     return state

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
-from ..config import check_device, default_config, override
+from ..config import check_device, default_config
 from ..errors import DenseCapError
 from ..files import atomic_write
 from ..modeling import DenseCapRCNN
@@ -20,6 +19,7 @@ from ..modeling.weights import FORMAT, FORMAT_KEY, local_path, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
+STARTER = Path(__file__).parents[1] / "starter.pth"
 BEST = "model_best.pth"
 _LAST = "last_checkpoint"
 
@@ -41,8 +41,8 @@ def find_model(path: str | os.PathLike) -> Path:
     raise DenseCapError(f"{path} holds no model. Give a model file, or training's OUTPUT_DIR.")
 
 
-def read_model(path: Path) -> tuple[CfgNode, dict[str, torch.Tensor]]:
-    """A model file's config, set up for this machine, and its weights."""
+def read_config(path: Path) -> CfgNode:
+    """A model file's config, with that file as its weights and with this machine's device."""
     data = read_checkpoint(path)
     if FORMAT_KEY not in data:
         raise DenseCapError(
@@ -54,19 +54,31 @@ def read_model(path: Path) -> tuple[CfgNode, dict[str, torch.Tensor]]:
     cfg.merge_from_other_cfg(CfgNode(yaml.safe_load(data["config"])))
     cfg.set_new_allowed(False)
     cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, str(path)
-    return cfg, data["model"]
+    return cfg
 
 
-def load_model(path: str | os.PathLike, overrides: Sequence[str] = ()) -> tuple[CfgNode, DenseCapRCNN]:
-    """The model in a model file or a training output folder, ready to predict."""
-    cfg, _ = read_model(find_model(path))
-    override(cfg, overrides)
-    return cfg, load_for_inference(cfg)
+def export_model(source: Path, target: Path, half: bool = False) -> None:
+    """Write a checkpoint's model alone: no training state, and no paths of the run."""
+    cfg = read_config(source)
+    state = load_for_inference(cfg).state_dict()
+    cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE, cfg.OUTPUT_DIR, cfg.SOLVER.FEATURE_CACHE = (
+        "",
+        "cpu",
+        "./output",
+        "",
+    )
+    for key, value in state.items():
+        state[key] = value.to(
+            "cpu", torch.half if half and value.dim() > 1 and "pixel_" not in key else None
+        )
+    save_model(target, state, cfg)
 
 
 def load_for_inference(cfg: CfgNode) -> DenseCapRCNN:
     """The model of `cfg` with MODEL.WEIGHTS, which must fit."""
     check_device(cfg)
+    if not cfg.MODEL.WEIGHTS:
+        raise DenseCapError("MODEL.WEIGHTS is empty. Set it to a file that training wrote.")
     state = read_checkpoint(local_path(cfg.MODEL.WEIGHTS))["model"]
     model = build_model(cfg).eval()
     shapes = {key: value.shape for key, value in model.state_dict().items()}

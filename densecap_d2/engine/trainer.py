@@ -27,6 +27,7 @@ from ..errors import DenseCapError
 from ..evaluation.evaluator import DenseCapEvaluator
 from ..modeling import DenseCapRCNN
 from ..modeling.backbones import trunk_of
+from ..modeling.feature_cache import FeatureCache
 from ..modeling.weights import read_checkpoint
 from .datasets import build_vocabulary, training_images, with_objects
 from .hooks import KeepBest, Stages
@@ -68,6 +69,14 @@ class DenseCapTrainer(DefaultTrainer):
             self._resume(Path(self.checkpointer.get_checkpoint_file()))
         else:
             initialise(self.cfg, self.bare_model)
+        if folder := self.cfg.SOLVER.FEATURE_CACHE:  # Only now are the trunk's weights known.
+            trunk = trunk_of(self.bare_model.backbone)
+            if any(parameter.requires_grad for parameter in trunk.parameters()):
+                raise DenseCapError(
+                    "SOLVER.FEATURE_CACHE needs a trunk that never trains. "
+                    'Set SOLVER.UNFREEZE_TRUNK_AT to -1, or the cache to "".'
+                )
+            trunk.forward = FeatureCache(trunk, Path(folder))
 
     def run_step(self) -> None:
         try:

@@ -29,7 +29,9 @@ def initialise(cfg: CfgNode, model: DenseCapRCNN) -> list[str]:
     if taken:
         model.load_state_dict(taken, strict=False)
         modules = dict.fromkeys(key.rpartition(".")[0] or key for key in new)
-        logger.info("Warm start from %s. New weights: %s", cfg.MODEL.WEIGHTS, ", ".join(modules) or "none")
+        logger.info(
+            "Warm start from %s. New weights: %s", cfg.MODEL.WEIGHTS, ", ".join(modules) or "none"
+        )
     return new
 
 

@@ -81,7 +81,9 @@ class DenseCapEvaluator(DatasetEvaluator):
                 _by_image(predictions),
                 self._protocol,
                 split=MetadataCatalog.get(self._dataset_name).get("split", self._dataset_name),
-                all_phrases=index.phrases() if index else (p for t in truths for p in t.regions.phrases),
+                all_phrases=index.phrases()
+                if index
+                else (p for t in truths for p in t.regions.phrases),
                 settings=self._settings,
                 true_boxes=self._true_boxes,
             )
@@ -92,7 +94,9 @@ class DenseCapEvaluator(DatasetEvaluator):
         if file:
             write_json(file.with_name("score.json"), result.values)
         keys = ["mean_METEOR"] if self._true_boxes else ["mAP", "detection_mAP", "mean_METEOR"]
-        return {"true_boxes" if self._true_boxes else "densecap": {k: result.values[k] for k in keys}}
+        return {
+            "true_boxes" if self._true_boxes else "densecap": {k: result.values[k] for k in keys}
+        }
 
 
 def _by_image(predictions: list[dict[str, Any]]) -> dict[Any, Predicted]:

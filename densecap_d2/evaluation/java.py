@@ -17,7 +17,12 @@ from ..errors import DenseCapError
 TIMEOUT = 300  # Seconds without a line of output. METEOR takes about 8 to start.
 
 # Under other locales METEOR prints decimal commas and lower-cases differently.
-_LOCALE = ["-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
+_LOCALE = [
+    "-Duser.language=en",
+    "-Duser.country=US",
+    "-Dfile.encoding=UTF-8",
+    "-Dstdout.encoding=UTF-8",
+]
 _FIX = "Install a Java runtime, for instance with `conda install -c conda-forge openjdk`."
 
 
@@ -47,7 +52,9 @@ def run_java(java: str, arguments: Sequence[object]) -> Iterator[Iterator[str]]:
     lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     command = [java, *_LOCALE, *map(str, arguments)]
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+        )
 
         def pump() -> None:
             assert process.stdout

@@ -63,7 +63,9 @@ def _score_pairs(pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], floa
         program = ["-Xmx2G", "-XX:+UseParallelGC", "-jar", find_jar(METEOR_JAR)]
         with run_java(find_java(), [*program, captions, references, "-l", "en", "-norm"]) as lines:
             found = (float(line.split()[-1]) for line in lines if line.startswith("Segment "))
-            scores = list(tqdm(found, "METEOR", len(pairs), unit=" pairs", leave=False, disable=None))
+            scores = list(
+                tqdm(found, "METEOR", len(pairs), unit=" pairs", leave=False, disable=None)
+            )
     if len(scores) != len(pairs):
         raise DenseCapError(
             f"METEOR scored {len(scores)} of {len(pairs)} captions. Reinstall pycocoevalcap."

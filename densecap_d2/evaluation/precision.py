@@ -32,14 +32,18 @@ class Ranking:
             found = counted[ranks].cumsum()
             # The best precision from each hit on, and 0 for a recall that is never reached.
             best = np.maximum.accumulate(np.append(found / seen[ranks], 0)[::-1])[::-1]
-            reached = (found / total).searchsorted(levels, "right" if self.protocol.strict else "left")
+            reached = (found / total).searchsorted(
+                levels, "right" if self.protocol.strict else "left"
+            )
             result.append(100 * best[reached].mean())
         return np.array(result)
 
     def bootstrap(self, hits: Sequence[np.ndarray], samples: int) -> np.ndarray:
         """The mean AP of resampled splits. The draws are seeded, so two systems' pair up."""
         rng, count = np.random.default_rng(0), len(self.truths)
-        draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(samples))
+        draws = (
+            np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(samples)
+        )
         return np.array([self.average_precisions(hits, weights).mean() for weights in draws])
 
 

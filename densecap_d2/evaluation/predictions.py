@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.jsonio import expecting, is_list, read_entries, read_json, to_box, to_id, to_number, to_text
+from ..data.jsonio import (
+    expecting,
+    is_list,
+    read_entries,
+    read_json,
+    to_box,
+    to_id,
+    to_number,
+    to_text,
+)
 from ..data.prepare import Entry
 from ..errors import DenseCapError
 from ..structures import ImageId, to_corners
@@ -45,10 +54,18 @@ def read_predictions(
             settings = read_json(settings_file(file))
     else:
         content = read_json(file)
-        with expecting(file, "as a whole", "a list of predictions, or DenseCap's or JIVC's results"):
-            rows = iter(list(_densecap_rows(content) if "results" in content else _jivc_rows(content)))
+        with expecting(
+            file, "as a whole", "a list of predictions, or DenseCap's or JIVC's results"
+        ):
+            rows = iter(
+                list(_densecap_rows(content) if "results" in content else _jivc_rows(content))
+            )
             options = content.get("opt", {})
-            names = {"num_proposals": "proposals", "rpn_nms_thresh": "proposal NMS", "final_nms_thresh": "final NMS"}
+            names = {
+                "num_proposals": "proposals",
+                "rpn_nms_thresh": "proposal NMS",
+                "final_nms_thresh": "final NMS",
+            }
             settings = {name: options[key] for key, name in names.items() if key in options}
     grouped = _group(file, rows, images, split)
     predictions = {image.id: _in_original_pixels(rows, image) for image, rows in grouped.items()}
@@ -58,7 +75,9 @@ def read_predictions(
 
 def _list_rows(file: Path) -> Iterator[Row]:
     for number, entry in read_entries(file):
-        with expecting(file, f"entry {number}", "like {image_id, bbox: [x, y, w, h], score, caption}"):
+        with expecting(
+            file, f"entry {number}", "like {image_id, bbox: [x, y, w, h], score, caption}"
+        ):
             grit = "object_descriptions" in entry
             name = to_text(entry.get("file_name"))
             row = Row(
@@ -75,13 +94,17 @@ def _list_rows(file: Path) -> Iterator[Row]:
 def _densecap_rows(content: Mapping[str, Any]) -> Iterator[Row]:
     for image in content["results"]:
         name = to_text(image["img_name"])
-        for box, score, caption in zip(image["boxes"], image["scores"], image["captions"], strict=True):
+        for box, score, caption in zip(
+            image["boxes"], image["scores"], image["captions"], strict=True
+        ):
             yield Row(None, name, to_box(box), to_number(score), to_text(caption), origin=1)
 
 
 def _jivc_rows(content: Mapping[str, Any]) -> Iterator[Row]:
     for name, image in content.items():
-        for box, score, text in zip(image["boxes"], image["logprobs"], image["captions"], strict=True):
+        for box, score, text in zip(
+            image["boxes"], image["logprobs"], image["captions"], strict=True
+        ):
             x1, y1, x2, y2 = to_box(box)
             yield Row(None, name, (x1, y1, x2 - x1, y2 - y1), to_number(score), to_text(text))
 
@@ -111,7 +134,9 @@ def _group(
             grouped[image].append(row)
 
     strays = {"the dataset does not have": unknown, f"are not in the split {split!r}": elsewhere}
-    found = [f"{len(ids)} images that {why} (such as {min(ids)})" for why, ids in strays.items() if ids]
+    found = [
+        f"{len(ids)} images that {why} (such as {min(ids)})" for why, ids in strays.items() if ids
+    ]
     if found and not grouped:
         raise DenseCapError(
             f"{file} has predictions only for {' and '.join(found)}. Check the dataset and --split."

@@ -77,7 +77,9 @@ def _fcln_ground_truth(all_phrases: Iterable[str]) -> Prepare:
         centre = start + size // 2  # DenseCap stores this, which shifts even sizes by half a pixel.
         boxes = np.hstack([centre - (size - 1) / 2, centre + (size - 1) / 2])
         words = [_fcln_words(phrase) for phrase in regions.phrases]
-        phrases = [" ".join(w if counts[w] >= _FCLN_MIN_COUNT else "<UNK>" for w in p) for p in words]
+        phrases = [
+            " ".join(w if counts[w] >= _FCLN_MIN_COUNT else "<UNK>" for w in p) for p in words
+        ]
         return Regions(boxes, phrases).select(np.array([len(p) for p in words]) <= _FCLN_MAX_WORDS)
 
     return prepare

@@ -4,7 +4,7 @@ Shapes in docstrings use N images, R regions, K objects an image, T steps, F val
 values in a code or an LSTM. Boxes are x1, y1, x2, y2 in the pixels of the resized image.
 """
 
-from . import anchors, backbones
+from . import anchors, backbones, dinov2
 from .context import CONTEXT_REGISTRY, ContextSource
 from .meta_arch import DenseCapRCNN
 from .roi_heads import DenseCapROIHeads
@@ -16,4 +16,5 @@ __all__ = [
     "DenseCapROIHeads",
     "anchors",
     "backbones",
+    "dinov2",
 ]

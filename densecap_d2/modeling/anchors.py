@@ -16,7 +16,9 @@ class RoundedAnchorGenerator(DefaultAnchorGenerator):
     92 x 48 where Detectron2 has 90.5 x 45.3.
     """
 
-    def generate_cell_anchors(self, sizes: Sequence[float], aspect_ratios: Sequence[float]) -> Tensor:
+    def generate_cell_anchors(
+        self, sizes: Sequence[float], aspect_ratios: Sequence[float]
+    ) -> Tensor:
         shapes = []
         for ratio in aspect_ratios:
             width = round(16 / math.sqrt(ratio))

@@ -1,6 +1,7 @@
 """The first choice of a model: where a region's context C comes from."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -56,6 +57,18 @@ class ImageContext(ContextSource):
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
         return scene.codes[image_index, 0]
+
+
+@CONTEXT_REGISTRY.register()
+class RegionImageContext(ContextSource):
+    """A mix of V and G, so that guidance recalls the region at every word. In neither paper."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__()
+        self.mix = nn.Linear(2 * cfg.MODEL.DENSECAP.DIM, cfg.MODEL.DENSECAP.DIM)
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        return self.mix(torch.cat([codes, scene.codes[image_index, 0]], dim=1))
 
 
 def _left_to_right(objects: Boxes) -> Boxes:
@@ -128,10 +141,10 @@ class ObjectLSTMContext(ObjectContext):
 
     def read(self, codes: Tensor, image_index: Tensor, scene: Scene) -> list[State]:
         """The encoder's state after each of the K objects. All regions share their projections."""
-        states = [self.encoder.start(guidance=codes)]
-        for projected in self.encoder.project(self.embed(scene)).unbind(dim=1):
-            states.append(self.encoder.step(states[-1], projected.index_select(0, image_index)))
-        return states[1:]
+        projections = self.encoder.project(self.embed(scene)).unbind(dim=1)
+        objects = (projected.index_select(0, image_index) for projected in projections)
+        first = self.encoder.start(guidance=codes, projected=next(objects))
+        return list(accumulate(objects, self.encoder.step, initial=first))
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
         hidden = torch.stack([state.hidden for state in self.read(codes, image_index, scene)])

@@ -1,7 +1,7 @@
 """The LSTMs that turn a region's code and context into a caption and a box offset."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from ..structures import END, Vocabulary
 from .entry import Entry, RegionCodes
 from .locator import Locator
 from .lstm import GuidedLSTM, State
+
+States = dict[str, State]  # By the name of the LSTM.
 
 
 class Forced(NamedTuple):
@@ -56,10 +58,11 @@ class Decoder(nn.Module):
         last = tokens.new_tensor([len(caption) for caption in captions])
 
         words = self.embedding(tokens[:, :-1])
-        hidden = {
-            name: lstm(torch.cat([first[:, None], words], dim=1), regions.context)[:, 1:]
-            for name, lstm, first in self._lstms_with_first_inputs(regions)
-        }
+        lengths = [len(caption) + 2 for caption in captions]
+        hidden = {}
+        for name, first in self._first_inputs(regions).items():
+            inputs = torch.cat([first[:, None], words], dim=1)
+            hidden[name] = self.lstms[name](inputs, regions.context, lengths)[:, 1:]
         real = torch.arange(steps, device=last.device) <= last[:, None]
         rows = torch.arange(len(last), device=last.device)
         return Forced(
@@ -68,33 +71,39 @@ class Decoder(nn.Module):
             offsets=self.locator(regions, {name: h[rows, last] for name, h in hidden.items()}),
         )
 
-    def start(self, regions: RegionCodes) -> dict[str, State]:
-        """Each LSTM's state after step 0."""
-        return {
-            name: lstm.step(lstm.start(regions.context), lstm.project(first))
-            for name, lstm, first in self._lstms_with_first_inputs(regions)
-        }
+    def start(self, regions: RegionCodes, names: Iterable[str] | None = None) -> States:
+        """The state after step 0 of every LSTM, or of those with these names."""
+        first = self._first_inputs(regions)
+        lstms = {name: self._lstm(name) for name in names or self.lstms}
+        return {name: m.start(regions.context, m.project(first[name])) for name, m in lstms.items()}
 
-    def step(self, states: dict[str, State], tokens: Tensor) -> tuple[dict[str, State], Tensor]:
-        """Read one token for each region. Returns the new states, and the next token's logits."""
-        words = self.embedding(tokens)
+    def step(self, states: States, tokens: Tensor) -> tuple[States, Tensor]:
+        """Read one token for each region. Returns the new states and the next token's log-probs."""
+        # Many regions read the same word, so each is projected once. A GPU would have to wait.
+        distinct, rows = tokens.unique(return_inverse=True) if tokens.is_cpu else (tokens, ...)
+        words = self.embedding(distinct)
         states = {
-            name: lstm.step(states[name], lstm.project(words)) for name, lstm in self._lstms()
+            name: self._lstm(name).step(state, self._lstm(name).project(words)[rows])
+            for name, state in states.items()
         }
-        return states, self.classifier(self.entry(hidden_of(states)))
+        logits = self.classifier(self.entry(hidden_of(states)))
+        return states, logits.log_softmax(dim=1, dtype=torch.float)
 
-    def _lstms(self) -> list[tuple[str, GuidedLSTM]]:
-        return [(name, m) for name, m in self.lstms.items() if isinstance(m, GuidedLSTM)]
+    def _lstm(self, name: str) -> GuidedLSTM:
+        return cast(GuidedLSTM, self.lstms[name])
 
-    def _lstms_with_first_inputs(self, regions: RegionCodes) -> list[tuple[str, GuidedLSTM, Tensor]]:
-        first = self.entry.first_inputs(regions) | self.locator.first_inputs(regions)
-        return [(name, lstm, first[name]) for name, lstm in self._lstms()]
+    def _first_inputs(self, regions: RegionCodes) -> dict[str, Tensor]:
+        return self.entry.first_inputs(regions) | self.locator.first_inputs(regions)
 
     def _read_words(self, _: object) -> None:
         self.vocabulary = vocabulary_from(self.get_buffer("words"))
 
 
-def hidden_of(states: dict[str, State]) -> dict[str, Tensor]:
+def select(states: States, rows: Tensor) -> States:
+    return {name: state.select(rows) for name, state in states.items()}
+
+
+def hidden_of(states: States) -> dict[str, Tensor]:
     return {name: state.hidden for name, state in states.items()}
 
 

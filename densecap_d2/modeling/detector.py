@@ -12,12 +12,13 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
-from detectron2.data.transforms import ResizeShortestEdge
+from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
 from ..errors import DenseCapError, first_line
 from ..structures import Captions
+from .hub import load_pretrained
 from .weights import local_path
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class ObjectDetector:
     @torch.no_grad()
     def __call__(self, bgr: np.ndarray) -> Instances:
         """The objects by falling score, on the CPU: `pred_boxes`, `scores` and `labels`."""
-        resized = resize(bgr, self.min_size, self.max_size)
+        resized = resize(bgr, self.min_size, self.max_size, least=32)
         found = self._detect(resized).to("cpu")
         found.pred_boxes.scale(bgr.shape[1] / resized.shape[1], bgr.shape[0] / resized.shape[0])
         found.pred_boxes.clip(bgr.shape[:2])
@@ -96,16 +97,9 @@ class ObjectDetector:
             ) from error
 
     def _load_hugging_face(self) -> Detect:
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
-
-        try:
-            processor = AutoImageProcessor.from_pretrained(self.name)
-            model = AutoModelForObjectDetection.from_pretrained(self.name).to(self.device).eval()
-        except (OSError, ValueError) as error:
-            raise DenseCapError(
-                f"Cannot load the detector {self.name} ({first_line(error)}). Name an object "
-                "detection model on huggingface.co, or a folder with one, and check the network."
-            ) from error
+        option = "MODEL.DENSECAP.DETECTOR.NAME"
+        model = load_pretrained("AutoModelForObjectDetection", self.name, option).to(self.device)
+        processor = load_pretrained("AutoImageProcessor", self.name, option)
         # Models with one fixed input size do their own resizing.
         fixed_size = bool(processor.size.get("height"))
 
@@ -125,12 +119,12 @@ class ObjectDetector:
         return detect
 
 
-def resize(picture: np.ndarray, min_size: int, max_size: int) -> np.ndarray:
-    """Resize as `DefaultPredictor` does, but never to a side of no pixels."""
-    transform = ResizeShortestEdge(min_size, max_size).get_transform(picture)
+def resize(picture: np.ndarray, min_size: int, max_size: int, least: int) -> np.ndarray:
+    """Resize as `DefaultPredictor` does, but stretch a side that would have under `least` pixels."""
+    size = picture.shape[:2]
     if min_size > 0:
-        transform.new_h, transform.new_w = max(transform.new_h, 1), max(transform.new_w, 1)
-    return transform.apply_image(picture)
+        size = ResizeShortestEdge.get_output_shape(*size, min_size, max_size)
+    return ResizeTransform(*picture.shape[:2], *(max(s, least) for s in size)).apply_image(picture)
 
 
 def _objects(

@@ -17,6 +17,9 @@ class RegionCodes(NamedTuple):
     code: Tensor  # (R, D): V
     context: Tensor  # (R, D): C, or (R, 0) in a model without context
 
+    def select(self, rows: Tensor) -> "RegionCodes":
+        return RegionCodes(*(values[rows] for values in self))
+
 
 def concat(a: Tensor, b: Tensor) -> Tensor:
     return torch.cat([a, b], dim=-1)

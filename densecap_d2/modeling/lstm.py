@@ -1,10 +1,12 @@
 """The guided LSTM (COCG, equations 1 to 5)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
 class State(NamedTuple):
@@ -33,29 +35,36 @@ class GuidedLSTM(nn.Module):
         # PyTorch has two biases. If both trained, their sum would move at twice the rate.
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
 
-    def forward(self, inputs: Tensor, guidance: Tensor) -> Tensor:
-        """Inputs (R, T, D) and guidance (R, D) give the hidden states (R, T, D)."""
+    def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
+        """Inputs (R, T, D) and guidance (R, D) give hidden states (R, T, D). Padding is skipped."""
+        if not lengths:
+            return inputs
         if self.guided:
             inputs = torch.cat([inputs, guidance[:, None].expand_as(inputs)], dim=2)
-        return self.lstm(inputs)[0]
+        packed = pack_padded_sequence(inputs, list(lengths), batch_first=True, enforce_sorted=False)
+        return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
 
-    def start(self, guidance: Tensor) -> State:
+    def start(self, guidance: Tensor, projected: Tensor) -> State:
+        """The state after the first input, which is given as `project` returns it."""
         fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(len(guidance), -1)
         if self.guided:
-            fixed = fixed + F.linear(guidance, self._weight("weight_ih")[:, self.dim :])
-        zeros = fixed.new_zeros(len(guidance), self.dim)
-        return State(zeros, zeros, zeros, fixed)
-
-    def project(self, inputs: Tensor) -> Tensor:
-        """The gates' share (..., 4D) of inputs (..., D), for `step`."""
-        return F.linear(inputs, self._weight("weight_ih")[:, : self.dim])
+            fixed = torch.addmm(fixed, guidance, self._weight("weight_ih")[:, self.dim :].T)
+        return _advance(projected + fixed, 0.0, fixed)
 
     def step(self, state: State, projected: Tensor) -> State:
-        gates = projected + F.linear(state.hidden, self._weight("weight_hh")) + state.fixed
-        input_gate, forget_gate, update, output_gate = gates.chunk(4, dim=1)
-        input_gate = input_gate.sigmoid()
-        cell = forget_gate.sigmoid() * state.cell + input_gate * update.tanh()
-        return State(output_gate.sigmoid() * cell.tanh(), cell, input_gate, state.fixed)
+        gates = torch.addmm(projected + state.fixed, state.hidden, self._weight("weight_hh").T)
+        return _advance(gates, state.cell, state.fixed)
+
+    def project(self, inputs: Tensor) -> Tensor:
+        """The gates' share (..., 4D) of inputs (..., D)."""
+        return F.linear(inputs, self._weight("weight_ih")[:, : self.dim])
 
     def _weight(self, name: str) -> Tensor:
         return getattr(self.lstm, f"{name}_l0")
+
+
+def _advance(gates: Tensor, cell: Tensor | float, fixed: Tensor) -> State:
+    input_gate, forget_gate, update, output_gate = gates.chunk(4, dim=1)
+    input_gate = input_gate.sigmoid()
+    cell = forget_gate.sigmoid() * cell + input_gate * update.tanh()
+    return State(output_gate.sigmoid() * cell.tanh(), cell, input_gate, fixed)

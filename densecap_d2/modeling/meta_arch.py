@@ -19,6 +19,7 @@ from torch import Tensor
 from ..errors import DenseCapError, choose
 from ..structures import Vocabulary
 from .detector import ObjectDetector
+from .prediction import Options
 from .region_encoder import check_features
 
 Inputs = list[dict[str, Any]]
@@ -92,6 +93,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         batched_inputs: Inputs,
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
+        options: Options | None = None,
     ) -> list:
         """As in Detectron2. With `detected_instances`, their `pred_boxes` are captioned."""
         self.check_weights()
@@ -100,10 +102,12 @@ class DenseCapRCNN(GeneralizedRCNN):
         objects = self.context_objects(batched_inputs)
         if detected_instances is None:
             proposals, _ = self.proposal_generator(images, features)
-            results, _ = self.roi_heads(images, features, proposals, objects=objects)
+            results, _ = self.roi_heads(
+                images, features, proposals, objects=objects, options=options
+            )
         else:
             given = [instances.to(self.device) for instances in detected_instances]
-            results = self.roi_heads.forward_with_given_boxes(features, given, objects=objects)
+            results = self.roi_heads.forward_with_given_boxes(features, given, objects, options)
         if do_postprocess:
             return self._postprocess(results, batched_inputs, images.image_sizes)
         return results
@@ -134,7 +138,9 @@ class DenseCapRCNN(GeneralizedRCNN):
                 "model, set MODEL.WEIGHTS to a file that training wrote."
             )
         problems = {"missing or of another shape": self._unloaded, "left over": self._unused}
-        if found := [f"{len(keys)} {what} ({min(keys)})" for what, keys in problems.items() if keys]:
+        if found := [
+            f"{len(keys)} {what} ({min(keys)})" for what, keys in problems.items() if keys
+        ]:
             raise DenseCapError(
                 f"{source} does not fit this config. Of its tensors, {' and '.join(found)}. "
                 "Use the config that it was trained with: config.yaml in its output folder."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec
+from detectron2.layers import ShapeSpec, cat
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor, nn
@@ -25,15 +25,18 @@ class RegionEncoder(nn.Module):
         fc_dim: int,
         dim: int,
         dropout: float,
+        extra_poolers: dict[str, ROIPooler],
+        extra_dim: int,
     ) -> None:
         """With `inclusive_corners`, the pooler takes x2 and y2 as the last pixel inside the box."""
         super().__init__()
         self.in_features = in_features
         self.pooler = pooler
         self.inclusive_corners = inclusive_corners
-        self.fc6 = nn.Linear(pooled_dim, fc_dim)
+        self.extra_poolers = nn.ModuleDict(extra_poolers)
+        self.fc6 = nn.Linear(pooled_dim + extra_dim, fc_dim)
         self.fc7 = nn.Linear(fc_dim, fc_dim)
-        self.fc8 = nn.Linear(fc_dim, dim)
+        self.fc8 = nn.Linear(fc_dim + extra_dim, dim)
         self.dropout = nn.Dropout(dropout)
 
     @classmethod
@@ -41,6 +44,9 @@ class RegionEncoder(nn.Module):
         options, in_features = cfg.MODEL.ROI_BOX_HEAD, cfg.MODEL.ROI_HEADS.IN_FEATURES
         check_features("MODEL.ROI_HEADS.IN_FEATURES", in_features, input_shape)
         shapes = [input_shape[name] for name in in_features]
+        extras = dict(cfg.MODEL.DENSECAP.EXTRA_FEATURES)
+        if extras:
+            check_features("MODEL.DENSECAP.EXTRA_FEATURES", list(extras), input_shape)
         return {
             "in_features": in_features,
             "pooler": ROIPooler(
@@ -54,16 +60,22 @@ class RegionEncoder(nn.Module):
             "fc_dim": options.FC_DIM,
             "dim": cfg.MODEL.DENSECAP.DIM,
             "dropout": cfg.MODEL.DENSECAP.DROPOUT,
+            "extra_poolers": {
+                name: ROIPooler(n, [1 / input_shape[name].stride], 3, "ROIAlignV2")
+                for name, n in extras.items()
+            },
+            "extra_dim": sum(input_shape[name].channels * n**2 for name, n in extras.items()),
         }
 
     def forward(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
         """fc7 (R, F) and the code (R, D) of every box, image after image."""
+        extras = [p([features[name]], boxes).flatten(1) for name, p in self.extra_poolers.items()]
         if self.inclusive_corners:
             boxes = [Boxes(b.tensor - b.tensor.new_tensor([0, 0, 1, 1])) for b in boxes]
         pooled = self.pooler([features[name] for name in self.in_features], boxes)
-        fc6 = self.dropout(self.fc6(pooled.flatten(1)).relu())
+        fc6 = self.dropout(self.fc6(cat([pooled.flatten(1), *extras], dim=1)).relu())
         fc7 = self.dropout(self.fc7(fc6).relu())
-        return fc7, self.fc8(fc7)
+        return fc7, self.fc8(cat([fc7, *extras], dim=1))
 
 
 def check_features(option: str, names: Sequence[str], shapes: dict[str, ShapeSpec]) -> None:

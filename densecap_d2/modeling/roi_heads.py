@@ -1,13 +1,16 @@
 """The ROI head of every model in both papers."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec, nms
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from detectron2.modeling.box_regression import Box2BoxTransform
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -18,8 +21,9 @@ from .context import ContextSource, Scene, build_context, geometry_of
 from .decoder import Decoder
 from .entry import RegionCodes, build_entry
 from .locator import build_locator
+from .prediction import Options, best_regions
 from .region_encoder import RegionEncoder
-from .search import greedy_search
+from .search import beam_search, greedy_search
 from .weights import stored_vocabulary
 
 REGION = 0  # The one class. As everywhere in Detectron2, the background comes after the classes.
@@ -46,7 +50,7 @@ class DenseCapROIHeads(ROIHeads):
         objects --encoder-+--context--> C
 
     `objects` has, for each image, the detected boxes by falling score. Only a context source that
-    uses objects needs it.
+    uses objects needs it. `options` replace the config's for one call.
     """
 
     @configurable
@@ -59,13 +63,10 @@ class DenseCapROIHeads(ROIHeads):
         box2box_transform: Box2BoxTransform,
         init_std: float,
         detection_loss_weight: float,
+        graded_scores: bool,
         box_loss_weight: float,
         smooth_l1_beta: float,
-        max_tokens: int,
-        move_empty: bool,
-        score_thresh: float,
-        nms_thresh: float,
-        detections_per_image: int,
+        options: Options,
         **sampling: Any,
     ) -> None:
         """config.py describes the options. `sampling` goes to Detectron2's `ROIHeads`."""
@@ -76,13 +77,10 @@ class DenseCapROIHeads(ROIHeads):
         self.decoder = decoder
         self.box2box_transform = box2box_transform
         self.detection_loss_weight = detection_loss_weight
+        self.graded_scores = graded_scores
         self.box_loss_weight = box_loss_weight
         self.smooth_l1_beta = smooth_l1_beta
-        self.max_tokens = max_tokens
-        self.move_empty = move_empty
-        self.score_thresh = score_thresh
-        self.nms_thresh = nms_thresh
-        self.detections_per_image = detections_per_image
+        self.options = options
         if init_std > 0:
             for part in (encoder.fc8, self.scorer, context, decoder):
                 _initialise(part, init_std)
@@ -107,13 +105,10 @@ class DenseCapROIHeads(ROIHeads):
             "box2box_transform": Box2BoxTransform(box_options.BBOX_REG_WEIGHTS),
             "init_std": options.INIT_STD,
             "detection_loss_weight": options.DETECTION_LOSS_WEIGHT,
+            "graded_scores": options.GRADED_SCORES,
             "box_loss_weight": box_options.BBOX_REG_LOSS_WEIGHT,
             "smooth_l1_beta": box_options.SMOOTH_L1_BETA,
-            "max_tokens": options.MAX_TOKENS,
-            "move_empty": options.MOVE_EMPTY,
-            "score_thresh": cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
-            "nms_thresh": cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
-            "detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "options": Options.from_config(cfg),
         }
 
     def forward(
@@ -123,11 +118,12 @@ class DenseCapROIHeads(ROIHeads):
         proposals: list[Instances],
         targets: list[Instances] | None = None,
         objects: list[Boxes] | None = None,
+        options: Options | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         """In training, the sampled proposals and the losses. Otherwise, the predictions.
 
         Targets have `gt_boxes`, `gt_classes` and `gt_captions`. Predictions have `pred_boxes`,
-        `scores`, `pred_classes` and `pred_captions`, by falling score.
+        `scores`, `pred_classes`, `pred_captions` and `caption_scores`, by falling score.
         """
         if self.training:
             proposals = self.label_and_sample_proposals(proposals, targets)
@@ -135,19 +131,26 @@ class DenseCapROIHeads(ROIHeads):
         encoded = self.encode(features, sizes, boxes, objects)
         if self.training:
             return proposals, self._losses(encoded, proposals)
-        return [self._suppress(r) for r in self._predict(encoded, sizes, boxes)], {}
+        options = options or self.options
+        scores = self.score(encoded).split([len(b) for b in boxes])
+        describe = partial(self._describe, encoded, sizes, boxes, scores, options)
+        return best_regions(describe, list(scores), options), {}
 
     def forward_with_given_boxes(
         self,
         features: dict[str, Tensor],
         instances: list[Instances],
         objects: list[Boxes] | None = None,
+        options: Options | None = None,
     ) -> list[Instances]:
         """Caption each of `pred_boxes`, in order and unmoved. Other given fields are kept too."""
         sizes, boxes = [i.image_size for i in instances], [i.pred_boxes for i in instances]
-        results = self._predict(self.encode(features, sizes, boxes, objects), sizes, boxes)
+        encoded = self.encode(features, sizes, boxes, objects)
+        scores = self.score(encoded).split([len(b) for b in boxes])
+        rows = [torch.arange(len(b), device=b.device) for b in boxes]
+        results = self._describe(encoded, sizes, boxes, scores, options or self.options, rows)
         for result, given in zip(results, instances, strict=True):
-            for name in given.get_fields().keys() - {"pred_captions"}:
+            for name in given.get_fields().keys() - {"pred_captions", "caption_scores"}:
                 result.set(name, given.get(name))
             result.pred_boxes = given.pred_boxes.clone()  # Post-processing scales boxes in place.
         return results
@@ -178,11 +181,17 @@ class DenseCapROIHeads(ROIHeads):
         counts = torch.tensor(lengths, device=boxes[0].device)
         scene = Scene(
             codes=pad_sequence(list(codes[1::2]), batch_first=True),
-            geometry=pad_sequence(list(map(geometry_of, scene_boxes, image_sizes)), batch_first=True),
+            geometry=pad_sequence(
+                list(map(geometry_of, scene_boxes, image_sizes)), batch_first=True
+            ),
             counts=counts[1::2],
         )
         image_index = torch.repeat_interleave(counts[::2])
         return Encoded(torch.cat(fc7[::2]), torch.cat(codes[::2]), image_index, scene, scene_boxes)
+
+    def score(self, encoded: Encoded) -> Tensor:
+        """How likely (R,) each box is a region. Neither caption nor context has a say."""
+        return self.scorer(encoded.fc7).float().softmax(dim=1)[:, REGION]
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         codes = encoded.codes[rows]
@@ -194,7 +203,8 @@ class DenseCapROIHeads(ROIHeads):
         if not vocabulary.words:
             raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
         labels = torch.cat([p.gt_classes for p in proposals])
-        detection = F.cross_entropy(self.scorer(encoded.fc7), labels, reduction="sum")
+        targets = torch.cat(list(map(_graded_labels, proposals))) if self.graded_scores else labels
+        detection = F.cross_entropy(self.scorer(encoded.fc7), targets, reduction="sum")
 
         # Only foreground proposals have a caption and a box to learn.
         foreground = [p[p.gt_classes == REGION] for p in proposals if p.has("gt_captions")]
@@ -216,32 +226,50 @@ class DenseCapROIHeads(ROIHeads):
             "loss_box": self.box_loss_weight * box / max(len(labels), 1),
         }
 
-    def _predict(
-        self, encoded: Encoded, image_sizes: list[tuple[int, int]], boxes: list[Boxes]
+    def _describe(
+        self,
+        encoded: Encoded,
+        image_sizes: list[tuple[int, int]],
+        boxes: list[Boxes],
+        scores: Sequence[Tensor],
+        options: Options,
+        rows: list[Tensor],
     ) -> list[Instances]:
-        """One prediction for each box, in order."""
-        scores = self.scorer(encoded.fc7).float().softmax(dim=1)[:, REGION]
-        tokens, offsets = greedy_search(self.decoder, self.with_context(encoded), self.max_tokens)
-        if not self.move_empty:
-            offsets = offsets * (tokens[:, :1] != END)
-        moved = self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor)
-        captions = Captions(map(self.decoder.vocabulary.decode, tokens.tolist()))
+        """One prediction for each of these `rows` of each image's boxes, in order."""
+        starts = accumulate(map(len, boxes), initial=0)
+        chosen = torch.cat([r + start for r, start in zip(rows, starts, strict=False)])
+        regions = self.with_context(encoded, chosen)
+        if options.beam_size == 1:
+            decoded = greedy_search(self.decoder, regions, options.max_tokens)
+        else:
+            decoded = beam_search(self.decoder, regions, options.max_tokens, options.beam_size)
+        words = (decoded.tokens != END).sum(dim=1)
+        offsets = decoded.offsets if options.move_empty else decoded.offsets * (words > 0)[:, None]
+        fields = {
+            "pred_boxes": Boxes(
+                self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor[chosen])
+            ),
+            "scores": torch.cat(list(scores))[chosen],
+            "pred_classes": torch.full_like(chosen, REGION),
+            "pred_captions": Captions(map(self.decoder.vocabulary.decode, decoded.tokens.tolist())),
+            # The geometric mean of the tokens' probabilities.
+            "caption_scores": (decoded.log_probs / (words + 1).clamp(max=options.max_tokens)).exp(),
+            **({"region_features": regions.code} if options.with_features else {}),
+        }
+        bounds = pairwise(accumulate(map(len, rows), initial=0))
+        return [
+            Instances(size, **{name: values[start:end] for name, values in fields.items()})
+            for size, (start, end) in zip(image_sizes, bounds, strict=True)
+        ]
 
-        results, end = [], 0
-        for image_size, image_boxes in zip(image_sizes, boxes, strict=True):
-            rows = slice(end, end := end + len(image_boxes))
-            result = Instances(image_size, pred_boxes=Boxes(moved[rows]), scores=scores[rows])
-            result.pred_classes = torch.full_like(result.scores, REGION, dtype=torch.long)
-            result.pred_captions = captions[rows]
-            results.append(result)
-        return results
 
-    def _suppress(self, regions: Instances) -> Instances:
-        finite = regions.pred_boxes.tensor.isfinite().all(dim=1)
-        regions = regions[finite & (regions.scores > self.score_thresh)]
-        regions.pred_boxes.clip(regions.image_size)
-        keep = nms(regions.pred_boxes.tensor, regions.scores, self.nms_thresh)
-        return regions[keep if self.detections_per_image < 0 else keep[: self.detections_per_image]]
+def _graded_labels(proposals: Instances) -> Tensor:
+    """Probabilities (R, 2) of region and background, by overlap. See config.py."""
+    iou = torch.zeros_like(proposals.objectness_logits, dtype=torch.float)
+    if proposals.has("gt_boxes"):
+        iou = pairwise_iou(proposals.proposal_boxes, proposals.gt_boxes).diagonal()
+    region = (2 * iou - 0.5).clamp(0, 1)
+    return torch.stack([region, 1 - region], dim=1)
 
 
 def _initialise(module: nn.Module, std: float) -> None:

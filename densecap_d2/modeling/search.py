@@ -1,35 +1,93 @@
-"""Finding each region's caption."""
+"""Word by word: each region's likeliest caption, and the likelihood of a given one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..structures import END
-from .decoder import Decoder, hidden_of
+from .decoder import Decoder, hidden_of, select
 from .entry import RegionCodes
+
+# On a GPU, asking which captions have ended makes the host wait, which costs more than a few
+# needless rows. So there it is asked only every few steps.
+_GPU_CHECK_EVERY = 4
 
 
 class Decoded(NamedTuple):
     tokens: Tensor  # (R, max_tokens), padded with the end token
+    log_probs: Tensor  # (R,): of the whole caption, with its end token
     offsets: Tensor  # (R, 4), from the step that gave the last token
 
 
 def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> Decoded:
-    """Take the likeliest word at each step. A caption leaves the batch when it ends."""
+    """Take the likeliest word at each step. Captions that have ended leave the batch."""
     states = decoder.start(regions)
-    last_hidden = {name: torch.empty_like(hidden) for name, hidden in hidden_of(states).items()}
+    last_hidden = {name: hidden.clone() for name, hidden in hidden_of(states).items()}
     rows = torch.arange(len(regions.code), device=regions.code.device)
     tokens = rows.new_full((len(rows), max_tokens), END)
-    previous = torch.full_like(rows, END)
+    log_probs = torch.zeros(len(rows), device=rows.device)
+    previous, running = torch.full_like(rows, END), torch.ones_like(rows, dtype=torch.bool)
     for step in range(max_tokens):
         if len(rows) == 0:
             break
-        states, logits = decoder.step(states, previous)
-        tokens[rows, step] = previous = logits.argmax(dim=1)
+        states, word_log_probs = decoder.step(states, previous)
+        log_prob, previous = word_log_probs.max(dim=1)
+        tokens[rows, step] = previous.where(running, END)
+        log_probs[rows] += log_prob.where(running, 0)
         for name, hidden in hidden_of(states).items():
-            last_hidden[name][rows] = hidden
-        going_on = (previous != END).nonzero().squeeze(1)
-        rows, previous = rows[going_on], previous[going_on]
-        states = {name: state.select(going_on) for name, state in states.items()}
-    return Decoded(tokens, decoder.locator(regions, last_hidden))
+            last_hidden[name][rows] = hidden.where(running[:, None], last_hidden[name][rows])
+        running = running & (previous != END)
+        if rows.is_cpu or (step + 1) % _GPU_CHECK_EVERY == 0:
+            keep = running.nonzero().squeeze(1)
+            if len(keep) < len(rows):
+                rows, previous, running = rows[keep], previous[keep], running[keep]
+                states = select(states, keep)
+    return Decoded(tokens, log_probs, decoder.locator(regions, last_hidden))
+
+
+def beam_search(decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: int) -> Decoded:
+    """Keep each region's `beams` likeliest beginnings, and return its likeliest caption."""
+    count, device = len(regions.code), regions.code.device
+    first_beam = torch.arange(count, device=device)[:, None] * beams
+    states = decoder.start(regions, decoder.entry.lstms)
+    states = select(states, torch.arange(count, device=device).repeat_interleave(beams))
+    tokens = torch.full((count * beams, max_tokens + 1), END, device=device)  # Column 0: start.
+    totals = torch.full((count, beams), -torch.inf, device=device)
+    totals[:, 0] = 0
+    ended = torch.zeros(count * beams, dtype=torch.bool, device=device)
+    for step in range(max_tokens):
+        if ended[::beams].all():  # The best beams have ended, and the others can only fall.
+            break
+        states, log_probs = decoder.step(states, tokens[:, step])
+        log_probs = log_probs.masked_fill(ended[:, None], -torch.inf)
+        log_probs[:, END].masked_fill_(ended, 0)
+        size = log_probs.shape[1]
+        totals, best = (totals.view(-1, 1) + log_probs).view(count, beams * size).topk(beams)
+        parents = (first_beam + best // size).flatten()
+        states, tokens = select(states, parents), tokens[parents]
+        tokens[:, step + 1] = (best % size).flatten()
+        ended = tokens[:, step + 1] == END
+    tokens = tokens[::beams, 1:]
+    # The location LSTM reads the winner: every token but the last that was chosen.
+    read = [row[: row.index(END) if END in row else -1] for row in tokens.tolist()]
+    return Decoded(tokens, totals[:, 0], decoder(regions, read).offsets)
+
+
+def phrase_scores(
+    decoder: Decoder, regions: RegionCodes, phrase: Sequence[int], start: Tensor, floor: float
+) -> Tensor:
+    """`start` (R,) plus each region's log-probability of the phrase, or -inf if under `floor`.
+
+    Every word lowers the sum, so a region is dropped as soon as it falls under the floor.
+    """
+    scores = start.clone()
+    rows = (scores >= floor).nonzero().squeeze(1)
+    states = decoder.start(regions.select(rows), decoder.entry.lstms)
+    for previous, token in zip([END, *phrase], [*phrase, END], strict=True):
+        states, log_probs = decoder.step(states, torch.full_like(rows, previous))
+        scores[rows] += log_probs[:, token]
+        keep = (scores[rows] >= floor).nonzero().squeeze(1)
+        rows, states = rows[keep], select(states, keep)
+    return scores.masked_fill(scores < floor, -torch.inf)

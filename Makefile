@@ -1,0 +1,50 @@
+# Every target first creates the environment in .conda/. For a GPU, run `make env BUILD=cuda` first.
+BUILD ?= cpu
+ENV := .conda
+BIN := $(ENV)/bin
+CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
+
+.PHONY: demo demo-train env lint test
+
+# Caption a photo with the starter model. IMAGE=path picks the photo.
+demo: env
+	$(BIN)/densecap-d2 predict "$(or $(IMAGE),$(SAMPLE))" --output output/demo
+	@echo "The drawing is in output/demo/"
+
+SAMPLE = $(shell $(BIN)/python -c "from matplotlib import cbook; print(cbook.get_sample_data('grace_hopper.jpg', False))")
+
+# Train COCG from scratch on generated scenes, print its mAP and draw a result.
+demo-train: env
+	test -f output/scenes/region_descriptions.json || (rm -rf output/scenes && $(BIN)/python tools/make_scenes.py output/scenes)
+	$(BIN)/python tools/train_net.py --config-file configs/cocg_scenes.yaml --data output/scenes
+	$(BIN)/densecap-d2 predict output/scenes/images/2001.png --model output/cocg_scenes \
+		--objects output/scenes/objects.json --output output/demo-train
+	@echo "The drawing is in output/demo-train/"
+
+test: env
+	$(BIN)/python -m pytest
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+env: $(ENV)/.installed
+
+$(ENV)/.installed: $(ENV)/.created pyproject.toml
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[test]"
+	touch $@
+
+# Once made for a GPU, the environment stays so.
+$(ENV)/.created: BUILD := $(if $(wildcard $(ENV)/conda-meta/detectron2-*-cuda*),cuda,$(BUILD))
+$(ENV)/.created: environment.yml
+	rm -rf $(ENV) && mkdir -p build
+	sed 's/=cpu\*/=$(BUILD)*/' environment.yml > build/environment.yml
+ifneq ($(CONDA),)
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --prefix "$(CURDIR)/$(ENV)" --file build/environment.yml
+else
+	python3 -m venv build/rattler
+	build/rattler/bin/pip install --quiet py-rattler pyyaml
+	build/rattler/bin/python tools/create_env.py build/environment.yml $(ENV)
+endif
+	touch $@

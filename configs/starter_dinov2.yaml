@@ -1,0 +1,27 @@
+# The model that ships in the package. See docs/starter-model.md.
+_BASE_: Base-CPU.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_dinov2_backbone
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 64
+    POSITIVE_FRACTION: 0.25
+  DENSECAP:
+    DROPOUT: 0.2
+    EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
+    DETECTION_LOSS_WEIGHT: 2.0
+    GRADED_SCORES: True
+    CONTEXT:
+      SOURCE: RegionImageContext
+      ENTRY: guidance
+INPUT:
+  FORMAT: RGB
+  RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
+SOLVER:
+  MAX_ITER: 4000
+  FEATURE_CACHE: output/feature_cache
+TEST:
+  EVAL_PERIOD: 1000
+OUTPUT_DIR: output/starter_dinov2

@@ -1,0 +1,29 @@
+"""Convert a model of the JIVC authors' Caffe implementation, with their test settings."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a .caffemodel")
+    add("--vocabulary", type=Path, required=True, metavar="FILE", help="its vocabulary.txt")
+    add("--output", type=Path, required=True, metavar="M", help="the model file to write")
+    add(
+        "--fusion",
+        choices=("sum", "product", "concat"),
+        help="(default: sum, unless the shapes say concat)",
+    )
+
+
+def run(args: Namespace) -> None:
+    from ..engine.import_caffe import import_caffe
+    from ..files import check_not_inputs
+
+    check_not_inputs([args.output], [args.file, args.vocabulary])
+    cfg = import_caffe(args.file, args.vocabulary, args.output, args.fusion)
+    logger.info("Imported a T-LSTM with context: %s", cfg.MODEL.DENSECAP.CONTEXT.ENTRY or "none")
+    print(args.output)

@@ -1,0 +1,72 @@
+"""Check and index a dataset, and report what is dropped or mended."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import DenseCapError
+from .arguments import add_dataset, open_dataset
+
+if TYPE_CHECKING:
+    from ..data.index import Index
+
+PREVIEWS, PREVIEW_REGIONS = 6, 12
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_dataset(parser)
+    add = parser.add_argument
+    add(
+        "--download",
+        action="store_true",
+        help="first fetch what DIR lacks of Visual Genome (15 GB)",
+    )
+    add("--mirror", metavar="URL", help="download from this one address")
+    add(
+        "--preview",
+        nargs="?",
+        type=Path,
+        const=Path("output/preview"),
+        metavar="FOLDER",
+        help="draw a few labelled images (into output/preview)",
+    )
+
+
+def run(args: Namespace) -> None:
+    from ..data.download import download_visual_genome
+    from ..data.splits import compare_with_published
+
+    if args.download:
+        download_visual_genome(Path(args.dataset), args.vg_version or "1.2", args.mirror)
+    index = open_dataset(args)
+    print(index.summary())
+    if (file := index.source.splits_file) and file.name == "densecap_splits.json":
+        usable = [image for image, _ in index.with_pictures()]
+        for name, images in (("vg_v1.2", usable), ("vg_coco", [i for i in usable if i.coco_id])):
+            for split in ("train", "val", "test"):
+                count = sum(image.split == split for image in images)
+                if difference := compare_with_published(name, split, count):
+                    print(difference)
+    if args.preview:
+        _preview(index, args.preview)
+    if index.refusal:
+        raise DenseCapError(index.refusal)
+    if not index.with_pictures():
+        raise DenseCapError(
+            f"{index.source.root}: no image in a split has a readable picture. That is enough for "
+            f"`score`. To train, put the pictures in {index.source.image_root / 'images'}."
+        )
+
+
+def _preview(index: "Index", folder: Path) -> None:
+    from ..data.pictures import read_picture
+    from ..visualization.drawing import draw, save
+
+    images = index.with_pictures()
+    for number, (image, path) in enumerate(
+        images[:: max(len(images) // PREVIEWS, 1)][:PREVIEWS], 1
+    ):
+        boxes, phrases = (column[:PREVIEW_REGIONS] for column in index.regions(image))
+        file = folder / f"preview-{number}-{Path(path).stem}.jpg"
+        save(draw(read_picture(path, (image.width, image.height)), boxes, phrases), file)
+        print(f"Drew {file}")

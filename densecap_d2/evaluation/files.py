@@ -1,0 +1,56 @@
+"""Scoring predictions files against a prepared dataset."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..data.index import Index
+from ..errors import DenseCapError
+from .predictions import read_predictions
+from .protocols import Protocol
+from .scoring import Score, Truth, score
+
+logger = logging.getLogger(__name__)
+
+
+def score_files(
+    index: Index,
+    files: Sequence[Path],
+    split: str,
+    protocol: Protocol,
+    coco_only: bool = False,
+    true_boxes: bool = False,
+) -> list[Score]:
+    """Each file's score on all images of the split, whether their pictures are there or not."""
+    images = [image for image in index.split(split) if image.coco_id or not coco_only]
+    label = f"{split} (COCO's images)" if coco_only else split
+    if index.refusal or not images:
+        raise DenseCapError(index.refusal or f"{index.source.root} has no coco_id in {split}.")
+    if sizeless := [image.file_name for image in images if not image.width or not image.height]:
+        raise DenseCapError(
+            f"{index.source.files[-1]} gives no size for {sizeless[0]}, and its picture cannot be "
+            "read. Scoring needs one or the other."
+        )
+    truths = [Truth(i.id, i.width, i.height, index.regions(i)) for i in images]
+    loaded = [read_predictions(file, index.images, split) for file in files]
+    scores = []
+    for file, (predictions, settings) in zip(files, loaded, strict=True):
+        if bare := sum(image.id not in predictions for image in images):
+            logger.warning(
+                "%s has nothing for %d of %d images. They count against recall.",
+                file,
+                bare,
+                len(images),
+            )
+        scores.append(
+            score(
+                truths,
+                predictions,
+                protocol,
+                split=label,
+                all_phrases=index.phrases(),
+                settings=settings,
+                true_boxes=true_boxes,
+            )
+        )
+    return scores

@@ -1,0 +1,189 @@
+"""The simplest way to use a model."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from detectron2.config import CfgNode
+from tqdm import tqdm
+
+from .. import __version__
+from ..engine.model_file import STARTER, find_model, load_for_inference, read_config
+from ..errors import DenseCapError
+from ..modeling.prediction import Options
+from ..modeling.weights import local_path
+from . import sources
+from .explanation import Explanation, explain
+from .phrase_search import Candidates, best_hits, find_candidates, phrase_tokens
+from .region_cache import RegionCache
+from .result import Description
+from .runner import Sample, predict
+from .sources import Input, OnError, fail, to_picture
+
+# Unless asked for something else, show at most this many regions, each with more than this score.
+CONFIDENT_REGIONS, CONFIDENT_SCORE = 8, 0.5
+
+
+class DenseCaptioner:
+    """Describes pictures and finds phrases in them.
+
+    A picture is a path, a PIL image or a BGR array. Boxes are x1, y1, x2, y2 in its own pixels.
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        """From a config with MODEL.WEIGHTS, like `DefaultPredictor`. `load` needs no config."""
+        self.cfg = cfg.clone()
+        self.model = load_for_inference(self.cfg)
+        weights = local_path(cfg.MODEL.WEIGHTS).resolve()
+        stat = weights.stat()
+        self._identity = __version__, str(weights), stat.st_size, stat.st_mtime_ns, cfg.dump()
+
+    @classmethod
+    def load(
+        cls, model: str | os.PathLike | None = None, device: str | None = None
+    ) -> "DenseCaptioner":
+        """From a model file or a training output folder; by default, the starter model."""
+        cfg = read_config(find_model(model or STARTER))
+        cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
+        return cls(cfg)
+
+    def describe(
+        self, image: Input, *, boxes: Any = None, objects: Any = None, **options: Any
+    ) -> Description:
+        """The confident regions of one picture, best first.
+
+        boxes: caption these, in order and unmoved, in place of finding regions.
+        objects: context objects by falling confidence, in place of the model's detector.
+        top_k: the best so many regions, whatever their scores.
+        score_thresh: all regions that score above this, or with `top_k` the best of them.
+        keep_all: every region that evaluation would see, also those with an empty or <unk> caption.
+        nms_thresh: the most that two regions may overlap, as IoU.
+        beam_size: how many captions to weigh for each region; 1 is greedy.
+        features: also return the region codes.
+        """
+        sample = Sample(self.cfg, to_picture(image), boxes, objects)
+        return predict(self.model, [sample], self._options(**options))[0]
+
+    def describe_all(
+        self,
+        inputs: Input | Iterable[Input],
+        *,
+        boxes: Callable[[str], Any] | None = None,
+        objects: Callable[[str], Any] | None = None,
+        batch_size: int = 4,
+        frame_stride: int = 1,
+        on_error: OnError = fail,
+        progress: bool = False,
+        **options: Any,
+    ) -> Iterator[Description]:
+        """Describe pictures, folders, globs and videos in turn, holding one batch at a time.
+
+        `options` are those of `describe`, but `boxes` and `objects` are functions of a file's name.
+        `on_error` gets the error of an input
+        that cannot be read; if it returns, that input is skipped.
+        """
+        if min(batch_size, frame_stride) < 1:
+            raise DenseCapError("batch_size and frame_stride must be 1 or more.")
+        pictures = sources.read(sources.expand(inputs, on_error), frame_stride, on_error)
+        samples = (
+            Sample(self.cfg, p, *(f(p.file_name or "") if f else None for f in (boxes, objects)))
+            for p in tqdm(pictures, unit=" pictures", disable=not progress)
+        )
+        batches = iter(lambda: list(islice(samples, batch_size)), [])
+        run = partial(predict, self.model, options=self._options(**options))
+        return chain.from_iterable(map(run, batches))
+
+    def find(self, image: Input, phrase: str, *, top_k: int = 5) -> Description:
+        """The regions of one picture that fit a phrase best, best first."""
+        picture = to_picture(image)
+        tokens = phrase_tokens(self.model.roi_heads.decoder.vocabulary, phrase)
+        hits = best_hits(
+            self.model, tokens, [(picture, self._candidates(picture))], _positive(top_k)
+        )
+        return _to_description(picture, phrase, hits)
+
+    def search(
+        self,
+        inputs: Input | Iterable[Input],
+        phrase: str,
+        *,
+        top_k: int = 10,
+        on_error: OnError = fail,
+        progress: bool = False,
+    ) -> list[Description]:
+        """The regions over many pictures that fit a phrase best, each as a result of its own.
+
+        What is computed for a file is cached, and used again until the file or the model changes.
+        """
+        tokens = phrase_tokens(self.model.roi_heads.decoder.vocabulary, phrase)
+        items = list(sources.expand(inputs, on_error))
+
+        def candidates(cache: RegionCache) -> Iterator[tuple[Any, Candidates]]:
+            for item in tqdm(items, unit=" pictures", delay=1, disable=not progress):
+                if isinstance(item, Path) and not sources.is_video(item):
+                    try:
+                        yield item, cache.get(item, partial(self._candidates, item))
+                    except DenseCapError as error:
+                        on_error(error)
+                else:
+                    yield from ((p, self._candidates(p)) for p in sources.read([item], 1, on_error))
+
+        with closing(RegionCache(self._identity)) as cache:
+            hits = best_hits(self.model, tokens, candidates(cache), _positive(top_k))
+        return [_to_description(to_picture(hit.picture), phrase, [hit]) for hit in hits]
+
+    def explain(self, image: Input, box: Any, *, objects: Any = None) -> Explanation:
+        """How the model captions and moves one box, and which objects it attends to."""
+        return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
+
+    def _candidates(self, item: Input | sources.Picture) -> Candidates:
+        return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
+
+    def _options(
+        self,
+        *,
+        top_k: int | None = None,
+        score_thresh: float | None = None,
+        keep_all: bool = False,
+        nms_thresh: float | None = None,
+        beam_size: int | None = None,
+        features: bool = False,
+    ) -> Options:
+        options = replace(
+            self.model.roi_heads.options, readable_only=not keep_all, with_features=features
+        )
+        if top_k is None and score_thresh is None and not keep_all:
+            top_k, score_thresh = CONFIDENT_REGIONS, CONFIDENT_SCORE
+        elif top_k is not None and score_thresh is None:
+            score_thresh = -1.0
+        given: dict[str, Any] = {
+            "limit": None if top_k is None else _positive(top_k),
+            "score_thresh": score_thresh,
+            "nms_thresh": nms_thresh,
+            "beam_size": beam_size,
+        }
+        return replace(options, **{key: value for key, value in given.items() if value is not None})
+
+
+def _positive(top_k: int) -> int:
+    if top_k < 1:
+        raise DenseCapError(f"top_k is {top_k}. Ask for 1 region or more.")
+    return top_k
+
+
+def _to_description(picture: sources.Picture, phrase: str, hits: list) -> Description:
+    return Description(
+        boxes=np.array([hit.box for hit in hits]).reshape(-1, 4),
+        scores=np.array([hit.score for hit in hits]),
+        captions=[phrase] * len(hits),
+        caption_scores=np.array([hit.caption_score for hit in hits]),
+        image=picture.bgr,
+        file_name=picture.file_name,
+        frame=picture.frame,
+    )

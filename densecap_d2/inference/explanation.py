@@ -1,0 +1,74 @@
+"""The two looks inside the model that the papers take."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from PIL import Image
+
+from ..errors import DenseCapError
+from ..modeling import DenseCapRCNN
+from ..modeling.context import ObjectLSTMContext
+from ..modeling.search import greedy_search
+from ..visualization.drawing import draw
+from .runner import Sample, encode
+
+
+@dataclass(eq=False)
+class Explanation:
+    """How one box got its caption and its final place. Boxes are x1, y1, x2, y2 in pixels."""
+
+    box: np.ndarray  # (4,): as given
+    words: list[str]
+    steps: np.ndarray  # (words + 1, 4): the predicted box after the start token and each word
+    objects: np.ndarray  # (K, 4): the context boxes in reading order, the whole image first
+    gates: np.ndarray | None  # (K,): the mean input gate at each, if an LSTM reads them
+    image: np.ndarray = field(repr=False)  # BGR
+
+    def draw_steps(self) -> Image.Image:
+        """The box as it moves word by word, brighter with time (JIVC, Figure 10)."""
+        labels = ["given", "start", *(f"{i} {word}" for i, word in enumerate(self.words, 1))]
+        colours = ["white", *_ramp(np.linspace(0, 1, len(self.steps)))]
+        return draw(self.image, np.vstack([self.box, self.steps]), labels, colours)
+
+    def draw_gates(self) -> Image.Image:
+        """How much of each object the context lets in, brighter for more (COCG, Figure 8)."""
+        if self.gates is None:
+            raise DenseCapError(
+                "Only a model with ObjectLSTMContext, such as COCG, has input gates."
+            )
+        names = ["image", *(f"object {i}" for i in range(1, len(self.gates)))]
+        labels = [f"{name}: {gate:.3f}" for name, gate in zip(names, self.gates, strict=True)]
+        colours = _ramp((self.gates - self.gates.min()) / (np.ptp(self.gates) or 1))
+        boxes = np.vstack([self.box, self.objects])
+        return draw(self.image, boxes, [" ".join(self.words), *labels], ["white", *colours])
+
+
+@torch.no_grad()
+def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
+    if sample.boxes is None or len(sample.boxes) != 1:
+        raise DenseCapError("An explanation is of one box. Give it as [x1, y1, x2, y2].")
+    head = model.roi_heads
+    box, encoded = encode(model, sample)
+    region = head.with_context(encoded)
+    tokens = greedy_search(head.decoder, region, head.options.max_tokens).tokens[0].tolist()
+    words = head.decoder.vocabulary.decode(tokens).split()
+
+    beginnings = [tokens[:length] for length in range(len(words) + 1)]
+    copies = encoded.image_index.new_zeros(len(beginnings))
+    offsets = head.decoder(region.select(copies), beginnings).offsets
+    steps = head.box2box_transform.apply_deltas(offsets, box.tensor[copies])
+
+    gates = None
+    if isinstance(head.context, ObjectLSTMContext):
+        states = head.context.read(encoded.codes, encoded.image_index, encoded.scene)
+        gates = np.array([state.input_gate.mean().item() for state in states])
+    objects = sample.to_original(encoded.scene_boxes[0].tensor)
+    return Explanation(
+        sample.boxes[0], words, sample.to_original(steps), objects, gates, sample.picture.bgr
+    )
+
+
+def _ramp(shares: np.ndarray) -> list:
+    return list(colormaps["plasma"](0.45 + 0.55 * shares))

@@ -1,0 +1,72 @@
+"""What the captioner returns."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..data.jsonio import to_id
+from ..errors import DenseCapError
+from ..structures import ImageId, prediction_dicts
+from ..visualization import drawing
+
+
+def image_id_of(file_name: str | os.PathLike) -> ImageId:
+    """The file's stem, as a number where it is one."""
+    return to_id(Path(file_name).stem.strip() or Path(file_name).name)
+
+
+@dataclass(eq=False)
+class Description:
+    """The regions of one picture."""
+
+    boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in the picture's pixels
+    scores: np.ndarray  # (R,): how likely each is a region; for a phrase, how well it fits
+    captions: list[str]
+    caption_scores: (
+        np.ndarray
+    )  # (R,): the geometric mean of the probabilities of a caption's tokens
+    image: np.ndarray = field(repr=False)  # BGR
+    file_name: str | None = None
+    frame: int | None = None  # Its number in a video, from 0.
+    fps: float | None = None  # The rate at which such frames come.
+    features: np.ndarray | None = field(default=None, repr=False)  # (R, D), if asked for
+
+    def __len__(self) -> int:
+        return len(self.captions)
+
+    def __str__(self) -> str:
+        title = (self.file_name or "picture") + (
+            f", frame {self.frame}" if self.frame is not None else ""
+        )
+        lines = [
+            "{:7.2f}  [{:4.0f} {:4.0f} {:4.0f} {:4.0f}]  {}".format(score, *box, caption)
+            for score, box, caption in zip(self.scores, self.boxes, self.captions, strict=True)
+        ]
+        return "\n".join([title, *(lines or ["   no regions"])])
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """The entries of a predictions file, with `bbox` as x, y, width, height."""
+        name = self.file_name or ""
+        image_id = image_id_of(name) if name else 0
+        entries = prediction_dicts(image_id, name, self.boxes, self.scores, self.captions)
+        frame = {} if self.frame is None else {"frame": self.frame}
+        return [
+            {**entry, "caption_score": confidence, **frame}
+            for entry, confidence in zip(entries, self.caption_scores.tolist(), strict=True)
+        ]
+
+    def draw(self) -> Image.Image:
+        """The picture with its regions, scaled if need be to a long side of 720 to 2048 pixels."""
+        return drawing.draw(self.image, self.boxes, self.captions)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write what `draw` gives."""
+        if self.file_name and Path(path).resolve() == Path(self.file_name).resolve():
+            raise DenseCapError(
+                f"{path} is the picture itself. Save the drawing under another name."
+            )
+        drawing.save(self.draw(), path)

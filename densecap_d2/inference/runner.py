@@ -1,0 +1,105 @@
+"""Running a model on pictures: resizing on the way in, and back to original pixels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances
+
+from ..errors import DenseCapError
+from ..modeling import DenseCapRCNN
+from ..modeling.detector import resize
+from ..modeling.prediction import Options
+from ..modeling.roi_heads import Encoded
+from .result import Description
+from .sources import Picture
+
+_MIN_SIDE = 32  # A very thin picture is stretched to this, so that it has a feature map.
+
+
+def as_boxes(boxes: Any) -> np.ndarray:
+    """A user's boxes as an array (R, 4)."""
+    try:
+        array = np.array(boxes.tensor.tolist() if isinstance(boxes, Boxes) else boxes, dtype=float)
+        if array.size == 0 or array.shape[-1:] == (4,):
+            array = array.reshape(-1, 4)
+            if np.isfinite(array).all() and (array[:, 2:] >= array[:, :2]).all():
+                return array
+    except (TypeError, ValueError):
+        pass
+    raise DenseCapError(
+        f"{boxes!r:.80} are not boxes. Give [[x1, y1, x2, y2], ...] with x1 <= x2 and y1 <= y2."
+    )
+
+
+class Sample:
+    """A picture as the model's input. `boxes` are to be captioned, and `objects` are its context."""
+
+    def __init__(
+        self, cfg: CfgNode, picture: Picture, boxes: Any = None, objects: Any = None
+    ) -> None:
+        self.picture = picture
+        self.boxes = None if boxes is None else as_boxes(boxes)
+        resized = resize(picture.bgr, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, _MIN_SIDE)
+        self.size = resized.shape[:2]
+        self._original = np.tile(picture.bgr.shape[1::-1], 2)
+        self._scale = np.tile(resized.shape[1::-1], 2) / self._original
+        pixels = resized[:, :, ::-1] if cfg.INPUT.FORMAT == "RGB" else resized
+        self.input: dict[str, Any] = {"image": torch.from_numpy(pixels.transpose(2, 0, 1).copy())}
+        if objects is not None:
+            self.input["objects"] = self.to_model(as_boxes(objects))
+
+    def to_model(self, boxes: np.ndarray) -> Boxes:
+        return Boxes(torch.from_numpy(boxes.clip(0, self._original) * self._scale))
+
+    def to_original(self, boxes: torch.Tensor) -> np.ndarray:
+        return (boxes.cpu().numpy() / self._scale).clip(0, self._original)
+
+
+def predict(model: DenseCapRCNN, samples: Sequence[Sample], options: Options) -> list[Description]:
+    """Pictures of one size run together. Padding others to it would change their results."""
+    batches = defaultdict(list)
+    for sample in samples:
+        batches[sample.size, sample.boxes is None].append(sample)
+    results = {}
+    for batch in batches.values():
+        given = [
+            Instances(s.size, pred_boxes=s.to_model(s.boxes)) for s in batch if s.boxes is not None
+        ]
+        found = model.inference([s.input for s in batch], given or None, False, options)
+        results.update(zip(batch, found, strict=True))
+    return [_describe(sample, results[sample].to("cpu")) for sample in samples]
+
+
+@torch.no_grad()
+def encode(model: DenseCapRCNN, sample: Sample) -> tuple[Boxes, Encoded]:
+    """The sample's boxes, or else its proposals, up to the point where decoding would start."""
+    images = model.preprocess_image([sample.input])
+    features = model.backbone(images.tensor)
+    if sample.boxes is None:
+        boxes = model.proposal_generator(images, features)[0][0].proposal_boxes
+    else:
+        boxes = sample.to_model(sample.boxes).to(model.device)
+    objects = model.context_objects([sample.input])
+    return boxes, model.roi_heads.encode(features, [sample.size], [boxes], objects)
+
+
+def _describe(sample: Sample, regions: Instances) -> Description:
+    return Description(
+        boxes=sample.to_original(regions.pred_boxes.tensor)
+        if sample.boxes is None
+        else sample.boxes,
+        scores=regions.scores.numpy(),
+        captions=list(regions.pred_captions),
+        caption_scores=regions.caption_scores.numpy(),
+        image=sample.picture.bgr,
+        file_name=sample.picture.file_name,
+        frame=sample.picture.frame,
+        fps=sample.picture.fps,
+        features=regions.region_features.float().numpy()
+        if regions.has("region_features")
+        else None,
+    )

@@ -1,0 +1,91 @@
+"""From encoded proposals to predictions: caption, move and suppress."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import nms
+from detectron2.structures import Instances
+from torch import Tensor
+
+from ..errors import DenseCapError
+from ..structures import UNKNOWN
+
+CHUNK = 512  # The most regions of an image that are decoded at once.
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to predict. config.py describes the first six."""
+
+    max_tokens: int
+    beam_size: int
+    move_empty: bool
+    score_thresh: float
+    nms_thresh: float
+    limit: int  # Regions for each image; negative for all.
+    # Leave out, after NMS and before the limit, regions whose caption is empty or has <unk>.
+    readable_only: bool = False
+    # Add `region_features`, the codes V.
+    with_features: bool = False
+
+    def __post_init__(self) -> None:
+        if self.beam_size < 1 or self.max_tokens < 1 or not 0 <= self.nms_thresh <= 1:
+            raise DenseCapError(
+                f"The beam size is {self.beam_size}, the most tokens {self.max_tokens} and the NMS "
+                f"threshold {self.nms_thresh}. Use 1 or more for the first two, and 0 to 1 for NMS."
+            )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Options":
+        return cls(
+            max_tokens=cfg.MODEL.DENSECAP.MAX_TOKENS,
+            beam_size=cfg.MODEL.DENSECAP.BEAM_SIZE,
+            move_empty=cfg.MODEL.DENSECAP.MOVE_EMPTY,
+            score_thresh=cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
+            nms_thresh=cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
+            limit=cfg.TEST.DETECTIONS_PER_IMAGE,
+        )
+
+
+def best_regions(
+    describe: Callable[[list[Tensor]], list[Instances]], scores: list[Tensor], options: Options
+) -> list[Instances]:
+    """Each image's predictions after NMS, describing as few proposals as that takes.
+
+    `describe` captions and moves the given proposals of each image. Scores do not depend on
+    captions, and only a better-scored box can suppress another. So going by falling score and
+    stopping when enough have survived gives exactly the result of describing them all.
+    """
+    waiting = [s.argsort(descending=True, stable=True) for s in scores]
+    waiting = [
+        rows[s[rows] > options.score_thresh] for rows, s in zip(waiting, scores, strict=True)
+    ]
+    size = CHUNK if options.limit < 0 else min(options.limit * 3 // 2 + 1, CHUNK)
+    kept: list[Instances] = []
+    while True:
+        described = describe([rows[:size] for rows in waiting])
+        if kept:
+            described = [Instances.cat(pair) for pair in zip(kept, described, strict=True)]
+        kept = [_suppress(regions, options.nms_thresh) for regions in described]
+        shown = [_readable(regions) if options.readable_only else regions for regions in kept]
+        waiting = [
+            rows[:0] if 0 <= options.limit <= len(regions) else rows[size:]
+            for rows, regions in zip(waiting, shown, strict=True)
+        ]
+        if not any(map(len, waiting)):
+            return [regions if options.limit < 0 else regions[: options.limit] for regions in shown]
+        size = min(2 * size, CHUNK)
+
+
+def _suppress(regions: Instances, nms_thresh: float) -> Instances:
+    regions = regions[regions.pred_boxes.tensor.isfinite().all(dim=1)]
+    regions.pred_boxes.clip(regions.image_size)
+    regions = regions[regions.pred_boxes.nonempty()]
+    return regions[nms(regions.pred_boxes.tensor, regions.scores, nms_thresh)]
+
+
+def _readable(regions: Instances) -> Instances:
+    keep = [bool(caption) and UNKNOWN not in caption for caption in regions.pred_captions]
+    return regions[torch.tensor(keep, dtype=torch.bool, device=regions.scores.device)]

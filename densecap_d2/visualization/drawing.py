@@ -1,0 +1,38 @@
+"""Drawings at a size that suits a screen."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..errors import DenseCapError
+from ..files import atomic_write
+from .visualizer import DenseCapVisualizer
+
+# The limits of a drawing's long side: room for captions on a small picture, speed on a large one.
+MIN_SIDE, MAX_SIDE = 720, 2048
+
+
+def draw(
+    bgr: np.ndarray, boxes: Any, captions: Sequence[str], colours: Sequence[Any] | None = None
+) -> Image.Image:
+    height, width = bgr.shape[:2]
+    scale = np.clip(max(width, height), MIN_SIDE, MAX_SIDE) / max(width, height)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    rgb = Image.fromarray(bgr[:, :, ::-1]).resize(size, Image.Resampling.BICUBIC)
+    drawing = DenseCapVisualizer(np.asarray(rgb)).draw_regions(
+        np.multiply(boxes, scale), captions, colours
+    )
+    return Image.fromarray(drawing.get_image())
+
+
+def save(picture: Image.Image, path: str | os.PathLike) -> None:
+    """Write the picture in the format that the path's ending names."""
+    kind = Image.registered_extensions().get(Path(path).suffix.lower())
+    if kind not in Image.SAVE:
+        raise DenseCapError(f"{path}: cannot tell a picture format. End it in .jpg or .png.")
+    with atomic_write(Path(path)) as file:
+        picture.save(file, kind, **({"quality": 90} if kind in ("JPEG", "WEBP") else {}))

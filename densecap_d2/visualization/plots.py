@@ -1,0 +1,31 @@
+"""AP by threshold, as in Figure 6 of the COCG paper."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..errors import DenseCapError
+from ..evaluation.protocols import IOU_THRESHOLDS, METEOR_THRESHOLDS
+from ..files import atomic_write
+
+
+def plot_precisions(scores: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    """One panel for each IoU threshold, with a line for each named score."""
+    figure = Figure(figsize=(14, 3.4), layout="constrained")
+    if (kind := path.suffix.lower()[1:]) not in figure.canvas.get_supported_filetypes():
+        raise DenseCapError(f"{path}: cannot tell a picture format. End it in .png, .pdf or .svg.")
+    panels = figure.subplots(1, len(IOU_THRESHOLDS), sharey=True)
+    for name, score in scores.items():
+        label = f"{name}: mAP {score['mAP']:.2f}".replace("$", r"\$")
+        for panel, iou, row in zip(panels, IOU_THRESHOLDS, np.array(score["ap"]), strict=True):
+            panel.plot(METEOR_THRESHOLDS, row, marker="o", label=label)
+            panel.set(title=f"IoU {iou}", xlabel="METEOR threshold")
+            panel.grid(True, alpha=0.3)
+        figure.suptitle("protocol {protocol}, split {split}, {images} images".format(**score))
+    panels[0].set(ylabel="AP (%)", ylim=(0, None))
+    panels[-1].legend(fontsize="small")
+    with atomic_write(path) as file:
+        figure.savefig(file, format=kind, dpi=110)

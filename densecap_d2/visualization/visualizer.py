@@ -1,0 +1,126 @@
+"""Drawing regions with captions that can be read."""
+
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from detectron2.structures import Instances
+from detectron2.utils.visualizer import VisImage, Visualizer
+from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+
+from ..data.catalog import regions_of
+
+# Light enough for black text, and easy to tell apart.
+PALETTE = (
+    "#ffd43b",
+    "#66d9e8",
+    "#ff8787",
+    "#8ce99a",
+    "#e599f7",
+    "#ffa94d",
+    "#91a7ff",
+    "#d8f5a2",
+    "#faa2c1",
+    "#63e6be",
+)
+_MIN_FONT = 9  # Pixels.
+_LINE_LENGTH = 26  # Characters.
+_PAD = 2
+
+
+class DenseCapVisualizer(Visualizer):
+    """A `Visualizer` whose labels are wrapped, inside the picture, and never on top of each other.
+
+    Earlier regions get the better places. A label with no room left is omitted; its box is drawn.
+    """
+
+    def draw_instance_predictions(self, predictions: Instances) -> VisImage:
+        if not predictions.has("pred_captions"):
+            return super().draw_instance_predictions(predictions)
+        return self.draw_regions(predictions.pred_boxes.tensor.tolist(), predictions.pred_captions)
+
+    def draw_dataset_dict(self, dic: dict[str, Any]) -> VisImage:
+        return self.draw_regions(*regions_of(dic))
+
+    def draw_regions(
+        self, boxes: Any, captions: Sequence[str], colours: Sequence[Any] | None = None
+    ) -> VisImage:
+        """Draw boxes (R, 4) of x1, y1, x2, y2, each with its caption."""
+        scale = self.output.scale
+        canvas = np.array([self.output.width, self.output.height]) * scale
+        # Large for a few captions, and smaller as they come to cover a third of the picture.
+        characters = sum(map(len, captions)) + 1
+        font = max(min(canvas.max() / 48, np.sqrt(canvas.prod() / 3 / characters)), _MIN_FONT)
+        taken: list[np.ndarray] = []
+        for i, (box, caption) in enumerate(zip(np.reshape(boxes, (-1, 4)), captions, strict=True)):
+            colour = colours[i] if colours is not None else PALETTE[i % len(PALETTE)]
+            line = {"linewidth": self._points(max(font / 7, 1)), "color": colour}
+            corner, far = box.reshape(2, 2).clip(0, canvas / scale)
+            self.output.ax.add_patch(Rectangle(corner, *(far - corner), fill=False, **line))
+            if not caption.strip():
+                continue
+            text, size = self._measured_text(caption, font, canvas[0])
+            place = _free_place(corner * scale, far * scale, size, canvas, taken)
+            if place is None:
+                text.remove()
+                continue
+            taken.append(np.concatenate([place, place + size]))
+            text.set_position((place + _PAD) / scale)
+            label = Rectangle(place / scale, *(size / scale), color=colour, linewidth=0, zorder=9)
+            self.output.ax.add_patch(label)
+            # A label that had to move away is tied to its box by a line.
+            middle = (place + size / 2) / scale
+            ends = np.stack([middle, _nearest_on_edge(middle, corner, far)])
+            self.output.ax.plot(*ends.T, scalex=False, scaley=False, zorder=8, **line)
+        return self.output
+
+    def _points(self, pixels: float) -> float:
+        return pixels * 72 / self.output.dpi
+
+    def _measured_text(self, caption: str, font: float, room: float) -> tuple[Text, np.ndarray]:
+        """The caption as a text no wider than `room`, and its padded size in output pixels."""
+        style = {"size": self._points(font), "va": "top", "color": "black", "zorder": 10}
+        text = self.output.ax.text(0, 0, "", parse_math=False, **style)
+        for length in range(_LINE_LENGTH, 0, -5):
+            text.set_text(textwrap.fill(caption, length))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph")
+                size = text.get_window_extent(self.output.canvas.get_renderer()).size + 2 * _PAD
+            if size[0] <= room:
+                break
+        return text, size
+
+
+def _free_place(
+    corner: np.ndarray, far: np.ndarray, size: np.ndarray, canvas: np.ndarray, taken: list
+) -> np.ndarray | None:
+    """Where a label fits: on its box's top or bottom edge if it can, and as far left as it can."""
+    if (size > canvas).any():
+        return None
+    edges = np.array([corner[1] - size[1], corner[1], far[1] - size[1], far[1]])
+    rectangles = np.reshape(taken, (-1, 4))
+    # The best place touches the box, the picture's border or another label.
+    xs = np.r_[corner[0], 0, rectangles[:, 2] + 1, rectangles[:, 0] - size[0] - 1]
+    ys = np.r_[edges, 0, rectangles[:, 3] + 1, rectangles[:, 1] - size[1] - 1]
+    xs, ys = (np.unique(v.clip(0, limit)) for v, limit in zip((xs, ys), canvas - size, strict=True))
+    across = (xs[:, None] < rectangles[:, 2]) & (xs[:, None] + size[0] > rectangles[:, 0])
+    down = (ys[:, None] < rectangles[:, 3]) & (ys[:, None] + size[1] > rectangles[:, 1])
+    blocked = across.astype(np.float32) @ down.T.astype(np.float32) > 0
+    off_x = (
+        np.abs(xs - corner[0]) / 4
+        + (xs + size[0] / 2 - far[0]).clip(min=0)
+        + (corner[0] - xs).clip(min=0)
+    )
+    off_y = (2 * np.abs(ys[:, None] - edges) + np.array([0, 0.2, 2, 2]) * size[1]).min(axis=1)
+    cost = np.where(blocked, np.inf, off_x[:, None] + off_y)
+    i, j = np.unravel_index(cost.argmin(), cost.shape)
+    return None if blocked[i, j] else np.array([xs[i], ys[j]])
+
+
+def _nearest_on_edge(point: np.ndarray, corner: np.ndarray, far: np.ndarray) -> np.ndarray:
+    x, y = point.clip(corner, np.maximum(corner, far))
+    options = np.array([[x, corner[1]], [x, far[1]], [corner[0], y], [far[0], y]])
+    return options[np.linalg.norm(options - point, axis=1).argmin()]
