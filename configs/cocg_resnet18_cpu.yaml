@@ -11,5 +11,5 @@ MODEL:
       SOURCE: ObjectLSTMContext
       ENTRY: guidance
 SOLVER:
-  MAX_ITER: 1500
+  MAX_ITER: 1300
 OUTPUT_DIR: output/cocg_resnet18_cpu

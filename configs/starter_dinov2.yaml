@@ -11,7 +11,7 @@ MODEL:
   DENSECAP:
     DROPOUT: 0.2
     EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
-    DETECTION_LOSS_WEIGHT: 2.0
+    DETECTION_LOSS_WEIGHT: 0.7
     GRADED_SCORES: True
     CONTEXT:
       SOURCE: RegionImageContext
@@ -20,8 +20,8 @@ INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
 SOLVER:
-  MAX_ITER: 4000
+  MAX_ITER: 3600
   FEATURE_CACHE: output/feature_cache
 TEST:
-  EVAL_PERIOD: 1000
+  EVAL_PERIOD: 1200
 OUTPUT_DIR: output/starter_dinov2

@@ -18,6 +18,7 @@ if find_spec("detectron2") is None:
         name="detectron2",
     )
 
+# ruff: noqa: F405
 __all__ = [
     "CONTEXT_REGISTRY",
     "Captions",

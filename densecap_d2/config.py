@@ -50,10 +50,12 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DIM = 512
     # Dropout after fc6 and fc7, whose size is MODEL.ROI_BOX_HEAD.FC_DIM.
     head.DROPOUT = 0.5
+    # Batch-normalise the codes. Under AdamW they can otherwise grow until LSTM gates saturate.
+    head.NORMALIZE_CODES = False
     # More feature maps that describe a region, as (name, n). Each is averaged over an n x n grid
     # on the region, and joins the input of fc6 and of fc8.
     head.EXTRA_FEATURES = []
-    # New weights after fc7 are drawn from N(0, INIT_STD^2). 0 keeps PyTorch's initialisation.
+    # New weights after fc7 are drawn from N(0, INIT_STD^2). 0 keeps each layer's own way.
     head.INIT_STD = 0.01
     # Where the box comes from: "region" (baseline), "shared" (S-LSTM), "shared_concat" (SC-LSTM)
     # or "twin" (T-LSTM).
@@ -66,6 +68,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.GRADED_SCORES = False
     # Decoding stops after this many tokens, the end token included.
     head.MAX_TOKENS = 15
+    # Whether a caption may hold <unk>, as in the papers. If not, the next best word stands in.
+    head.EMIT_UNKNOWN = True
     # 1 is greedy decoding, as in the papers.
     head.BEAM_SIZE = 1
     # Whether a region with an empty caption gets its box offset. The JIVC authors' code gives none.
@@ -121,6 +125,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # train; the rest train from this step on (-1 for never), at this multiple of the rate.
     cfg.SOLVER.UNFREEZE_TRUNK_AT = 0
     cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # The multiple of the rate for the context source and the decoder.
+    cfg.SOLVER.DECODER_LR_FACTOR = 1.0
     # A folder in which to keep the features of a trunk that never trains, or "". It pays when
     # images come back unchanged: with flips, but without random sizes or crops.
     cfg.SOLVER.FEATURE_CACHE = ""

@@ -50,7 +50,7 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(
-            f"error: {where}{error.strerror or error}. Check the path, its permissions and free space."
+            f"error: {where}{error.strerror or error}. Check the path, permissions and free space."
         )
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -40,7 +40,7 @@ class _DepthGuard:
         self.depth = depths[-1]
         if max(depths) > MAX_DEPTH:
             raise DenseCapError(
-                f"{self.path} is nested more than {MAX_DEPTH} deep. Check that it is the right file."
+                f"{self.path} is nested more than {MAX_DEPTH} deep. Is it the right file?"
             )
         return chunk
 

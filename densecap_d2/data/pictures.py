@@ -58,7 +58,7 @@ def _open(path: str | os.PathLike) -> Iterator[Image.Image]:
             else first_line(error)
         )
         raise DenseCapError(
-            f"{path} cannot be read as a picture ({cause}). Copy it again, or save it as JPEG or PNG."
+            f"{path} cannot be read as a picture ({cause}). Copy it again, or save it as JPEG."
         ) from error
 
 
@@ -82,6 +82,8 @@ def to_bgr(picture: Image.Image, upright: bool = True) -> np.ndarray:
         picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith("I"):  # Sixteen bits, which Pillow's own conversion would clip.
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    if picture.mode == "F" and (values := np.asarray(picture)).max() <= 1:
+        picture = Image.fromarray((values.clip(0) * 255).round().astype(np.uint8))
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))

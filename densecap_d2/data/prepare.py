@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 class RegionArrays(NamedTuple):
-    """All regions as they were labelled. Training and each protocol filter them in their own way."""
+    """All regions as they were labelled. Training and each protocol filter them later."""
 
     boxes: np.ndarray  # (R, 4): x1, y1, x2, y2
     text: np.ndarray  # The phrases in UTF-8, end to end.

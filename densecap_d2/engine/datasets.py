@@ -33,8 +33,8 @@ def build_vocabulary(cfg: CfgNode) -> Vocabulary:
     )
     if not vocabulary.words:
         raise DenseCapError(
-            f"{list(cfg.DATASETS.TRAIN)} leaves no words to learn. `densecap-d2 prepare` shows what "
-            "is dropped; also check TOKENIZER and MIN_WORD_COUNT under INPUT.DENSECAP."
+            f"{list(cfg.DATASETS.TRAIN)} leaves no words to learn. `densecap-d2 prepare` shows "
+            "what is dropped; also check TOKENIZER and MIN_WORD_COUNT under INPUT.DENSECAP."
         )
     return vocabulary
 
@@ -95,8 +95,8 @@ def _with_coco_objects(
     if absent := [image["image_id"] for image in images if image.get("coco_id") not in objects]:
         raise DenseCapError(
             f"{len(absent)} images of {name}, such as {absent[0]}, have no coco_id that is in "
-            f"{', '.join(map(str, files))}. Use the vg_coco datasets, and list COCO's train and val "
-            "files in INPUT.DENSECAP.COCO_OBJECTS."
+            f"{', '.join(map(str, files))}. Use the vg_coco datasets, and list COCO's train and "
+            "val files in INPUT.DENSECAP.COCO_OBJECTS."
         )
     return [
         {**i, "objects": objects[i["coco_id"]] * ([i["width"], i["height"]] * 2)} for i in images

@@ -38,7 +38,7 @@ class Stages(HookBase):
 
 
 class KeepBest(HookBase):
-    """Saves the model with the best `metric` so far as a model file, and remembers it on resuming."""
+    """Saves the model with the best `metric` so far, and remembers that value on resuming."""
 
     def __init__(self, model: nn.Module, metric: str) -> None:
         self._model = model

@@ -140,7 +140,7 @@ def _load_fc(encoder: nn.Module, state: State, name: str) -> None:
 def _for_detectron2_resnet(cfg: CfgNode, state: State, name: str) -> State:
     if cfg.MODEL.RESNETS.STRIDE_IN_1X1 and cfg.MODEL.RESNETS.DEPTH >= 50:
         raise DenseCapError(
-            f"{name} has its strides in the 3 x 3 convolutions. Set MODEL.RESNETS.STRIDE_IN_1X1 False."
+            f"{name} strides in its 3 x 3 convolutions. Set MODEL.RESNETS.STRIDE_IN_1X1 False."
         )
     for pattern, replacement in _RESNET_NAMES:
         state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
@@ -162,5 +162,5 @@ def _require(missing: list[str], name: str) -> None:
     if missing:
         raise DenseCapError(
             f"{name} does not fit the backbone: {len(missing)} tensors, such as {missing[0]}, are "
-            "missing or of another shape. Set MODEL.BACKBONE.WEIGHTS to weights of this architecture."
+            "missing or of another shape. Set MODEL.BACKBONE.WEIGHTS to this architecture's."
         )

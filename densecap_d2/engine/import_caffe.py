@@ -38,8 +38,8 @@ def import_caffe(model_file: Path, words_file: Path, output: Path, fusion: str |
     try:
         if (tokens := len(layers["embedding"][0])) != len(vocabulary):
             raise DenseCapError(
-                f"{words_file} lists {len(vocabulary) - 1} words, and {model_file} has {tokens - 1}. "
-                "Give the vocabulary.txt that the model was trained with."
+                f"{words_file} lists {len(vocabulary) - 1} words, and {model_file} has "
+                f"{tokens - 1}. Give the vocabulary.txt that the model was trained with."
             )
         cfg = _config(layers, _entry(layers, fusion, model_file))
         model = DenseCapRCNN(cfg, vocabulary=vocabulary)
@@ -62,8 +62,8 @@ def _read_vocabulary(file: Path) -> Vocabulary:
     words = file.read_text("utf-8-sig", errors="replace").split()
     if words[:1] != [UNKNOWN]:
         raise DenseCapError(
-            f"{file} does not start with {UNKNOWN}. Give the authors' vocabulary.txt, which has one "
-            "word on each line."
+            f"{file} does not start with {UNKNOWN}. Give the authors' vocabulary.txt, which has "
+            "one word on each line."
         )
     return Vocabulary(words[1:], tokenizer="ascii")
 

@@ -46,7 +46,7 @@ def read_config(path: Path) -> CfgNode:
     data = read_checkpoint(path)
     if FORMAT_KEY not in data:
         raise DenseCapError(
-            f"{path} is not a densecap_d2 model file. Give one that training or `import-caffe` wrote."
+            f"{path} is not a densecap_d2 model file. Give one from training or `import-caffe`."
         )
     cfg = default_config()
     device = cfg.MODEL.DEVICE

@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
         return
     if args.num_gpus * args.num_machines > 1 and args.num_gpus > torch.cuda.device_count():
         raise DenseCapError(
-            f"--num-gpus is {args.num_gpus}, and this machine has {torch.cuda.device_count()} GPUs. "
+            f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()} GPUs. "
             "For several CPU processes, use `torchrun --nproc-per-node N tools/train_net.py`."
         )
     machines = {"num_machines": args.num_machines, "machine_rank": args.machine_rank}
@@ -107,7 +107,7 @@ def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
             return str(find_model(cfg.OUTPUT_DIR))
     if not cfg.MODEL.WEIGHTS:
         raise DenseCapError(
-            f"There is no model to evaluate in {cfg.OUTPUT_DIR}. Add MODEL.WEIGHTS FILE to the command."
+            f"There is no model to evaluate in {cfg.OUTPUT_DIR}. Pass MODEL.WEIGHTS FILE."
         )
     weights = cfg.MODEL.WEIGHTS
     return str(find_model(weights)) if Path(weights).is_dir() else weights

@@ -10,7 +10,7 @@ from detectron2.solver import (
     build_lr_scheduler,
     get_default_optimizer_params,
 )
-from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_groups
 from fvcore.common.param_scheduler import ParamScheduler
 from torch.optim import Optimizer
 
@@ -20,9 +20,11 @@ from ..modeling.backbones import trunk_of
 
 
 def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
-    """Detectron2's, with AdamW, a rate of its own for the trunk, and clipping of the global norm."""
+    """Detectron2's, with AdamW, rates for the trunk and decoder, and global-norm clipping."""
     solver = cfg.SOLVER
-    trunk = set(trunk_of(model.backbone).parameters())
+    decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]
+    factors = dict.fromkeys(trunk_of(model.backbone).parameters(), solver.TRUNK_LR_FACTOR)
+    factors |= dict.fromkeys(decoder, solver.DECODER_LR_FACTOR)
     groups = []
     for group in get_default_optimizer_params(
         model,
@@ -32,9 +34,9 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     ):
-        for in_trunk, factor in ((False, 1.0), (True, solver.TRUNK_LR_FACTOR)):
-            if parameters := [p for p in group["params"] if (p in trunk) == in_trunk]:
-                groups.append({**group, "params": parameters, "lr": group["lr"] * factor})
+        groups += [
+            {**group, "params": [p], "lr": group["lr"] * factors.get(p, 1)} for p in group["params"]
+        ]
 
     optimizers: dict[str, partial] = {
         "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
@@ -42,7 +44,9 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
         # unscaling of gradients, which clipping needs done first.
         "AdamW": partial(torch.optim.AdamW, fused=not solver.AMP.ENABLED),
     }
-    optimizer = choose("SOLVER.OPTIMIZER", solver.OPTIMIZER, optimizers)(groups, solver.BASE_LR)
+    optimizer = choose("SOLVER.OPTIMIZER", solver.OPTIMIZER, optimizers)(
+        reduce_param_groups(groups), solver.BASE_LR
+    )
     clipping = solver.CLIP_GRADIENTS
     if not clipping.ENABLED or clipping.CLIP_TYPE != "full_model":
         return maybe_add_gradient_clipping(cfg, optimizer)

@@ -64,7 +64,7 @@ class DenseCapTrainer(DefaultTrainer):
         self.register_hooks(self.build_hooks())
 
     def resume_or_load(self, resume: bool = True) -> None:
-        """Continue from OUTPUT_DIR's last checkpoint, or else start from MODEL.WEIGHTS or ImageNet."""
+        """Continue from OUTPUT_DIR's last checkpoint, or start from MODEL.WEIGHTS or ImageNet."""
         if resume and self.checkpointer.has_checkpoint():
             self._resume(Path(self.checkpointer.get_checkpoint_file()))
         else:

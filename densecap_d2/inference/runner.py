@@ -36,7 +36,7 @@ def as_boxes(boxes: Any) -> np.ndarray:
 
 
 class Sample:
-    """A picture as the model's input. `boxes` are to be captioned, and `objects` are its context."""
+    """A picture as the model's input. `boxes` are to be captioned; `objects` are its context."""
 
     def __init__(
         self, cfg: CfgNode, picture: Picture, boxes: Any = None, objects: Any = None

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from ..structures import END, Vocabulary
+from ..structures import END, UNKNOWN, Vocabulary
 from .entry import Entry, RegionCodes
 from .locator import Locator
 from .lstm import GuidedLSTM, State
@@ -33,7 +33,15 @@ class Decoder(nn.Module):
     `forward` runs whole captions, for training. `start` and `step` go word by word, for search.
     """
 
-    def __init__(self, *, vocabulary: Vocabulary, dim: int, entry: Entry, locator: Locator) -> None:
+    def __init__(
+        self,
+        *,
+        vocabulary: Vocabulary,
+        dim: int,
+        entry: Entry,
+        locator: Locator,
+        emit_unknown: bool,
+    ) -> None:
         super().__init__()
         self.vocabulary = vocabulary
         # Checkpointers store tensors only, so the words travel as one.
@@ -48,7 +56,11 @@ class Decoder(nn.Module):
         )
         self.entry = entry
         self.classifier = nn.Linear(entry.output_dim, len(vocabulary))
+        # Words are listed by frequency, so Zipf's law is a good first guess. Without it the LSTM
+        # saturates to supply the frequencies, and is slow to start looking at the region.
+        self.classifier.bias.data = -1.2 * torch.arange(1.0, len(vocabulary) + 1).log()
         self.locator = locator
+        self.emit_unknown = emit_unknown
 
     def forward(self, regions: RegionCodes, captions: Sequence[Sequence[int]]) -> Forced:
         """Read one caption for each region, given as tokens without start or end."""
@@ -87,6 +99,8 @@ class Decoder(nn.Module):
             for name, state in states.items()
         }
         logits = self.classifier(self.entry(hidden_of(states)))
+        if not self.emit_unknown:
+            logits[:, self.vocabulary.ids[UNKNOWN]] = -torch.inf
         return states, logits.log_softmax(dim=1, dtype=torch.float)
 
     def _lstm(self, name: str) -> GuidedLSTM:

@@ -120,7 +120,7 @@ class ObjectDetector:
 
 
 def resize(picture: np.ndarray, min_size: int, max_size: int, least: int) -> np.ndarray:
-    """Resize as `DefaultPredictor` does, but stretch a side that would have under `least` pixels."""
+    """Resize as `DefaultPredictor` does, but stretch a side to at least `least` pixels."""
     size = picture.shape[:2]
     if min_size > 0:
         size = ResizeShortestEdge.get_output_shape(*size, min_size, max_size)

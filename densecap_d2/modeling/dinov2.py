@@ -70,7 +70,7 @@ class DINOv2(Backbone):
 
 
 class DINOv2Neck(Backbone):
-    """Gives "p4", learned from DINOv2's layers; "dinov2", the last of them as it is; and "colour"."""
+    """Gives "p4", learned from DINOv2's layers; "dinov2", the last as it is; and "colour"."""
 
     def __init__(self, *, bottom_up: DINOv2, colour: ColourMap, channels: int, blocks: int) -> None:
         super().__init__()

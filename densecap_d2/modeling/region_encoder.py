@@ -25,6 +25,7 @@ class RegionEncoder(nn.Module):
         fc_dim: int,
         dim: int,
         dropout: float,
+        normalize_codes: bool,
         extra_poolers: dict[str, ROIPooler],
         extra_dim: int,
     ) -> None:
@@ -37,6 +38,7 @@ class RegionEncoder(nn.Module):
         self.fc6 = nn.Linear(pooled_dim + extra_dim, fc_dim)
         self.fc7 = nn.Linear(fc_dim, fc_dim)
         self.fc8 = nn.Linear(fc_dim + extra_dim, dim)
+        self.norm = nn.BatchNorm1d(dim, affine=False) if normalize_codes else nn.Identity()
         self.dropout = nn.Dropout(dropout)
 
     @classmethod
@@ -60,6 +62,7 @@ class RegionEncoder(nn.Module):
             "fc_dim": options.FC_DIM,
             "dim": cfg.MODEL.DENSECAP.DIM,
             "dropout": cfg.MODEL.DENSECAP.DROPOUT,
+            "normalize_codes": cfg.MODEL.DENSECAP.NORMALIZE_CODES,
             "extra_poolers": {
                 name: ROIPooler(n, [1 / input_shape[name].stride], 3, "ROIAlignV2")
                 for name, n in extras.items()
@@ -75,7 +78,7 @@ class RegionEncoder(nn.Module):
         pooled = self.pooler([features[name] for name in self.in_features], boxes)
         fc6 = self.dropout(self.fc6(cat([pooled.flatten(1), *extras], dim=1)).relu())
         fc7 = self.dropout(self.fc7(fc6).relu())
-        return fc7, self.fc8(cat([fc7, *extras], dim=1))
+        return fc7, self.norm(self.fc8(cat([fc7, *extras], dim=1)))
 
 
 def check_features(option: str, names: Sequence[str], shapes: dict[str, ShapeSpec]) -> None:

@@ -101,6 +101,7 @@ class DenseCapROIHeads(ROIHeads):
                 dim=options.DIM,
                 entry=build_entry(cfg),
                 locator=build_locator(cfg),
+                emit_unknown=options.EMIT_UNKNOWN,
             ),
             "box2box_transform": Box2BoxTransform(box_options.BBOX_REG_WEIGHTS),
             "init_std": options.INIT_STD,

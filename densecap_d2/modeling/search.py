@@ -10,9 +10,9 @@ from ..structures import END
 from .decoder import Decoder, hidden_of, select
 from .entry import RegionCodes
 
-# On a GPU, asking which captions have ended makes the host wait, which costs more than a few
-# needless rows. So there it is asked only every few steps.
-_GPU_CHECK_EVERY = 4
+# How often to ask which captions have ended. On a GPU the answer makes the host wait, which costs
+# more than a few needless rows.
+CHECK_EVERY = {"cpu": 1, "cuda": 4}
 
 
 class Decoded(NamedTuple):
@@ -39,7 +39,7 @@ def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> De
         for name, hidden in hidden_of(states).items():
             last_hidden[name][rows] = hidden.where(running[:, None], last_hidden[name][rows])
         running = running & (previous != END)
-        if rows.is_cpu or (step + 1) % _GPU_CHECK_EVERY == 0:
+        if (step + 1) % CHECK_EVERY.get(rows.device.type, 1) == 0:
             keep = running.nonzero().squeeze(1)
             if len(keep) < len(rows):
                 rows, previous, running = rows[keep], previous[keep], running[keep]

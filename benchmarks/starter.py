@@ -1,0 +1,151 @@
+#!/usr/bin/env python
+"""What mAP does not show about a model: colours, variety, grounding, large photos and speed."""
+
+import statistics
+import tempfile
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from common import report
+from PIL import Image
+
+from densecap_d2 import DenseCaptioner
+from densecap_d2.data.index import open_index
+from densecap_d2.data.pictures import read_picture
+from densecap_d2.data.source import find_source
+from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.inference.phrase_search import best_hits, find_candidates
+from densecap_d2.inference.runner import Sample
+from densecap_d2.inference.sources import to_picture
+from densecap_d2.modeling.detector import ObjectDetector
+from densecap_d2.structures import TOKENIZERS, Regions
+
+COLOURS = {
+    "black",
+    "blue",
+    "brown",
+    "gray",
+    "green",
+    "orange",
+    "pink",
+    "purple",
+    "red",
+    "white",
+    "yellow",
+}
+
+Photos = list[tuple[str, Regions]]
+
+
+def words(phrase: str) -> list[str]:
+    return ["gray" if word == "grey" else word for word in TOKENIZERS["unicode"](phrase)]
+
+
+def colours(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """On true boxes whose phrase has at most four words and one colour. The first named counts."""
+    pairs = []
+    for path, (boxes, phrases) in photos:
+        for phrase, caption in zip(
+            phrases, captioner.describe(path, boxes=boxes).captions, strict=True
+        ):
+            true, named = ([w for w in words(text) if w in COLOURS] for text in (phrase, caption))
+            if len(words(phrase)) <= 4 and len(true) == 1:
+                pairs.append((true, named[:1]))
+    right = [true == named for true, named in pairs if named]
+    return {"boxes": len(pairs), "named": len(right) / len(pairs), "right": np.mean(right)}
+
+
+def variety(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """Over each photo's ten best regions."""
+    captions = [
+        c for r in captioner.describe_all([p for p, _ in photos], top_k=10) for c in r.captions
+    ]
+    lengths = [len(caption.split()) for caption in captions]
+    return {"captions": len(captions), "distinct": len(set(captions)), "words": np.mean(lengths)}
+
+
+def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """How often the best region for a phrase, or the top-scoring one, has IoU 0.5 with its box."""
+    model, hits = captioner.model, []
+    known = model.roi_heads.decoder.vocabulary.ids
+    for path, (boxes, phrases) in photos:
+        # As `find` does, but with one pass through the backbone for all of a photo's phrases.
+        candidates = find_candidates(model, Sample(captioner.cfg, to_picture(path)))
+        top = captioner.describe(path, top_k=1).boxes[0]
+        for box, phrase in zip(boxes, phrases, strict=True):
+            tokens = [known[word] for word in TOKENIZERS["unicode"](phrase) if word in known]
+            found = best_hits(model, tokens, [(path, candidates)], 1)[0].box if tokens else [0] * 4
+            hits.append(pairwise_iou(np.array([found, top], float), box[None], 0)[:, 0] >= 0.5)
+    search, top_scoring = np.mean(hits, axis=0)
+    return {"phrases": len(hits), "search": search, "top_scoring": top_scoring}
+
+
+def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """How many of a photo's five best regions return, at IoU 0.7, on a 12-megapixel JPEG of it."""
+    found, same = [], []
+    for path, _ in photos[:20]:
+        picture = Image.open(path)
+        scale = (12e6 / picture.width / picture.height) ** 0.5
+        with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
+            picture.resize([round(side * scale) for side in picture.size]).save(
+                file.name, quality=90
+            )
+            small, large = (
+                captioner.describe(path, top_k=5),
+                captioner.describe(file.name, top_k=10),
+            )
+        for caption, ious in zip(
+            small.captions, pairwise_iou(small.boxes, large.boxes / scale, 0), strict=True
+        ):
+            found.append(ious.max() >= 0.7)
+            same.append(found[-1] and large.captions[ious.argmax()] == caption)
+    return {"regions": len(found), "found_again": np.mean(found), "same_caption": np.mean(same)}
+
+
+def speed(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """From file to result, in turns with DETR at short side 384."""
+    detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, captioner.cfg.MODEL.DEVICE)
+    runs: dict[str, Callable] = {
+        "ms": captioner.describe,
+        "detr_ms": lambda p: detr(read_picture(p)),
+    }
+    times: dict[str, list] = {name: [] for name in runs}
+    for path, _ in photos[:16]:
+        for name, run in runs.items():
+            start = time.perf_counter()
+            run(path)
+            times[name].append(1000 * (time.perf_counter() - start))
+    medians = {name: statistics.median(values[2:]) for name, values in times.items()}
+    return medians | {"speedup": medians["detr_ms"] / medians["ms"]}
+
+
+def search_speed(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """Later queries over 1,000 photos, after a first that fills the cache."""
+    paths, seconds = [path for path, _ in photos[:1000]], {}
+    for phrase in ("a dog", "a red shirt", "a man in a blue jacket", "the grass"):
+        start = time.perf_counter()
+        captioner.search(paths, phrase)
+        seconds[phrase] = time.perf_counter() - start
+    return {"photos": len(paths), **seconds}
+
+
+MEASURES = {f.__name__: f for f in (colours, variety, grounding, large_photos, speed, search_speed)}
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("measures", nargs="+", choices=MEASURES)
+    parser.add_argument("--model", help="(default: the starter model)")
+    parser.add_argument("--split", default="val")
+    parser.add_argument("--json", type=Path)
+    args = parser.parse_args()
+    index, captioner = open_index(find_source(args.data)), DenseCaptioner.load(args.model)
+    photos = [(p, index.regions(i)) for i, p in index.with_pictures() if i.split == args.split]
+    results = {name: MEASURES[name](captioner, photos) for name in args.measures}
+    rounded = {
+        name: {k: round(v, 3) for k, v in values.items()} for name, values in results.items()
+    }
+    report({"split": args.split, **rounded}, args.json)

@@ -1,0 +1,134 @@
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from helpers import ROOT, TINY, flat, read_json, refusal, run, write_json, write_picture
+from PIL import Image
+
+from densecap_d2.cli import demo
+from densecap_d2.inference import captioner
+
+
+@pytest.fixture
+def predict(model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return "predict", "--model", model_file, "--json", "out.json"
+
+
+@pytest.fixture
+def video(tmp_path):
+    writer = cv2.VideoWriter(
+        str(tmp_path / "clip.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 12, (64, 48)
+    )
+    for i in range(7):
+        writer.write(np.full((48, 64, 3), 30 * i, np.uint8))
+    writer.release()
+    return tmp_path / "clip.avi"
+
+
+def frames_and_rate(path):
+    capture = cv2.VideoCapture(str(path))
+    return capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
+
+
+def test_equal_names_do_not_collide_and_drawings_are_no_inputs(predict, tmp_path):
+    for name in ("in/a/1.jpg", "in/b/1.jpg", "in/b/1.tif", "in/b/1.tif.jpg"):
+        write_picture(tmp_path / name)
+    for _ in range(2):
+        run(*predict, "in", "--output", "in/drawn", "--top-k", 1)
+    assert len(list(tmp_path.glob("in/drawn/*/*"))) == len(read_json("out.json")) == 4
+
+
+def test_inputs_are_never_overwritten(predict, tmp_path):
+    before = write_picture(tmp_path / "in/1.jpg").read_bytes()
+    for flags in (["--output", "in"], ["--html", "in/../in/1.jpg"]):
+        assert "would be overwritten" in refusal(*predict, "in", *flags)
+    assert (tmp_path / "in/1.jpg").read_bytes() == before
+
+
+def test_an_unreadable_file_is_named_and_the_rest_are_done(predict, tmp_path, capsys):
+    write_picture(tmp_path / "in/2.jpg")
+    (tmp_path / "in/1.jpg").write_text("no picture")
+    (tmp_path / "in/3.mp4").write_text("no video")
+    assert "3 of the inputs" in refusal(*predict, "in", "absent.png", "--top-k", 2)
+    messages = capsys.readouterr().err
+    assert all(name in messages for name in ("1.jpg", "3.mp4", "absent.png"))
+    assert [row["image_id"] for row in read_json("out.json")] == [2, 2]
+
+
+def test_an_interrupt_keeps_what_is_finished(predict, tmp_path, monkeypatch):
+    files, original = [write_picture(tmp_path / f"{i}.jpg") for i in range(4)], captioner.predict
+
+    def interrupted(model, samples, options):
+        if samples[0].picture.file_name == str(files[2]):
+            raise KeyboardInterrupt
+        return original(model, samples, options)
+
+    monkeypatch.setattr(captioner, "predict", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        run(*predict, *files, "--batch-size", 1, "--top-k", 1, "--html", "page.html")
+    assert [row["image_id"] for row in read_json("out.json")] == [0, 1]
+    assert (tmp_path / "page.html").read_text().count('class="image"') == 2
+
+
+def test_given_boxes(predict, tmp_path):
+    for name in ("in/a/1.jpg", "in/b/1.jpg", "in/b/2.jpg", "in/b/3.jpg"):
+        write_picture(tmp_path / name)
+    rows = [
+        {"file_name": "in/b/1.jpg", "bbox": [50, 5, 20.5, 30]},
+        {"file_name": "in/b/1.jpg", "bbox": [1, 2, 3, 4]},
+        {"file_name": "2.jpg", "bbox": [90, 70, 50, 50]},
+    ]
+    run(*predict, "in", "--boxes", write_json(tmp_path / "boxes.json", rows))
+    assert [row["bbox"] for row in read_json("out.json")] == [row["bbox"] for row in rows]
+    for name, message in (("1.jpg", "2 inputs have that name"), ("9.jpg", "not among the inputs")):
+        write_json(tmp_path / "boxes.json", [rows[0] | {"file_name": name}])
+        assert message in refusal(*predict, "in", "--boxes", "boxes.json")
+
+
+def test_video(predict, video):
+    run(*predict, video, "--frame-stride", 3, "--top-k", 1, "--output", "drawn")
+    assert [row["frame"] for row in read_json("out.json")] == [0, 3, 6]
+    assert frames_and_rate("drawn/clip.avi.mp4") == (3, 4)
+
+
+def test_the_demo_takes_the_stock_flags(model_file, video, tmp_path, monkeypatch, capsys):
+    def run_demo(*flags):
+        opts = flat(TINY | {"MODEL.WEIGHTS": model_file})
+        command = [
+            "demo",
+            "--config-file",
+            ROOT / "configs/cocg_scenes.yaml",
+            *flags,
+            "--opts",
+            *opts,
+        ]
+        monkeypatch.setattr(sys, "argv", list(map(str, command)))
+        demo.main()
+
+    photo = write_picture(tmp_path / "photo.jpg")
+    run_demo("--input", photo, "--output", tmp_path / "one.png", "--confidence-threshold", 1)
+    assert (
+        Image.open(tmp_path / "one.png").format == "PNG" and "no regions" in capsys.readouterr().out
+    )
+    run_demo("--video-input", video, "--output", tmp_path / "drawn.mp4")
+    assert frames_and_rate(tmp_path / "drawn.mp4") == (7, 12)
+
+    capture = cv2.VideoCapture
+    monkeypatch.setattr(
+        cv2, "VideoCapture", lambda source: capture(str(video) if source == 0 else source)
+    )
+    run_demo("--webcam", "--output", tmp_path / "camera")
+    assert frames_and_rate(tmp_path / "camera/camera.mp4") == (7, 12)
+
+
+def test_standard_output_has_only_results_and_nothing_else_is_printed(tmp_path):
+    """With the starter model, in a process of its own."""
+    command = [sys.executable, "-m", "densecap_d2", "predict", write_picture(tmp_path / "1.jpg")]
+    command += ["--top-k", "2", "--json", "-", "--output", tmp_path / "drawn"]
+    subprocess.run(command, capture_output=True, check=True)  # The first run may download.
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert len(json.loads(result.stdout)) == 2 and result.stderr == ""

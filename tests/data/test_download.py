@@ -1,0 +1,79 @@
+import hashlib
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from helpers import reference, refusal, run, write_dataset, write_json
+
+from densecap_d2.data import download
+
+
+class Mirror(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, name = self.server, self.path[1:]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
+        server.requests.append((name, start))
+        data = server.files[name][start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", len(data))
+        self.end_headers()
+        self.wfile.write(data[:500] if name == server.cut else data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    source = write_dataset(tmp_path / "source", {i: [(1, 1, 9, 9, "a dog")] for i in (1, 2)})
+    members = {
+        "region_descriptions.json.zip": ("region_descriptions.json",) * 2,
+        "image_data.json.zip": ("image_data.json",) * 2,
+        "images.zip": ("images/1.jpg", "VG_100K/1.jpg"),
+        "images2.zip": ("images/2.jpg", "VG_100K_2/2.jpg"),
+    }
+    for name, (file, member) in members.items():
+        with zipfile.ZipFile(source / name, "w") as archive:
+            archive.write(source / file, member)
+    splits = write_json(source / download.SPLITS_FILE, {"train": [1], "val": [2]})
+    monkeypatch.setattr(download, "SPLITS_SHA256", hashlib.sha256(splits.read_bytes()).hexdigest())
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        server.files = {name: (source / name).read_bytes() for name in [*members, splits.name]}
+        server.requests, server.cut, server.ranges = [], None, True
+        server.command = [
+            "prepare",
+            tmp_path / "vg",
+            "--download",
+            "--mirror",
+            f"http://127.0.0.1:{server.server_port}",
+        ]
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_broken_download_resumes_and_nothing_is_fetched_twice(mirror, ranges, tmp_path, capsys):
+    mirror.cut, mirror.ranges = "images2.zip", ranges
+    assert "images2.zip" in refusal(*mirror.command)
+    mirror.cut, mirror.requests = None, []
+    run(*mirror.command)
+    run(*mirror.command)
+    assert mirror.requests == [("images2.zip", 500 * ranges)]
+    assert (tmp_path / "vg/VG_100K_2/2.jpg").read_bytes() == (
+        tmp_path / "source/images/2.jpg"
+    ).read_bytes()
+    assert "train has 1 usable images here, and 77,398 as published" in capsys.readouterr().out
+
+
+def test_other_splits_are_refused(mirror):
+    mirror.files[download.SPLITS_FILE] += b" "
+    assert "SHA-256" in refusal(*mirror.command)
+
+
+def test_the_checksum_is_that_of_the_published_splits():
+    data = reference("data/densecap_splits.json").read_bytes()
+    assert hashlib.sha256(data).hexdigest() == download.SPLITS_SHA256

@@ -1,0 +1,88 @@
+import pytest
+import torch
+from detectron2.structures import Boxes, Instances
+from helpers import CONTEXT, read_json, run, tiny_config, write_dataset, write_json, write_picture
+
+from densecap_d2 import Captions, DenseCapError, register_densecap_dataset
+from densecap_d2.data.objects import read_objects
+from densecap_d2.engine.datasets import training_images, with_objects
+from densecap_d2.modeling.detector import ObjectDetector
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    register_densecap_dataset("mine", tmp_path)
+    return write_dataset(tmp_path, {i: [(1, 1, 9, 9, "a dog")] for i in range(1, 6)})
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Replaces the detector with one that counts its calls, and is interrupted at the third."""
+    seen = []
+
+    def detect(self, bgr):
+        seen.append(bgr)
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        boxes, scores = Boxes(torch.tensor([[1, 2, 11, 22]])), torch.tensor([0.5])
+        return Instances(bgr.shape[:2], pred_boxes=boxes, scores=scores, labels=Captions(["dog"]))
+
+    monkeypatch.setattr(ObjectDetector, "__call__", detect)
+    return seen
+
+
+def test_detection_resumes_after_an_interrupt(dataset, calls):
+    with pytest.raises(SystemExit, match="130"):
+        run("detect-objects", dataset)
+    assert not (dataset / "objects.json").exists()
+    with next(dataset.glob(".densecap_d2/*.jsonl")).open("a") as journal:
+        journal.write('["cut sh')
+
+    run("detect-objects", dataset)
+    assert len(calls) == 6
+    expected = [
+        {"image_id": i, "bbox": [1, 2, 10, 20], "score": 0.5, "label": "dog"} for i in range(1, 6)
+    ]
+    assert read_json(dataset / "objects.json") == expected
+
+    write_picture(dataset / "images/5.jpg", seed=99)
+    run("detect-objects", dataset)
+    assert len(calls) == 6
+    run("detect-objects", dataset, "--overwrite")
+    assert len(calls) == 7 and read_json(dataset / "objects.json") == expected
+    run("detect-objects", dataset, "--overwrite", "--detector", "another")
+    assert len(calls) == 12
+
+
+def test_training_detects_by_itself_even_in_a_read_only_folder(dataset, calls):
+    calls += [None] * 3
+    dataset.chmod(0o555)
+    cfg = tiny_config({"DATASETS.TRAIN": ("mine_train",), "MODEL.DENSECAP.DETECTOR.NAME": "some"})
+    assert [image["objects"].tolist() for image in training_images(cfg)] == [[[1, 2, 11, 22]]] * 5
+    assert not (dataset / "objects.json").exists()
+    dataset.chmod(0o755)
+
+
+def test_objects_are_read_by_falling_score(tmp_path):
+    rows = [
+        {"image_id": "7", "bbox": [i, 0, 1, 1], "score": p} for i, p in enumerate([0.2, 0.9, 0.5])
+    ]
+    assert read_objects(write_json(tmp_path / "o.json", rows))[7][:, 0].tolist() == [1, 2, 0]
+
+
+def test_true_objects_are_joined_on_coco_id_and_rescaled(dataset):
+    images = read_json(dataset / "image_data.json")
+    write_json(dataset / "image_data.json", [i | {"coco_id": 100 + i["image_id"]} for i in images])
+    boxes = [([0, 0, 20, 20], 0), ([20, 40, 100, 80], 0), ([0, 0, 200, 160], 1)]
+    coco = {
+        "images": [{"id": 100 + i, "width": 200, "height": 160} for i in range(1, 6)],
+        "annotations": [
+            {"id": i, "image_id": 102, "bbox": b, "iscrowd": c} for i, (b, c) in enumerate(boxes)
+        ],
+    }
+    options = {"INPUT.DENSECAP.COCO_OBJECTS": [str(write_json(dataset / "instances.json", coco))]}
+    first, second, *_ = with_objects(tiny_config(options), "mine_train")
+    assert len(first["objects"]) == 0
+    assert second["objects"].tolist() == [[10, 20, 60, 60], [0, 0, 10, 10]]
+    with pytest.raises(DenseCapError, match="no confidence"):
+        with_objects(tiny_config(options | {f"{CONTEXT}.ORDER": "confidence"}), "mine_train")

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY, flat, read_json, train
+
+from densecap_d2.data.scenes import write_scenes
+
+
+def test_two_processes_train_and_evaluate_as_one(tmp_path):
+    write_scenes(data := tmp_path / "data", train=8, val=5, test=1)
+    options = {"SOLVER.MAX_ITER": 6, "SOLVER.UNFREEZE_TRUNK_AT": 3, "SOLVER.CHECKPOINT_PERIOD": 1}
+    options |= {"TEST.EVAL_PERIOD": 0, "OUTPUT_DIR": tmp_path}
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    script = [Path(__file__).with_name("two_ranks.py"), tmp_path, "--config-file", "cocg_scenes"]
+    command = [*torchrun, "--nproc-per-node=2", *script, "--data", data, *flat(TINY | options)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert len(list(tmp_path.glob("prepared*"))) == 1
+
+    first, second = (torch.load(tmp_path / f"rank{rank}.pth") for rank in range(2))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    trunk = [
+        torch.load(tmp_path / f"model_{i:07d}.pth")["model"]["backbone.features.0.weight"]
+        for i in (0, 2, 3)
+    ]
+    assert trunk[0].equal(trunk[1]) and not trunk[1].equal(trunk[2])
+
+    train(data, tmp_path / "one", {"MODEL.WEIGHTS": tmp_path / "model_final.pth"}, "--eval-only")
+    two, one = (
+        read_json(folder / "data_val/score.json") for folder in (tmp_path, tmp_path / "one")
+    )
+    assert two["detection_mAP"] > 0
+    for key in ("images", "predictions", "mAP", "detection_mAP", "mean_METEOR"):
+        assert two[key] == pytest.approx(one[key])

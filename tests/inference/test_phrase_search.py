@@ -1,0 +1,80 @@
+import shutil
+
+import numpy as np
+import pytest
+from helpers import read_json, refusal, run, write_picture
+
+from densecap_d2 import DenseCaptioner
+from densecap_d2.data.index import open_index
+from densecap_d2.data.source import find_source
+from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.inference import captioner as captioner_module
+from densecap_d2.inference import phrase_search
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return [write_picture(tmp_path / f"photos/{i}.png", seed=i) for i in range(7)]
+
+
+def test_a_trained_model_finds_what_a_phrase_describes(trained, scenes):
+    captioner, index, hits = DenseCaptioner.load(trained), open_index(find_source(scenes)), []
+    for image, path in index.with_pictures()[-20:]:
+        boxes, phrases = index.regions(image)
+        for box, phrase in zip(boxes[:2], phrases[:2], strict=True):
+            found = captioner.find(path, phrase, top_k=1)
+            hits.append(pairwise_iou(found.boxes, box[None], 0).item() > 0.5)
+    assert np.mean(hits) > 0.85
+
+
+def test_searching_a_folder_equals_the_best_of_each_photo(model_file, photos, monkeypatch):
+    monkeypatch.setattr(phrase_search, "_PICTURES_AT_ONCE", 2)
+    captioner = DenseCaptioner.load(model_file)
+    each = [
+        row for photo in photos for row in captioner.find(photo, "a red dog", top_k=99).to_dicts()
+    ]
+    expected = sorted(each, key=lambda row: -row["score"])[:6]
+    found = [
+        result.to_dicts()[0] for result in captioner.search(photos[0].parent, "a red dog", top_k=6)
+    ]
+    for a, b in zip(found, expected, strict=True):
+        assert a["file_name"] == b["file_name"]
+        assert [a["score"], *a["bbox"]] == pytest.approx([b["score"], *b["bbox"]], abs=0.01)
+
+
+def test_the_cache_follows_the_files_and_the_model(model_file, photos, tmp_path, monkeypatch):
+    computed, compute = [], captioner_module.find_candidates
+    monkeypatch.setattr(
+        captioner_module, "find_candidates", lambda *a: computed.append(1) or compute(*a)
+    )
+
+    def search(model=model_file):
+        computed.clear()
+        results = DenseCaptioner.load(model).search(tmp_path / "photos", "the cat", top_k=500)
+        return len(computed), [row for result in results for row in result.to_dicts()]
+
+    first = search()
+    assert first[0] == 7 and search() == (0, first[1])
+    write_picture(photos[0], seed=99)
+    photos[1].unlink()
+    count, rows = search()
+    assert count == 1 and str(photos[1]) not in {row["file_name"] for row in rows}
+    assert search(shutil.copy(model_file, tmp_path / "another.pth"))[0] == 6
+
+
+def test_the_command_names_unknown_words(model_file, photos, tmp_path, capsys):
+    run(
+        "search",
+        "A red Zebra!",
+        *photos,
+        "--model",
+        model_file,
+        "--top-k",
+        3,
+        "--json",
+        tmp_path / "hits.json",
+    )
+    assert "'zebra'" in capsys.readouterr().err
+    scores = [row["score"] for row in read_json(tmp_path / "hits.json")]
+    assert len(scores) == 3 and scores == sorted(scores, reverse=True)
+    assert "knows no word" in refusal("search", "zebra", *photos, "--model", model_file)
