@@ -32,6 +32,12 @@ def isolated(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def forget():
+    """For a test that runs several commands, each of which registers its --data."""
+    return forget_datasets
+
+
+@pytest.fixture
 def storage():
     with EventStorage() as events:
         yield events

@@ -31,6 +31,7 @@ TINY = {
     "SOLVER.IMS_PER_BATCH": 2,
     "SOLVER.WARMUP_ITERS": 0,
 }
+END_BIAS = 0.7
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -61,8 +62,8 @@ def tiny_model(options=None, words=WORDS, seed=0):
             elif parameter.dim() > 1 and "locator" not in name and "embedding" not in name:
                 parameter *= 3
         classifier = model.roi_heads.decoder.classifier
-        classifier.weight[0] *= 2
         classifier.bias.zero_()
+        classifier.weight[0], classifier.bias[0] = 0, END_BIAS
     model.load_state_dict(model.state_dict())
     return model.eval()
 

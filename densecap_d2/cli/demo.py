@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DenseCapError
+from ..files import check_not_inputs
 from . import execute
 from .arguments import positive
 
@@ -31,10 +32,10 @@ def main() -> None:
 
 def run(args: Namespace) -> None:
     from ..config import load_config, override
-    from ..engine.model_file import STARTER, find_model, read_config
-    from ..files import check_not_inputs
+    from ..engine.model_file import find_model, read_config
     from ..inference import outputs, sources
     from ..inference.captioner import DenseCaptioner
+    from ..modeling.weights import STARTER
     from .batch import Batch, printer
 
     if args.config_file:
@@ -44,39 +45,31 @@ def run(args: Namespace) -> None:
         cfg = read_config(model := find_model(weights or STARTER))
         override(cfg, [*args.opts, "MODEL.WEIGHTS", str(model)])
 
-    inputs: Any
+    captioner = DenseCaptioner(cfg)
+    options = {"batch_size": 1, "score_thresh": args.confidence_threshold}
     if args.webcam:
-        inputs, files, write, skip = (
-            sources.read_video(0, args.frame_stride),
-            [],
-            outputs.write_all,
-            sources.fail,
-        )
-        names = [Path("camera 0")]
+        frames: Any = sources.read_video(0, args.frame_stride)
+        sink = _sink(args.output, [Path("camera 0")], name="camera.mp4")
+        outputs.write_all(captioner.describe_all(frames, **options), [printer(), sink])
     else:
         batch = Batch(args.input or [args.video_input], args.output)
-        inputs = files = names = batch.files
-        write, skip = batch.write, batch.skip
+        sink = _sink(args.output, batch.files)
+        options |= {"frame_stride": args.frame_stride, "on_error": batch.skip}
+        batch.write(captioner.describe_all(batch.files, **options), [printer(), sink])
 
-    if args.output is None:
-        sink: Any = nullcontext(_window())
+
+def _sink(output: Path | None, files: list[Path], name: str | None = None) -> Any:
+    """A window; or the file `output` for one input; or the folder, with `name` for the drawing."""
+    from ..inference.outputs import drawing_paths, drawing_sink
+
+    if output is None:
+        return nullcontext(_window())
+    if len(files) == 1 and output.suffix and not output.is_dir():
+        paths = {str(files[0]): output}
     else:
-        if len(names) == 1 and args.output.suffix and not args.output.is_dir():
-            paths = {str(names[0]): args.output}
-        else:
-            paths = outputs.drawing_paths(files, args.output) or {
-                "camera 0": args.output / "camera.mp4"
-            }
-        check_not_inputs(paths.values(), files)
-        sink = outputs.drawing_sink(paths)
-    results = DenseCaptioner(cfg).describe_all(
-        inputs,
-        batch_size=1,
-        frame_stride=args.frame_stride,
-        on_error=skip,
-        score_thresh=args.confidence_threshold,
-    )
-    write(results, [printer(), sink])
+        paths = {str(files[0]): output / name} if name else drawing_paths(files, output)
+    check_not_inputs(paths.values(), files)
+    return drawing_sink(paths)
 
 
 def _window() -> Any:

@@ -66,7 +66,9 @@ def _preview(index: "Index", folder: Path) -> None:
     for number, (image, path) in enumerate(
         images[:: max(len(images) // PREVIEWS, 1)][:PREVIEWS], 1
     ):
-        boxes, phrases = (column[:PREVIEW_REGIONS] for column in index.regions(image))
+        boxes, phrases = index.regions(
+            image._replace(end=min(image.end, image.start + PREVIEW_REGIONS))
+        )
         file = folder / f"preview-{number}-{Path(path).stem}.jpg"
         save(draw(read_picture(path, (image.width, image.height)), boxes, phrases), file)
         print(f"Drew {file}")

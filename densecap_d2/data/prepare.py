@@ -75,8 +75,8 @@ def locate_pictures(source: Source, names: Sequence[str]) -> tuple[list[str | No
     def locate(name: str) -> tuple[str | None, int, int]:
         # Systems differ in how they spell accents and separate folders.
         name = name.replace("\\", "/")
-        forms = [] if name.isascii() else [unicodedata.normalize(f, name) for f in ("NFC", "NFD")]
-        for spelling in (name, *forms):
+        composed, apart = unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+        for spelling in dict.fromkeys([name, composed, apart]):
             for folder in folders:
                 path = os.path.join(folder, spelling)  # noqa: PTH118 (pathlib is slow at this scale)
                 try:

@@ -4,7 +4,6 @@ import logging
 import re
 from pathlib import Path
 
-from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from detectron2.modeling import ResNet
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from ..errors import DenseCapError, first_line
 from ..modeling import DenseCapRCNN
 from ..modeling.backbones import VGG, TimmBackbone, trunk_of
 from ..modeling.meta_arch import Pixels
-from ..modeling.weights import local_path, read_checkpoint
+from ..modeling.weights import load_detectron2_weights, local_path, read_checkpoint
 from .caffemodel import read_caffemodel
 
 logger = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ def load_imagenet(cfg: CfgNode, model: DenseCapRCNN) -> None:
         name = _usual_weights(cfg, trunk)
     logger.info("Starting the backbone from %s", name)
     if name.endswith(".pkl"):  # Detectron2's own format, which goes with the config's pixels.
-        _load_pkl(trunk, name)
+        _require(load_detectron2_weights(trunk, local_path(name)), name)
         return
     state, pixels = _read(name, trunk)
     if isinstance(trunk, VGG):
@@ -145,17 +144,6 @@ def _for_detectron2_resnet(cfg: CfgNode, state: State, name: str) -> State:
     for pattern, replacement in _RESNET_NAMES:
         state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
     return state
-
-
-def _load_pkl(trunk: nn.Module, name: str) -> None:
-    if not (path := local_path(name)).is_file():
-        raise DenseCapError(f"{name}: no such file. Check MODEL.BACKBONE.WEIGHTS.")
-    missing: list[str] = []
-    with trunk.register_load_state_dict_post_hook(
-        lambda _, keys: missing.extend(keys.missing_keys)
-    ):
-        DetectionCheckpointer(trunk).load(str(path))
-    _require(missing, name)
 
 
 def _require(missing: list[str], name: str) -> None:

@@ -19,7 +19,6 @@ from ..modeling.weights import FORMAT, FORMAT_KEY, local_path, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
-STARTER = Path(__file__).parents[1] / "starter.pth"
 BEST = "model_best.pth"
 _LAST = "last_checkpoint"
 
@@ -31,7 +30,7 @@ def save_model(path: Path, state: dict[str, torch.Tensor], cfg: CfgNode, **more:
 
 def find_model(path: str | os.PathLike) -> Path:
     """The file itself or, in a training output folder, its best model, or else its latest."""
-    path = Path(path)
+    path = local_path(os.fspath(path))
     if not path.is_dir():
         return path
     last = (path / _LAST).read_text().strip() if (path / _LAST).exists() else "model_final.pth"

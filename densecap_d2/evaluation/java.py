@@ -28,7 +28,7 @@ _FIX = "Install a Java runtime, for instance with `conda install -c conda-forge 
 
 def find_java() -> str:
     """A Java that runs: this environment's own even if it is not activated, or the system's."""
-    homes = [sys.prefix, Path(sys.prefix, "lib", "jvm"), os.getenv("JAVA_HOME")]
+    homes = [sys.prefix, f"{sys.prefix}/lib/jvm", os.getenv("JAVA_HOME")]
     folders = [str(Path(home, "bin")) for home in homes if home]
     java = shutil.which("java", path=os.pathsep.join([*folders, os.getenv("PATH", "")]))
     if java is None:

@@ -133,10 +133,11 @@ def score(
 
 def _judge_captions(images: list[Judged], protocol: Protocol, true_boxes: bool) -> list[float]:
     """Fill in METEOR where it can matter, which is for a small share of all predictions."""
-    wanted = []
+    wanted: list[tuple[Judged, int]] = []
     for image in images:
         close = protocol.passes(image.matches.iou, min(IOU_THRESHOLDS))
-        wanted += [(image, i) for i in np.flatnonzero(close & (image.matches.first | true_boxes))]
+        rows = np.flatnonzero(close & (image.matches.first | true_boxes))
+        wanted += [(image, i) for i in rows.tolist()]
     cases = [
         (image.predicted.captions[i], image.references[image.matches.cluster[i]])
         for image, i in wanted

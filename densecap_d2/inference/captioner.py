@@ -14,10 +14,10 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from .. import __version__
-from ..engine.model_file import STARTER, find_model, load_for_inference, read_config
+from ..engine.model_file import find_model, load_for_inference, read_config
 from ..errors import DenseCapError
 from ..modeling.prediction import Options
-from ..modeling.weights import local_path
+from ..modeling.weights import STARTER, local_path
 from . import sources
 from .explanation import Explanation, explain
 from .phrase_search import Candidates, best_hits, find_candidates, phrase_tokens

@@ -43,7 +43,7 @@ class Description:
             f", frame {self.frame}" if self.frame is not None else ""
         )
         lines = [
-            "{:7.2f}  [{:4.0f} {:4.0f} {:4.0f} {:4.0f}]  {}".format(score, *box, caption)
+            f"{score:7.2f}  [{' '.join(f'{value:4.0f}' for value in box)}]  {caption}"
             for score, box, caption in zip(self.scores, self.boxes, self.captions, strict=True)
         ]
         return "\n".join([title, *(lines or ["   no regions"])])

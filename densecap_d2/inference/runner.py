@@ -64,7 +64,7 @@ def predict(model: DenseCapRCNN, samples: Sequence[Sample], options: Options) ->
     batches = defaultdict(list)
     for sample in samples:
         batches[sample.size, sample.boxes is None].append(sample)
-    results = {}
+    results: dict[Sample, Instances] = {}
     for batch in batches.values():
         given = [
             Instances(s.size, pred_boxes=s.to_model(s.boxes)) for s in batch if s.boxes is not None

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..errors import DenseCapError, first_line
 
@@ -76,7 +77,7 @@ class TimmBackbone(Backbone):
     def _freeze_through(self, index: int) -> None:
         """Freeze all that a feature map depends on. Autograd knows that for any architecture."""
         parameters = list(self.net.parameters())
-        feature_map = self.net(torch.zeros(1, 3, 64, 64))[index]
+        feature_map = self.net(torch.zeros(1, 3, 96, 96))[index]
         gradients = torch.autograd.grad(feature_map.sum(), parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.requires_grad_(gradient is None)
@@ -87,7 +88,13 @@ class TimmBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.net(images.contiguous(memory_format=torch.channels_last))
-        return {key: maps[i] for key, i in self._indices.items()}
+        features = {}
+        for key, i in self._indices.items():
+            # Networks with unpadded convolutions, such as Inception, fall short of their stride.
+            size = tuple(-(-side // self._shapes[key].stride) for side in images.shape[2:])
+            fits = maps[i].shape[2:] == size
+            features[key] = maps[i] if fits else F.interpolate(maps[i], size, mode="bilinear")
+        return features
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self._shapes

@@ -9,17 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
 from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
-from ..errors import DenseCapError, first_line
+from ..errors import DenseCapError
 from ..structures import Captions
 from .hub import load_pretrained
-from .weights import local_path
+from .weights import load_detectron2_weights, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +82,7 @@ class ObjectDetector:
     def _detectron2_config(self) -> CfgNode:
         if Path(self.name).is_file():
             cfg = get_cfg()
-            cfg.merge_from_file(self.name)
+            cfg.merge_from_file(self.name, allow_unsafe=False)
             return cfg
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "pkg_resources")
@@ -140,12 +139,9 @@ def _load_whole(model: torch.nn.Module, weights: str) -> None:
         "Set MODEL.DENSECAP.DETECTOR.WEIGHTS to the detector's own weights file, or set "
         "MODEL.DENSECAP.DETECTOR.NAME to another detector, such as facebook/detr-resnet-50."
     )
-    missing: list[str] = []
-    model.register_load_state_dict_post_hook(lambda _, keys: missing.extend(keys.missing_keys))
     try:
-        DetectionCheckpointer(model).load(str(local_path(weights)))
-    except Exception as error:  # A damaged file can fail in any way.
-        cause = first_line(error.__cause__ or error)
-        raise DenseCapError(f"Cannot load the detector from {weights} ({cause}). {fix}") from error
+        missing = load_detectron2_weights(model, local_path(weights))
+    except DenseCapError as error:
+        raise DenseCapError(f"{error} {fix}") from error
     if missing:
         raise DenseCapError(f"{weights} lacks {len(missing)} of the detector's tensors. {fix}")

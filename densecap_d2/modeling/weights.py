@@ -1,10 +1,13 @@
 """Reading checkpoints and model files, without running pickled code."""
 
+import pickle
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.utils.file_io import PathManager
 from safetensors.torch import load_file
 
@@ -12,6 +15,7 @@ from ..errors import DenseCapError, first_line
 from ..structures import Vocabulary
 from .decoder import vocabulary_from
 
+STARTER = "starter"  # Stands for the shipped model wherever weights are named.
 FORMAT_KEY = "densecap_d2_format"
 FORMAT = 1
 WORDS_KEY = "roi_heads.decoder.words"
@@ -19,6 +23,8 @@ WORDS_KEY = "roi_heads.decoder.words"
 
 def local_path(name: str) -> Path:
     """The file `name`, downloaded first if it is a URL."""
+    if name == STARTER and not Path(name).exists():
+        return Path(__file__).parents[1] / "starter.pth"
     try:
         return Path(PathManager.get_local_path(name))
     except OSError as error:
@@ -32,6 +38,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """A PyTorch file's contents, with the state dict under "model". Tensors load when used."""
     if not path.is_file():
         raise DenseCapError(f"{path}: no such file. Give the path of a model's weights.")
+    data: Any
     try:
         if path.suffix == ".safetensors":
             data = load_file(path)
@@ -50,6 +57,34 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             "Upgrade densecap_d2."
         )
     return data
+
+
+class _ArraysOnly(pickle.Unpickler):
+    _ALLOWED = re.compile(
+        r"collections\.OrderedDict|_codecs\.encode|numpy\.(ndarray|dtype)"
+        r"|numpy\._?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer)"
+    )
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not self._ALLOWED.fullmatch(f"{module}.{name}"):
+            raise pickle.UnpicklingError(f"it holds pickled code, {module}.{name}")
+        return super().find_class(module, name)
+
+
+def load_detectron2_weights(module: torch.nn.Module, path: Path) -> list[str]:
+    """Load a file as Detectron2's checkpointer does, and return the keys that it left unloaded."""
+    missing: list[str] = []
+    try:
+        if path.suffix == ".pkl":  # The checkpointer would run whatever is in it.
+            with path.open("rb") as file:
+                _ArraysOnly(file, encoding="latin1").load()
+        with module.register_load_state_dict_post_hook(
+            lambda _, keys: missing.extend(keys.missing_keys)
+        ):
+            DetectionCheckpointer(module).load(str(path))
+    except Exception as error:  # A damaged file can fail in any way.
+        raise DenseCapError(f"Cannot load {path} ({first_line(error)}). Fetch it again.") from error
+    return missing
 
 
 def stored_vocabulary(weights: str) -> Vocabulary:

@@ -40,7 +40,7 @@ def _columns(image: Judged, protocol: Protocol) -> dict[str, list]:
     truth = rows(image.boxes * width / (x2 - x1), map(" / ".join, image.references))
 
     matched, (cluster, iou, _) = ~np.isnan(image.meteor), image.matches
-    shown = np.flatnonzero(matched | (np.arange(len(matched)) < BEST_UNMATCHED))
+    shown = np.flatnonzero(matched | (np.arange(len(matched)) < BEST_UNMATCHED)).tolist()
     notes = [
         f"IoU {iou[i]:.2f}, METEOR {image.meteor[i]:.2f}"
         if matched[i]

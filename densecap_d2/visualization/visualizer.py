@@ -57,7 +57,7 @@ class DenseCapVisualizer(Visualizer):
         taken: list[np.ndarray] = []
         for i, (box, caption) in enumerate(zip(np.reshape(boxes, (-1, 4)), captions, strict=True)):
             colour = colours[i] if colours is not None else PALETTE[i % len(PALETTE)]
-            line = {"linewidth": self._points(max(font / 7, 1)), "color": colour}
+            line: dict[str, Any] = {"linewidth": self._points(max(font / 7, 1)), "color": colour}
             corner, far = box.reshape(2, 2).clip(0, canvas / scale)
             self.output.ax.add_patch(Rectangle(corner, *(far - corner), fill=False, **line))
             if not caption.strip():

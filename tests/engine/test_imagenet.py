@@ -90,7 +90,7 @@ def test_timm_files_bring_their_models_normalisation(name, tmp_path):
         -1
     ]
     torch.testing.assert_close(
-        model.backbone.bottom_up(images)["stride32"], expected, atol=1e-3, rtol=1e-3
+        model.backbone.bottom_up.net(images)[-1], expected, atol=1e-3, rtol=1e-3
     )
 
 

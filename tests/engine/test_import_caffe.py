@@ -115,3 +115,13 @@ def test_cut_or_foreign_files_get_a_clear_error(golden, tmp_path):
     bad.write_text("<unk>\ndog\n")
     assert "lists 2 words" in refusal(*command(golden, output, vocabulary=bad))
     assert not output.exists()
+
+
+def test_the_older_layout_of_imagenets_vgg_is_read_too(tmp_path):
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    shape = bytes([1 << 3, 1, 2 << 3, 1, 3 << 3, 2, 4 << 3, 3])
+    blob = field(6, shape + field(5, np.arange(6, dtype="<f4").tobytes()))
+    (tmp_path / "old").write_bytes(field(1, b"VGG") + field(2, field(4, b"fc6") + blob))
+    assert read_caffemodel(tmp_path / "old")["fc6"][0].tolist() == [[[[0, 1, 2], [3, 4, 5]]]]

@@ -84,6 +84,11 @@ def test_vgg_rounds_sizes_up():
     assert vgg(torch.zeros(1, 3, 33, 17))["conv5"].shape[2:] == (3, 2)
 
 
+def test_unpadded_networks_are_brought_to_their_stride():
+    maps = TimmBackbone(name="inception_v3", strides=[8, 16], freeze_at=0)(torch.zeros(1, 3, 96, 128))
+    assert [m.shape[2:] for m in maps.values()] == [(12, 16), (6, 8)]
+
+
 def test_timm_freezes_early_stages_and_batch_norm():
     backbone = TimmBackbone(name="resnet18", strides=[16], freeze_at=2).train()
     frozen = {

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -55,10 +57,12 @@ def test_hugging_face_detr_finds_the_reference_objects():
 
 def test_a_detector_that_cannot_load_says_so(tmp_path):
     torch.save({"model": {}}, tmp_path / "empty.pth")
+    (tmp_path / "code.pkl").write_bytes(pickle.dumps({"model": print}))
     small = "COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml"
     for name, weights, message in [
         ("COCO-Detection/nothing.yaml", "", "neither a file nor"),
         (small, str(tmp_path / "empty.pth"), "lacks"),
+        (small, str(tmp_path / "code.pkl"), "pickled code"),
         (small, str(tmp_path / "absent.pth"), "absent.pth"),
         (str(tmp_path), "", "huggingface.co"),
     ]:
