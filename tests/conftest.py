@@ -76,7 +76,7 @@ def scenes(tmp_path_factory):
 def trained(scenes, tmp_path_factory):
     """The output folder of a short run of the demo's training, scored with the real METEOR."""
     output = tmp_path_factory.mktemp("trained")
-    options = ["SOLVER.MAX_ITER", 400, "OUTPUT_DIR", output]
+    options = ["SOLVER.MAX_ITER", 600, "OUTPUT_DIR", output]
     run("train", "--config-file", "configs/cocg_scenes.yaml", "--data", scenes, *options)
     forget_datasets()
     return output

@@ -31,7 +31,6 @@ TINY = {
     "SOLVER.IMS_PER_BATCH": 2,
     "SOLVER.WARMUP_ITERS": 0,
 }
-END_BIAS = 0.7
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -63,7 +62,7 @@ def tiny_model(options=None, words=WORDS, seed=0):
                 parameter *= 3
         classifier = model.roi_heads.decoder.classifier
         classifier.bias.zero_()
-        classifier.weight[0], classifier.bias[0] = 0, END_BIAS
+        classifier.weight[0], classifier.bias[0] = 0, 0.3
     model.load_state_dict(model.state_dict())
     return model.eval()
 

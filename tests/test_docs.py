@@ -16,15 +16,21 @@ PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("doc
 EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
+)
 def test_examples_run(page, tmp_path, monkeypatch, quick_meteor, forget):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "configs", "configs")
     for name in ("photo.jpg", "photos/1.jpg", *(f"my_data/images/{i}.jpg" for i in range(3))):
         write_picture(tmp_path / name, (320, 60))
     rows = [f"images/{i}.jpg,12,10,140,40,a brown dog" for i in range(3)]
-    (tmp_path / "my_data/regions.csv").write_text("\n".join(["file_name,x,y,width,height,caption", *rows]))
-    regions = [{"image_id": i, "bbox": [9, 9, 99, 40], "score": 1, "caption": "a dog"} for i in range(3)]
+    (tmp_path / "my_data/regions.csv").write_text(
+        "\n".join(["file_name,x,y,width,height,caption", *rows])
+    )
+    regions = [
+        {"image_id": i, "bbox": [9, 9, 99, 40], "score": 1, "caption": "a dog"} for i in range(3)
+    ]
     for name in ("predictions.json", "other.json"):
         write_json(tmp_path / name, regions)
     write_json(tmp_path / "boxes.json", [{"file_name": "photo.jpg", "bbox": [9, 9, 40, 40]}])
@@ -50,7 +56,11 @@ def test_links_lead_somewhere(page):
 def test_every_published_row_builds():
     lines = (ROOT / "docs/reproduce.md").read_text().splitlines()
     rows = [[cell.strip().replace("`", "") for cell in line.split("|")[1:-1]] for line in lines]
-    short = {row[0]: shlex.split(row[1]) for row in rows if len(row) == 2 and row[0].isupper() and " " not in row[0]}
+    short = {
+        row[0]: shlex.split(row[1])
+        for row in rows
+        if len(row) == 2 and row[0].isupper() and " " not in row[0]
+    }
     published = [row for row in rows if len(row) == 5 and row[0].startswith(("JIVC", "COCG"))]
     assert len(published) > 50
     for _, _, name, overrides, _ in published:

@@ -29,8 +29,7 @@ def test_a_short_run_learns_to_find_and_describe(trained):
 
 def test_object_context_clearly_beats_no_context(trained, scenes, tmp_path):
     options = {f"{CONTEXT}.SOURCE": "", f"{CONTEXT}.ENTRY": "", "DATASETS.TEST": ()}
-    options |= {"SOLVER.MAX_ITER": 400, "OUTPUT_DIR": tmp_path}
+    options |= {"SOLVER.MAX_ITER": 600, "OUTPUT_DIR": tmp_path}
     run("train", "--config-file", "cocg_scenes", "--data", scenes, *flat(options))
     with_context, without = (far_colour_accuracy(model, scenes) for model in (trained, tmp_path))
-    print(with_context, without)
     assert with_context > 0.8 and with_context > without + 0.3

@@ -4,6 +4,7 @@ They import the rest of the package inside `run`, so that `--help` answers at on
 """
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -43,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
     """Run a command, and turn what a user can mend into one message and an exit status."""
     set_up_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or name may not fit the terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         run(args)
     except DenseCapError as error:

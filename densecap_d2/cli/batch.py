@@ -15,6 +15,8 @@ from ..inference.result import Description
 
 logger = logging.getLogger(__name__)
 
+DRAWINGS_MARK = ".densecap_d2_drawings"  # In a folder that held nothing before it got drawings.
+
 
 class Batch:
     """A command's input files. One that cannot be read is named and skipped, and fails the run."""
@@ -28,9 +30,11 @@ class Batch:
         for error in errors:
             self.skip(error)
         # An earlier run's drawings inside an input folder are no inputs.
-        inner = drawings and drawings.resolve()
-        if inner and not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
-            found = [file for file in found if not file.resolve().is_relative_to(inner)]
+        if drawings and (drawings / DRAWINGS_MARK).exists():
+            inner = drawings.resolve()
+            if not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
+                found = [file for file in found if not file.resolve().is_relative_to(inner)]
+        self._new_folder = drawings if drawings and not any(drawings.glob("*")) else None
         self.files: list[Path] = list({file.absolute(): file for file in found}.values())
 
     def skip(self, error: DenseCapError) -> None:
@@ -38,7 +42,11 @@ class Batch:
         logger.error("skipped: %s", error)
 
     def write(self, results: Iterable[Description], sinks: list[Any]) -> None:
-        outputs.write_all(results, sinks)
+        try:
+            outputs.write_all(results, sinks)
+        finally:
+            if self._new_folder and self._new_folder.is_dir():
+                (self._new_folder / DRAWINGS_MARK).touch()
         if self.skipped:
             raise DenseCapError(
                 f"{self.skipped} of the inputs could not be read. The rest are done."

@@ -1,9 +1,12 @@
 """Describe the regions of pictures or videos."""
 
+import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .arguments import add_inputs, positive
+
+logger = logging.getLogger(__name__)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -60,6 +63,13 @@ def run(args: Namespace) -> None:
     check_not_inputs([args.json, args.html, *drawings.values()], read)
     boxes = read_given_boxes(args.boxes, batch.files) if args.boxes else None
     objects = read_objects(args.objects) if args.objects else None
+    if objects is not None and (bare := [f for f in batch.files if image_id_of(f) not in objects]):
+        logger.warning(
+            "%s has no objects for %d inputs, such as %s. It is matched by file stem.",
+            args.objects,
+            len(bare),
+            bare[0],
+        )
 
     results = DenseCaptioner.load(args.model, args.device).describe_all(
         batch.files,

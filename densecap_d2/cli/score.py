@@ -1,5 +1,7 @@
 """Score predictions: ours, or those of DenseCap, JIVC or GRiT. Needs no model or pictures."""
 
+import json
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -24,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="the predictions caption the true boxes: give METEOR alone",
     )
-    add("--json", type=Path, metavar="FILE", help="write the score as JSON")
+    add("--json", type=Path, metavar="FILE", help="write the score as JSON; - for standard output")
     add("--plot", type=Path, metavar="FILE", help="draw AP by threshold")
     add("--html", type=Path, metavar="FILE", help="write a page with truth beside prediction")
 
@@ -44,14 +46,18 @@ def run(args: Namespace) -> None:
     scores = score_files(index, files, args.split, protocol, args.coco_only, args.true_boxes)
 
     values = scores[0].values
-    print(scores[0])
+    text = sys.stderr if str(args.json) == "-" else sys.stdout
+    print(scores[0], file=text)
     if args.against:
         values["against"] = other = {"file": str(args.against), **scores[0].minus(scores[1])}
         print(
             "Against {file} (mAP {mAP:.2f}): {difference:+.2f}, 95% interval "
-            "{difference_interval[0]:+.2f} to {difference_interval[1]:+.2f}".format(**other)
+            "{difference_interval[0]:+.2f} to {difference_interval[1]:+.2f}".format(**other),
+            file=text,
         )
-    if args.json:
+    if str(args.json) == "-":
+        print(json.dumps(values))
+    elif args.json:
         write_json(args.json, values)
     if args.plot:
         from ..visualization.plots import plot_precisions

@@ -29,7 +29,7 @@ def read_coco(files: tuple[Path, ...], report: Report) -> Iterator[Record]:
                     region = (entry.get("id"), *to_box(entry["bbox"]), to_text(entry["caption"]))
                     images[image_id].regions.append(region)
         for image in images.values():
-            image.split = file.stem if len(files) > 1 and file.stem in SPLITS else None
+            image.split = file.stem if file.stem in SPLITS else None
             yield image
 
 

@@ -24,6 +24,8 @@ TIMEOUT = 60
 
 def download_visual_genome(root: Path, version: str, mirror: str | None = None) -> None:
     """Fetch what `root` lacks. `mirror` is one address that has all the files."""
+    if mirror and not mirror.startswith(("http://", "https://")):
+        raise DenseCapError(f"The mirror {mirror} is no web address. Start it with https://.")
     root.mkdir(parents=True, exist_ok=True)
 
     def fetch(base: str, name: str) -> Path:

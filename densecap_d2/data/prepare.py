@@ -5,6 +5,7 @@ import unicodedata
 from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from stat import S_ISREG
 from typing import NamedTuple
 
@@ -110,8 +111,9 @@ def _gather(source: Source, report: Report) -> tuple[list[Entry], RegionArrays]:
             boxes.extend((x, y, x + width, y + height))
             text += phrase.encode(errors="ignore")
             offsets.append(len(text))
-            if type(region_id) is int and abs(region_id) < 2**63:
-                region_ids.append(region_id)
+            if region_id is not None:
+                with suppress(OverflowError, TypeError, ValueError):  # Only numbers are checked.
+                    region_ids.append(int(region_id))
             if not 0 < (length := len(split_words(phrase))) <= max_words:
                 kind = f"phrases of over {max_words} words" if length else "empty phrases"
                 report.add(f"{kind}: dropped", f"image {record.image_id}: {phrase[:80]!r}")
@@ -191,9 +193,12 @@ def _assign_splits(
     else:
         splits = {image.id: image.split for image in images if image.split}
         held_out = [split for split in ("val", "test") if split not in splits.values()]
-        if "val" in held_out:
-            pool = [image for image in images if image.split in (None, "train")]
-            pool = [image for image in pool if image.readable] or pool
+        pool = [image for image in images if image.split in (None, "train")]
+        if "val" in held_out and pool:
+            # A few bad pictures must not move others between splits. Only where most are absent,
+            # as in a sample of a dataset, are the rest split among themselves.
+            if 0 < len(usable := [image for image in pool if image.readable]) < len(pool) / 2:
+                pool = usable
             splits |= seeded_splits([image.id for image in pool], held_out)
             notes.append(
                 f"There is no splits.json, so {' and '.join(held_out)} got a tenth of the images, "

@@ -41,7 +41,15 @@ def run(args: Namespace) -> None:
             "For several CPU processes, use `torchrun --nproc-per-node N tools/train_net.py`."
         )
     machines = {"num_machines": args.num_machines, "machine_rank": args.machine_rank}
-    launch(_main, args.num_gpus, **machines, dist_url=args.dist_url, args=(args,), timeout=_TIMEOUT)
+    try:
+        launch(
+            _main, args.num_gpus, **machines, dist_url=args.dist_url, args=(args,), timeout=_TIMEOUT
+        )
+    except torch.multiprocessing.ProcessRaisedException as error:  # It carries a traceback as text.
+        _, ours, message = str(error).rpartition(f"{DenseCapError.__name__}: ")
+        if ours:
+            raise DenseCapError(message.strip()) from error
+        raise
 
 
 def _run_under_torchrun(args: Namespace) -> None:
@@ -109,5 +117,4 @@ def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
         raise DenseCapError(
             f"There is no model to evaluate in {cfg.OUTPUT_DIR}. Pass MODEL.WEIGHTS FILE."
         )
-    weights = cfg.MODEL.WEIGHTS
-    return str(find_model(weights)) if Path(weights).is_dir() else weights
+    return str(find_model(cfg.MODEL.WEIGHTS))

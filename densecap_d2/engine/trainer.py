@@ -18,6 +18,7 @@ from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTraine
 from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.structures import Instances
 from detectron2.utils import comm
+from detectron2.utils.logger import setup_logger
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -28,7 +29,7 @@ from ..evaluation.evaluator import DenseCapEvaluator
 from ..modeling import DenseCapRCNN
 from ..modeling.backbones import trunk_of
 from ..modeling.feature_cache import FeatureCache
-from ..modeling.weights import read_checkpoint
+from ..modeling.weights import design_difference, read_checkpoint
 from .datasets import build_vocabulary, training_images, with_objects
 from .hooks import KeepBest, Stages
 from .model_file import Checkpointer
@@ -44,6 +45,9 @@ class DenseCapTrainer(DefaultTrainer):
     def __init__(self, cfg: CfgNode) -> None:
         # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
         TrainerBase.__init__(self)
+        for name in ("detectron2", "densecap_d2"):
+            if not logging.getLogger(name).isEnabledFor(logging.INFO):
+                setup_logger(name=name, distributed_rank=comm.get_rank()).setLevel(logging.INFO)
         self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
         self.max_iter = cfg.SOLVER.MAX_ITER
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
@@ -76,7 +80,9 @@ class DenseCapTrainer(DefaultTrainer):
                     "SOLVER.FEATURE_CACHE needs a trunk that never trains. "
                     'Set SOLVER.UNFREEZE_TRUNK_AT to -1, or the cache to "".'
                 )
-            trunk.forward = FeatureCache(trunk, Path(folder))
+            trunk.forward = FeatureCache(
+                trunk, Path(folder), self.bare_model.backbone.size_divisibility
+            )
 
     def run_step(self) -> None:
         try:
@@ -162,6 +168,8 @@ class DenseCapTrainer(DefaultTrainer):
     def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> dict:
         if isinstance(model, DistributedDataParallel):
             model = model.module  # Ranks have different numbers of images, so must not wait.
+            for buffer in model.buffers():  # Score the statistics that rank 0 saves.
+                torch.distributed.broadcast(buffer, 0)
         return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
 
     def _resume(self, path: Path) -> None:
@@ -172,6 +180,8 @@ class DenseCapTrainer(DefaultTrainer):
             self.load_state_dict(copy.deepcopy(checkpoint["trainer"]))
             if self.bare_model.roi_heads.decoder.vocabulary != vocabulary:
                 raise ValueError("the vocabulary has changed")
+            if difference := design_difference(self.cfg, checkpoint):
+                raise ValueError(difference)
         except (KeyError, RuntimeError, ValueError) as error:
             raise DenseCapError(
                 f"Cannot resume from {path}: it was trained with another model or other data. Use "

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
 from ..modeling.decoder import vocabulary_from
-from ..modeling.weights import WORDS_KEY, local_path, read_checkpoint
+from ..modeling.weights import WORDS_KEY, read_checkpoint
 from .imagenet import load_imagenet
+from .model_file import find_model
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def submodules(model: nn.Module, option: str, names: Iterable[str]) -> list[nn.M
 
 
 def _fitting_weights(cfg: CfgNode, model: DenseCapRCNN) -> dict[str, Tensor]:
-    path = local_path(cfg.MODEL.WEIGHTS)
+    path = find_model(cfg.MODEL.WEIGHTS)
     if not path.exists():
         raise DenseCapError(
             f"{path}: no such file. This run starts from that model: train it first, or set "

@@ -26,11 +26,17 @@ def score_files(
     label = f"{split} (COCO's images)" if coco_only else split
     if index.refusal or not images:
         raise DenseCapError(index.refusal or f"{index.source.root} has no coco_id in {split}.")
-    if sizeless := [image.file_name for image in images if not image.width or not image.height]:
-        raise DenseCapError(
-            f"{index.source.files[-1]} gives no size for {sizeless[0]}, and its picture cannot be "
-            "read. Scoring needs one or the other."
+    for note in index.notes:
+        logger.info(note)
+    if sizeless := [image for image in images if not image.width or not image.height]:
+        problem = (
+            f"{index.source.files[-1]} gives no size for {len(sizeless)} images, such as "
+            f"{sizeless[0].file_name}, and their pictures cannot be read."
         )
+        if len(sizeless) == len(images):
+            raise DenseCapError(f"{problem} Put the pictures in place.")
+        logger.warning("%s They are left out.", problem)
+        images = [image for image in images if image.width and image.height]
     truths = [Truth(i.id, i.width, i.height, index.regions(i)) for i in images]
     loaded = [read_predictions(file, index.images, split) for file in files]
     scores = []

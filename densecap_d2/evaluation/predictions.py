@@ -2,8 +2,9 @@
 
 import logging
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -109,23 +110,33 @@ def _jivc_rows(content: Mapping[str, Any]) -> Iterator[Row]:
             yield Row(None, name, (x1, y1, x2 - x1, y2 - y1), to_number(score), to_text(text))
 
 
-def _base_name(path: str) -> str:
-    return unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
+def _endings(path: str) -> list[str]:
+    """The path's last part, its last two, and so on."""
+    parts = PurePosixPath(unicodedata.normalize("NFC", path.replace("\\", "/"))).parts
+    return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]
 
 
 def _group(
     file: Path, rows: Iterable[Row], images: Sequence[Entry], split: str
 ) -> dict[Entry, list[Row]]:
-    """Each row's image is the one with its file name, if that is unique, or else with its id."""
+    """Each row's image is the only one whose path ends like its own, or else the one with its id."""
     by_id = {image.id: image for image in images}
-    uses = Counter(_base_name(image.file_name) for image in images)
-    by_name = {name: image for image in images if uses[name := _base_name(image.file_name)] == 1}
+    by_ending = defaultdict(list)
+    for image in images:
+        for ending in _endings(image.file_name):
+            by_ending[ending].append(image)
+
+    @cache
+    def find(image_id: ImageId | None, file_name: str) -> tuple[ImageId, Entry | None]:
+        endings = _endings(file_name)
+        if image_id is None:
+            image_id = to_id(PurePosixPath(*endings[:1]).stem.strip() or "?")
+        named = (found[0] for ending in endings if len(found := by_ending.get(ending, ())) == 1)
+        return image_id, next(named, None) or by_id.get(image_id)
+
     grouped, unknown, elsewhere = defaultdict(list), set(), set()
     for row in rows:
-        image_id = row.image_id
-        if image_id is None:
-            image_id = to_id(PurePosixPath(_base_name(row.file_name)).stem.strip() or "?")
-        image = by_name.get(_base_name(row.file_name)) or by_id.get(image_id)
+        image_id, image = find(row.image_id, row.file_name)
         if image is None:
             unknown.add(str(image_id))
         elif image.split != split:

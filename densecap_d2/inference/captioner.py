@@ -17,7 +17,7 @@ from .. import __version__
 from ..engine.model_file import find_model, load_for_inference, read_config
 from ..errors import DenseCapError
 from ..modeling.prediction import Options
-from ..modeling.weights import STARTER, local_path
+from ..modeling.weights import STARTER
 from . import sources
 from .explanation import Explanation, explain
 from .phrase_search import Candidates, best_hits, find_candidates, phrase_tokens
@@ -39,8 +39,10 @@ class DenseCaptioner:
     def __init__(self, cfg: CfgNode) -> None:
         """From a config with MODEL.WEIGHTS, like `DefaultPredictor`. `load` needs no config."""
         self.cfg = cfg.clone()
+        self.cfg.defrost()
+        self.cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS and str(find_model(cfg.MODEL.WEIGHTS))
         self.model = load_for_inference(self.cfg)
-        weights = local_path(cfg.MODEL.WEIGHTS).resolve()
+        weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
         stat = weights.stat()
         self._identity = __version__, str(weights), stat.st_size, stat.st_mtime_ns, cfg.dump()
 
@@ -124,13 +126,14 @@ class DenseCaptioner:
         tokens = phrase_tokens(self.model.roi_heads.decoder.vocabulary, phrase)
         items = list(sources.expand(inputs, on_error))
 
+        def of_file(path: Path) -> Candidates | None:
+            return next(map(self._candidates, sources.read([path], 1, on_error)), None)
+
         def candidates(cache: RegionCache) -> Iterator[tuple[Any, Candidates]]:
             for item in tqdm(items, unit=" pictures", delay=1, disable=not progress):
                 if isinstance(item, Path) and not sources.is_video(item):
-                    try:
-                        yield item, cache.get(item, partial(self._candidates, item))
-                    except DenseCapError as error:
-                        on_error(error)
+                    if found := cache.get(item, partial(of_file, item)):
+                        yield item, found
                 else:
                     yield from ((p, self._candidates(p)) for p in sources.read([item], 1, on_error))
 

@@ -42,12 +42,15 @@ def write_all(results: Iterable[Description], sinks: Iterable[Any]) -> None:
     """Hand each result to each sink. If the results stop early, what is finished is kept."""
     stopped: BaseException | None = None
     with ExitStack() as stack:
-        writers = [stack.enter_context(sink) for sink in sinks]
+        writers, finished = [stack.enter_context(sink) for sink in sinks], 0
         try:
             for result in results:
                 for write in writers:
                     write(result)
-        except (KeyboardInterrupt, DenseCapError, BrokenPipeError) as error:
+                finished += 1
+        except (KeyboardInterrupt, Exception) as error:
+            if not finished:  # Earlier files of the same names then stay as they are.
+                raise
             stopped = error
     if stopped:
         raise stopped

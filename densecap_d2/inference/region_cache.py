@@ -31,7 +31,7 @@ class RegionCache:
             )
             self._database = _connect("")
 
-    def get(self, path: Path, compute: Callable[[], Candidates]) -> Candidates:
+    def get(self, path: Path, compute: Callable[[], Candidates | None]) -> Candidates | None:
         """The stored candidates of the photo, which are computed if it is new or has changed."""
         stat = path.stat() if path.exists() else None
         key = (
@@ -41,8 +41,8 @@ class RegionCache:
         query = "SELECT data FROM photos WHERE path = ? AND stamp = ?"
         if row := self._database.execute(query, key).fetchone():
             return load(row[0])
-        candidates = compute()
-        self._database.execute("REPLACE INTO photos VALUES (?, ?, ?)", (*key, save(candidates)))
+        if candidates := compute():
+            self._database.execute("REPLACE INTO photos VALUES (?, ?, ?)", (*key, save(candidates)))
         return candidates
 
     def close(self) -> None:

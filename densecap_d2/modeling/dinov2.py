@@ -38,7 +38,7 @@ class DINOv2(Backbone):
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         # Attention would spread a batch's padding over the whole picture.
-        return image_by_image(self._encode, images, self)
+        return image_by_image(self._encode, images, STRIDE)
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {"dinov2": ShapeSpec(channels=self.width * len(self.layers), stride=STRIDE)}

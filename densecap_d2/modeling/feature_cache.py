@@ -17,12 +17,12 @@ FORMAT = 1
 Encode = Callable[[Tensor], dict[str, Tensor]]
 
 
-def image_by_image(encode: Encode, images: Tensor, trunk: Backbone) -> dict[str, Tensor]:
+def image_by_image(encode: Encode, images: Tensor, divisibility: int) -> dict[str, Tensor]:
     """Encode each image of a batch without the batch's padding, and pad the results with zeros.
 
     Backbones are not told the images' sizes, but padding is the zeros at the right and bottom.
     """
-    step = max(trunk.size_divisibility, 1)
+    step = max(divisibility, 1)
     results = []
     for image in images:
         filled = image.ne(0).any(dim=0)
@@ -49,7 +49,9 @@ class FeatureCache:
     runs can share a folder. Features are stored in half precision.
     """
 
-    def __init__(self, trunk: Backbone, folder: Path) -> None:
+    def __init__(self, trunk: Backbone, folder: Path, divisibility: int) -> None:
+        """`divisibility` is what the whole backbone needs of an image's sides."""
+        self.divisibility = divisibility
         self.trunk = trunk
         self.encode: Encode = trunk.forward
         identity = hashlib.sha1(f"{FORMAT} {trunk}".encode())
@@ -61,7 +63,7 @@ class FeatureCache:
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
         if not self.trunk.training:
             return self.encode(images)
-        return image_by_image(self._fetch, images, self.trunk)
+        return image_by_image(self._fetch, images, self.divisibility)
 
     def _fetch(self, image: Tensor) -> dict[str, Tensor]:
         pixels = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()

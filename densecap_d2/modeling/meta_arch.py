@@ -21,6 +21,7 @@ from ..structures import Vocabulary
 from .detector import ObjectDetector
 from .prediction import Options
 from .region_encoder import check_features
+from .weights import design_difference, stored_model
 
 Inputs = list[dict[str, Any]]
 
@@ -42,7 +43,10 @@ class DenseCapRCNN(GeneralizedRCNN):
     """
 
     @configurable
-    def __init__(self, *, detector: ObjectDetector, **parts: Any) -> None:
+    def __init__(
+        self, *, detector: ObjectDetector, misfit: str | None = None, **parts: Any
+    ) -> None:
+        """`misfit` says why MODEL.WEIGHTS is another model's, if its shapes would not show that."""
         super().__init__(**parts)
         self.detector = detector  # Not a module, so outside the optimiser and the checkpoint.
         choose("INPUT.FORMAT", self.input_format, dict.fromkeys(["BGR", "RGB"]))
@@ -53,6 +57,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         self.set_pixels(Pixels(self.input_format, parts["pixel_mean"], parts["pixel_std"]))
 
         self._unloaded = set(self.state_dict())
+        self._misfit = misfit
         self._unused: list[str] = []
         self.register_load_state_dict_post_hook(DenseCapRCNN._note_loaded)
 
@@ -67,6 +72,9 @@ class DenseCapRCNN(GeneralizedRCNN):
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": head(cfg, shapes, vocabulary=vocabulary),
             "detector": ObjectDetector.from_config(cfg),
+            "misfit": None
+            if vocabulary
+            else design_difference(cfg, stored_model(cfg.MODEL.WEIGHTS)),
             "input_format": cfg.INPUT.FORMAT,
             "vis_period": cfg.VIS_PERIOD,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
@@ -76,7 +84,8 @@ class DenseCapRCNN(GeneralizedRCNN):
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list:
         if not self.training:
             return self.inference(batched_inputs)
-        self._unloaded, self._unused = set(), []  # Whatever was not loaded is now learned.
+        # Whatever was not loaded, or did not fit, is now learned.
+        self._unloaded, self._unused, self._misfit = set(), [], None
         targets = [x["instances"].to(self.device) for x in batched_inputs]
         images = self.preprocess_image(batched_inputs)
         features = self.backbone(images.tensor)
@@ -137,12 +146,11 @@ class DenseCapRCNN(GeneralizedRCNN):
                 f"{source} is empty, or holds no dense-captioning model. Before building the "
                 "model, set MODEL.WEIGHTS to a file that training wrote."
             )
-        problems = {"missing or of another shape": self._unloaded, "left over": self._unused}
-        if found := [
-            f"{len(keys)} {what} ({min(keys)})" for what, keys in problems.items() if keys
-        ]:
+        keys = {"missing or of another shape": self._unloaded, "left over": self._unused}
+        problems = [f"{len(k)} tensors are {what} ({min(k)})" for what, k in keys.items() if k]
+        if problem := " and ".join(problems) or self._misfit:
             raise DenseCapError(
-                f"{source} does not fit this config. Of its tensors, {' and '.join(found)}. "
+                f"{source} does not fit this config: {problem}. "
                 "Use the config that it was trained with: config.yaml in its output folder."
             )
 

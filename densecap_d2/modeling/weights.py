@@ -3,11 +3,15 @@
 import pickle
 import re
 import zipfile
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
 from safetensors.torch import load_file
 
@@ -87,13 +91,29 @@ def load_detectron2_weights(module: torch.nn.Module, path: Path) -> list[str]:
     return missing
 
 
+def stored_model(weights: str) -> dict[str, Any]:
+    """What `read_checkpoint` gives for MODEL.WEIGHTS, or no weights if there is no such model."""
+    if not weights or weights.endswith(".pkl") or not (path := local_path(weights)).exists():
+        return {"model": {}}
+    return read_checkpoint(path)
+
+
 def stored_vocabulary(weights: str) -> Vocabulary:
     """The vocabulary in MODEL.WEIGHTS, or an empty one if there is none.
 
     `DefaultPredictor` builds a model before it loads weights, and then skips tensors of another
     shape. So the decoder has to be sized from the file while it is being built.
     """
-    if not weights or weights.endswith(".pkl") or not (path := local_path(weights)).exists():
-        return Vocabulary()
-    words = read_checkpoint(path)["model"].get(WORDS_KEY)
+    words = stored_model(weights)["model"].get(WORDS_KEY)
     return Vocabulary() if words is None else vocabulary_from(words)
+
+
+def design_difference(cfg: CfgNode, checkpoint: dict[str, Any]) -> str | None:
+    """A way in which the checkpoint's model differs from the config's that no shape would show."""
+    if FORMAT_KEY in checkpoint:
+        stored = yaml.safe_load(checkpoint["config"])
+        for key in ("MODEL.DENSECAP.CONTEXT.ENTRY", "MODEL.ROI_BOX_HEAD.POOLER_TYPE"):
+            trained, now = (reduce(getitem, key.split("."), node) for node in (stored, cfg))
+            if trained != now:
+                return f"it was trained with {key} {trained!r}, not {now!r}"
+    return None

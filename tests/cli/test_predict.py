@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, TINY, flat, read_json, refusal, run, write_json, write_picture
 from PIL import Image
 
+from densecap_d2 import DenseCapError
 from densecap_d2.cli import demo
 from densecap_d2.inference import captioner
 
@@ -47,6 +48,18 @@ def test_inputs_are_never_overwritten(predict, tmp_path):
     for flags in (["--output", "in"], ["--html", "in/../in/1.jpg"]):
         assert "would be overwritten" in refusal(*predict, "in", *flags)
     assert (tmp_path / "in/1.jpg").read_bytes() == before
+    write_picture(tmp_path / "in/best/1.jpg")
+    assert "would be overwritten" in refusal(*predict, "in", "--output", "in/best")
+
+
+def test_a_run_that_fails_at_once_leaves_earlier_results(predict, tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise DenseCapError("Cannot load the backbone.")
+
+    monkeypatch.setattr(captioner, "predict", offline)
+    write_json(tmp_path / "out.json", ["earlier"])
+    assert "backbone" in refusal(*predict, write_picture(tmp_path / "1.jpg"))
+    assert read_json("out.json") == ["earlier"]
 
 
 def test_an_unreadable_file_is_named_and_the_rest_are_done(predict, tmp_path, capsys):

@@ -76,6 +76,17 @@ def test_the_formats_of_densecap_jivc_and_grit_come_back_to_original_pixels(data
         assert found[7].boxes.tolist() == [[11, 21, 61, 61]] and found[7].captions == ["a car"]
 
 
+def test_equal_base_names_are_told_apart_by_their_folders(tmp_path):
+    images = [
+        Entry(i, f"{folder}/1.jpg", 360, 240, None, "val", 0, 0) for i, folder in enumerate("ab", 1)
+    ]
+    rows = [
+        PERFECT[0] | {"file_name": f"/data/{folder}/1.jpg", "caption": folder} for folder in "ab"
+    ]
+    found, _ = read_predictions(write_json(tmp_path / "p.json", rows), images, "val")
+    assert (found[1].captions, found[2].captions) == (["a"], ["b"])
+
+
 def test_a_real_file_of_densecap():
     file = reference("data/densecap-results/results.json")
     results = read_json(file)["results"]

@@ -117,6 +117,12 @@ def test_the_seeded_split_is_announced_and_ignores_order(tmp_path):
     assert "seed 0" in indexes[0].summary()
 
 
+def test_a_lost_picture_moves_no_image_between_splits(tmp_path):
+    before = index_of(write_dataset(tmp_path, {i: [DOG] for i in range(30)}, split=None))
+    (tmp_path / "images" / before.split("val")[0].file_name).unlink()
+    assert [i.split for i in index_of(tmp_path).images] == [i.split for i in before.images]
+
+
 def test_an_image_cannot_be_in_two_splits(tmp_path):
     write_json(write_dataset(tmp_path, {1: [DOG]}) / "splits.json", {"train": [1], "test": ["1"]})
     with pytest.raises(DenseCapError, match="both train and test"):

@@ -183,3 +183,4 @@ def test_grits_train_and_test_files_are_splits_and_val_comes_out_of_train(tmp_pa
     index = open_index(find_source(tmp_path))
     assert [image.id for image in index.split("test")] == [10, 11]
     assert (len(index.split("train")), len(index.split("val"))) == (9, 1)
+    assert len(open_index(find_source(tmp_path / "test.json")).split("test")) == 2

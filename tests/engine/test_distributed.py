@@ -8,11 +8,13 @@ from helpers import TINY, flat, read_json, train
 
 from densecap_d2.data.scenes import write_scenes
 
+NORMALIZED = {"MODEL.DENSECAP.NORMALIZE_CODES": True}  # Each rank gathers its own statistics.
+
 
 def test_two_processes_train_and_evaluate_as_one(tmp_path):
     write_scenes(data := tmp_path / "data", train=8, val=5, test=1)
     options = {"SOLVER.MAX_ITER": 6, "SOLVER.UNFREEZE_TRUNK_AT": 3, "SOLVER.CHECKPOINT_PERIOD": 1}
-    options |= {"TEST.EVAL_PERIOD": 0, "OUTPUT_DIR": tmp_path}
+    options |= {"OUTPUT_DIR": tmp_path, **NORMALIZED}
     torchrun = [
         sys.executable,
         "-m",
@@ -34,7 +36,12 @@ def test_two_processes_train_and_evaluate_as_one(tmp_path):
     ]
     assert trunk[0].equal(trunk[1]) and not trunk[1].equal(trunk[2])
 
-    train(data, tmp_path / "one", {"MODEL.WEIGHTS": tmp_path / "model_final.pth"}, "--eval-only")
+    train(
+        data,
+        tmp_path / "one",
+        {"MODEL.WEIGHTS": tmp_path / "model_final.pth", **NORMALIZED},
+        "--eval-only",
+    )
     two, one = (
         read_json(folder / "data_val/score.json") for folder in (tmp_path, tmp_path / "one")
     )

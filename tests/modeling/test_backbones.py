@@ -6,7 +6,7 @@ from helpers import CONTEXT, ROOT, WORDS, flat, model_input, tiny_model
 from densecap_d2 import DenseCapError
 from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.backbones import VGG, TimmBackbone
+from densecap_d2.modeling.backbones import VGG, TimmBackbone, trunk_of
 from densecap_d2.modeling.feature_cache import FeatureCache
 from densecap_d2.structures import Vocabulary
 
@@ -85,7 +85,9 @@ def test_vgg_rounds_sizes_up():
 
 
 def test_unpadded_networks_are_brought_to_their_stride():
-    maps = TimmBackbone(name="inception_v3", strides=[8, 16], freeze_at=0)(torch.zeros(1, 3, 96, 128))
+    maps = TimmBackbone(name="inception_v3", strides=[8, 16], freeze_at=0)(
+        torch.zeros(1, 3, 96, 128)
+    )
     assert [m.shape[2:] for m in maps.values()] == [(12, 16), (6, 8)]
 
 
@@ -109,11 +111,20 @@ def test_cached_features_are_those_of_the_image_alone(tmp_path):
     trunk = VGG(in_channels=3, widths=[4, 4], depths=[1, 1], freeze_at=2)
     small, batch = torch.randn(1, 3, 10, 12), torch.randn(2, 3, 16, 16)
     batch[0] = torch.nn.functional.pad(small, (0, 4, 0, 6))
-    cache = FeatureCache(trunk, tmp_path)
+    cache = FeatureCache(trunk, tmp_path, 0)
     first = cache(batch)["conv2"]
     torch.testing.assert_close(first[:1, :, :5, :6], trunk(small)["conv2"], atol=1e-2, rtol=0)
 
     cache.encode = None  # From here on, nothing may be computed.
     assert cache(small)["conv2"].equal(first[:1, :, :5, :6])
     trunk.features[0].weight += 1
-    assert FeatureCache(trunk, tmp_path).folder != cache.folder
+    assert FeatureCache(trunk, tmp_path, 0).folder != cache.folder
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_the_feature_cache_serves_any_backbone(backbone, tmp_path):
+    model = tiny_model(BACKBONES[backbone])
+    trunk = trunk_of(model.backbone)
+    trunk.forward = FeatureCache(trunk, tmp_path, model.backbone.size_divisibility)
+    train_and_predict(model)
+    assert len(list(tmp_path.glob("*/*"))) == 2

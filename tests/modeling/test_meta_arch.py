@@ -56,6 +56,7 @@ def test_other_tools_accept_the_output(model_file):
         ({"MODEL.DENSECAP.DIM": 8}, "of another shape"),
         ({f"{CONTEXT}.ENTRY": "late_sum"}, "missing"),
         ({f"{CONTEXT}.SOURCE": "ImageContext"}, "left over"),
+        ({"MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIPool"}, "trained with"),
     ],
 )
 def test_missing_or_ill_fitting_weights_raise(model_file, options, message):
