@@ -7,9 +7,13 @@ MODEL:
     NAME: resnet18.a1_in1k
     STRIDES: [16, 32]
   DENSECAP:
+    EXTRA_FEATURES: [[stride32, 1]]
+    LAYER_NORM: True
+    GRADED_SCORES: True
+    DETECTION_LOSS_WEIGHT: 0.7
     CONTEXT:
       SOURCE: ObjectLSTMContext
       ENTRY: guidance
 SOLVER:
-  MAX_ITER: 1300
+  MAX_ITER: 1400
 OUTPUT_DIR: output/cocg_resnet18_cpu

@@ -9,7 +9,7 @@ MODEL:
     BATCH_SIZE_PER_IMAGE: 64
     POSITIVE_FRACTION: 0.25
   DENSECAP:
-    DROPOUT: 0.2
+    LAYER_NORM: True
     EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
     DETECTION_LOSS_WEIGHT: 0.7
     GRADED_SCORES: True
@@ -20,8 +20,6 @@ INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
 SOLVER:
-  MAX_ITER: 3600
+  MAX_ITER: 2400
   FEATURE_CACHE: output/feature_cache
-TEST:
-  EVAL_PERIOD: 1200
 OUTPUT_DIR: output/starter_dinov2

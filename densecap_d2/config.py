@@ -31,7 +31,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.VGG.DEPTHS = [2, 2, 3, 3, 3]
 
     # build_timm_backbone, build_timm_fpn_backbone: any convolutional model of timm, and which of
-    # its feature maps to use. They are named "stride16" and so on, or "p4" behind the FPN.
+    # its feature maps to use. They are named "stride16" and so on, and the FPN adds "p4".
     cfg.MODEL.TIMM = CfgNode()
     cfg.MODEL.TIMM.NAME = "resnet18.a1_in1k"
     cfg.MODEL.TIMM.STRIDES = [16]
@@ -50,6 +50,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DIM = 512
     # Dropout after fc6 and fc7, whose size is MODEL.ROI_BOX_HEAD.FC_DIM.
     head.DROPOUT = 0.5
+    # Layer-normalise fc6 and fc7, so that a few regions' codes cannot dwarf all others.
+    head.LAYER_NORM = False
     # Batch-normalise the codes. Under AdamW they can otherwise grow until LSTM gates saturate.
     head.NORMALIZE_CODES = False
     # More feature maps that describe a region, as (name, n). Each is averaged over an n x n grid

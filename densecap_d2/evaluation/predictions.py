@@ -119,7 +119,7 @@ def _endings(path: str) -> list[str]:
 def _group(
     file: Path, rows: Iterable[Row], images: Sequence[Entry], split: str
 ) -> dict[Entry, list[Row]]:
-    """Each row's image is the only one whose path ends like its own, or else the one with its id."""
+    """A row's image is the only one whose path ends like its own, or else the one with its id."""
     by_id = {image.id: image for image in images}
     by_ending = defaultdict(list)
     for image in images:

@@ -104,6 +104,18 @@ class TimmBackbone(Backbone):
         return max(shape.stride for shape in self._shapes.values())
 
 
+class OpenFPN(FPN):
+    """An FPN that also gives out its trunk's own maps, for MODEL.DENSECAP.EXTRA_FEATURES."""
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        maps: dict[str, Tensor] = {}
+        with self.bottom_up.register_forward_hook(lambda _, __, output: maps.update(output)):
+            return super().forward(images) | maps
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return super().output_shape() | self.bottom_up.output_shape()
+
+
 def trunk_of(backbone: Backbone) -> Backbone:
     """The part of a backbone that ImageNet weights cover: all but the FPN."""
     return getattr(backbone, "bottom_up", backbone)
@@ -131,7 +143,7 @@ def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
 @BACKBONE_REGISTRY.register()
 def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     trunk = build_timm_backbone(cfg, input_shape)
-    return FPN(
+    return OpenFPN(
         bottom_up=trunk,
         in_features=list(trunk.output_shape()),
         out_channels=cfg.MODEL.FPN.OUT_CHANNELS,

@@ -25,6 +25,7 @@ class RegionEncoder(nn.Module):
         fc_dim: int,
         dim: int,
         dropout: float,
+        layer_norm: bool,
         normalize_codes: bool,
         extra_poolers: dict[str, ROIPooler],
         extra_dim: int,
@@ -38,6 +39,7 @@ class RegionEncoder(nn.Module):
         self.fc6 = nn.Linear(pooled_dim + extra_dim, fc_dim)
         self.fc7 = nn.Linear(fc_dim, fc_dim)
         self.fc8 = nn.Linear(fc_dim + extra_dim, dim)
+        self.fc_norm = nn.LayerNorm(fc_dim, elementwise_affine=False) if layer_norm else nn.Identity()
         self.norm = nn.BatchNorm1d(dim, affine=False) if normalize_codes else nn.Identity()
         self.dropout = nn.Dropout(dropout)
 
@@ -62,6 +64,7 @@ class RegionEncoder(nn.Module):
             "fc_dim": options.FC_DIM,
             "dim": cfg.MODEL.DENSECAP.DIM,
             "dropout": cfg.MODEL.DENSECAP.DROPOUT,
+            "layer_norm": cfg.MODEL.DENSECAP.LAYER_NORM,
             "normalize_codes": cfg.MODEL.DENSECAP.NORMALIZE_CODES,
             "extra_poolers": {
                 name: ROIPooler(n, [1 / input_shape[name].stride], 3, "ROIAlignV2")
@@ -76,8 +79,8 @@ class RegionEncoder(nn.Module):
         if self.inclusive_corners:
             boxes = [Boxes(b.tensor - b.tensor.new_tensor([0, 0, 1, 1])) for b in boxes]
         pooled = self.pooler([features[name] for name in self.in_features], boxes)
-        fc6 = self.dropout(self.fc6(cat([pooled.flatten(1), *extras], dim=1)).relu())
-        fc7 = self.dropout(self.fc7(fc6).relu())
+        fc6 = self.dropout(self.fc_norm(self.fc6(cat([pooled.flatten(1), *extras], dim=1))).relu())
+        fc7 = self.dropout(self.fc_norm(self.fc7(fc6)).relu())
         return fc7, self.norm(self.fc8(cat([fc7, *extras], dim=1)))
 
 
