@@ -4,22 +4,15 @@ ENV := .conda
 BIN := $(ENV)/bin
 CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 
-.PHONY: demo demo-train env lint test
-
-# Caption a photo with the starter model. IMAGE=path picks the photo.
-demo: env
-	$(BIN)/densecap-d2 predict "$(or $(IMAGE),$(SAMPLE))" --output output/demo
-	@echo "The drawing is in output/demo/"
-
-SAMPLE = $(shell $(BIN)/python -c "from matplotlib import cbook; print(cbook.get_sample_data('grace_hopper.jpg', False))")
+.PHONY: demo env lint test
 
 # Train COCG from scratch on generated scenes, print its mAP and draw a result.
-demo-train: env
+demo: env
 	test -f output/scenes/region_descriptions.json || (rm -rf output/scenes && $(BIN)/python tools/make_scenes.py output/scenes)
 	$(BIN)/python tools/train_net.py --config-file configs/cocg_scenes.yaml --data output/scenes
 	$(BIN)/densecap-d2 predict output/scenes/images/2001.png --model output/cocg_scenes \
-		--objects output/scenes/objects.json --output output/demo-train
-	@echo "The drawing is in output/demo-train/"
+		--objects output/scenes/objects.json --output output/demo
+	@echo "The drawing is in output/demo/"
 
 test: env
 	$(BIN)/python -m pytest

@@ -71,4 +71,4 @@ def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
 
 
 def _ramp(shares: np.ndarray) -> list:
-    return list(colormaps["plasma"](0.45 + 0.55 * shares))
+    return list(colormaps["plasma"](0.55 + 0.45 * shares))

@@ -39,7 +39,9 @@ class RegionEncoder(nn.Module):
         self.fc6 = nn.Linear(pooled_dim + extra_dim, fc_dim)
         self.fc7 = nn.Linear(fc_dim, fc_dim)
         self.fc8 = nn.Linear(fc_dim + extra_dim, dim)
-        self.fc_norm = nn.LayerNorm(fc_dim, elementwise_affine=False) if layer_norm else nn.Identity()
+        self.fc_norm = (
+            nn.LayerNorm(fc_dim, elementwise_affine=False) if layer_norm else nn.Identity()
+        )
         self.norm = nn.BatchNorm1d(dim, affine=False) if normalize_codes else nn.Identity()
         self.dropout = nn.Dropout(dropout)
 

@@ -19,7 +19,7 @@ from ..errors import DenseCapError, first_line
 from ..structures import Vocabulary
 from .decoder import vocabulary_from
 
-STARTER = "starter"  # Stands for the shipped model wherever weights are named.
+STARTER = "starter"  # Names the shipped model, to all but the stock checkpointer.
 FORMAT_KEY = "densecap_d2_format"
 FORMAT = 1
 WORDS_KEY = "roi_heads.decoder.words"
