@@ -32,7 +32,7 @@ $(ENV)/.installed: $(ENV)/.created pyproject.toml
 $(ENV)/.created: BUILD := $(if $(wildcard $(ENV)/conda-meta/detectron2-*-cuda*),cuda,$(BUILD))
 $(ENV)/.created: environment.yml
 	rm -rf $(ENV) && mkdir -p build
-	sed 's/=cpu\*/=$(BUILD)*/' environment.yml > build/environment.yml
+	sed 's/ cpu\*/ $(BUILD)*/' environment.yml > build/environment.yml
 ifneq ($(CONDA),)
 	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --prefix "$(CURDIR)/$(ENV)" --file build/environment.yml
 else

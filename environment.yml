@@ -4,8 +4,8 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - detectron2=0.6=cpu*
-  - py-opencv=*=headless*
+  - detectron2 0.6 cpu*
+  - py-opencv * headless*
   - timm
   - transformers
   - pycocoevalcap
