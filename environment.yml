@@ -4,7 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - detectron2 0.6 cpu*
+  - detectron2 0.6.* cpu*
   - py-opencv * headless*
   - timm
   - transformers
