@@ -1,8 +1,7 @@
 #!/usr/bin/env python
-"""What mAP does not show about a model: colours, variety, grounding, large photos and speed."""
+"""What mAP does not show about a model: colours, variety, grounding, and speed."""
 
 import statistics
-import tempfile
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 from common import report
-from PIL import Image
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.data.index import open_index
@@ -83,28 +81,6 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
     return {"phrases": len(hits), "search": search, "top_scoring": top_scoring}
 
 
-def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """How many of a photo's five best regions return, at IoU 0.7, on a 12-megapixel JPEG of it."""
-    found, same = [], []
-    for path, _ in photos[:20]:
-        picture = Image.open(path)
-        scale = (12e6 / picture.width / picture.height) ** 0.5
-        with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
-            picture.resize([round(side * scale) for side in picture.size]).save(
-                file.name, quality=90
-            )
-            small, large = (
-                captioner.describe(path, top_k=5),
-                captioner.describe(file.name, top_k=10),
-            )
-        for caption, ious in zip(
-            small.captions, pairwise_iou(small.boxes, large.boxes / scale, 0), strict=True
-        ):
-            found.append(ious.max() >= 0.7)
-            same.append(found[-1] and large.captions[ious.argmax()] == caption)
-    return {"regions": len(found), "found_again": np.mean(found), "same_caption": np.mean(same)}
-
-
 def speed(captioner: DenseCaptioner, photos: Photos) -> dict:
     """From file to result, in turns with DETR at short side 384."""
     detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, captioner.cfg.MODEL.DEVICE)
@@ -132,7 +108,7 @@ def search_speed(captioner: DenseCaptioner, photos: Photos) -> dict:
     return {"photos": len(paths), **seconds}
 
 
-MEASURES = {f.__name__: f for f in (colours, variety, grounding, large_photos, speed, search_speed)}
+MEASURES = {f.__name__: f for f in (colours, variety, grounding, speed, search_speed)}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)

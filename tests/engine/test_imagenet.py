@@ -89,9 +89,8 @@ def test_timm_files_bring_their_models_normalisation(name, tmp_path):
     expected = extractor(torchvision.transforms.Normalize(known.mean, known.std)(RGB / 255)[None])[
         -1
     ]
-    torch.testing.assert_close(
-        model.backbone.bottom_up.net(images)[-1], expected, atol=1e-3, rtol=1e-3
-    )
+    found, scale = model.backbone.bottom_up.net(images)[-1], expected.abs().max()
+    torch.testing.assert_close(found / scale, expected / scale, atol=1e-4, rtol=0)
 
 
 @torch.no_grad()
