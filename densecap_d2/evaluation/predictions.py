@@ -122,19 +122,19 @@ def _group(
     """A row's image is the only one whose path ends like its own, or else the one with its id."""
     by_id = {image.id: image for image in images}
     by_ending = defaultdict(list)
-    for image in images:
-        for ending in _endings(image.file_name):
-            by_ending[ending].append(image)
+    for listed in images:
+        for ending in _endings(listed.file_name):
+            by_ending[ending].append(listed)
 
     @cache
     def find(image_id: ImageId | None, file_name: str) -> tuple[ImageId, Entry | None]:
         endings = _endings(file_name)
         if image_id is None:
             image_id = to_id(PurePosixPath(*endings[:1]).stem.strip() or "?")
-        named = (found[0] for ending in endings if len(found := by_ending.get(ending, ())) == 1)
+        named = (found[0] for ending in endings if len(found := by_ending.get(ending, [])) == 1)
         return image_id, next(named, None) or by_id.get(image_id)
 
-    grouped, unknown, elsewhere = defaultdict(list), set(), set()
+    grouped, unknown, elsewhere = defaultdict(list), set[str](), set[str]()
     for row in rows:
         image_id, image = find(row.image_id, row.file_name)
         if image is None:

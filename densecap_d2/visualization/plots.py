@@ -26,6 +26,6 @@ def plot_precisions(scores: Mapping[str, Mapping[str, Any]], path: Path) -> None
             panel.grid(True, alpha=0.3)
         figure.suptitle("protocol {protocol}, split {split}, {images} images".format(**score))
     panels[0].set(ylabel="AP (%)", ylim=(0, None))
-    panels[-1].legend(fontsize="small")
+    figure.legend(handles=panels[0].lines, loc="outside lower center", fontsize="small")
     with atomic_write(path) as file:
         figure.savefig(file, format=kind, dpi=110)
