@@ -205,6 +205,13 @@ def test_the_evaluator_and_the_score_command_agree(few_scenes, model_file, tmp_p
     assert values["detection_mAP"] > 0 and values["settings"]["proposals"] == 20
 
 
+def test_captions_can_be_evaluated_on_the_true_boxes(few_scenes, model_file, tmp_path):
+    train(few_scenes, tmp_path, {"MODEL.WEIGHTS": model_file}, "--eval-only", "--true-boxes")
+    values = read_json(tmp_path / "data_val_true_boxes/score.json")
+    assert values["true_boxes"] and "mAP" not in values
+    assert values["matched"] == values["predictions"] == values["regions"] > 0
+
+
 def test_fixed_cnn_and_rpn(make_trainer, model_file, tmp_path):
     options = {
         "MODEL.WEIGHTS": model_file,
