@@ -3,9 +3,11 @@
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +30,22 @@ def densecap(*arguments: object) -> dict[str, float]:
     return {"seconds": round(time.perf_counter() - start, 1), "peak_MB": usage.ru_maxrss // 1024}
 
 
+def side_by_side(runs: dict[str, Callable[[], object]], repeats: int) -> dict[str, Any]:
+    """Milliseconds of each run, taking turns after a warm-up. Runs must wait for their device."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    warm_up = 1 + repeats // 5
+    for _ in range(warm_up + repeats):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(round(1000 * (time.perf_counter() - start), 2))
+    raw = {name: values[warm_up:] for name, values in times.items()}
+    return {"ms": {name: statistics.median(values) for name, values in raw.items()}, "raw_ms": raw}
+
+
 def report(results: dict[str, Any], file: Path | None) -> None:
-    text = json.dumps({"machine": machine(), **results}, indent=2)
+    text = json.dumps({"machine": machine(), **results})
+    text = json.dumps(json.loads(text, parse_float=lambda x: round(float(x), 3)), indent=2)
     print(text)
     if file:
         file.write_text(text + "\n")

@@ -141,6 +141,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
 
     # How the evaluator scores: "jivc", "fcln" or "plain".
     cfg.TEST.PROTOCOL = "plain"
+    # The arithmetic of predicting: "float32", or "auto" for bfloat16 on a GPU that has it.
+    cfg.TEST.PRECISION = "auto"
     # Evaluate captions alone: the model is given the true boxes, and only METEOR is reported.
     cfg.TEST.TRUE_BOXES = False
 

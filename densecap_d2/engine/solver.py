@@ -17,6 +17,12 @@ from torch.optim import Optimizer
 from ..errors import DenseCapError, choose
 from ..modeling import DenseCapRCNN
 from ..modeling.backbones import trunk_of
+from ..modeling.precision import has_bfloat16
+
+
+def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
+    """Mixed precision is bfloat16, which needs none, except on older GPUs, where it is float16."""
+    return cfg.SOLVER.AMP.ENABLED and device.type == "cuda" and not has_bfloat16(device)
 
 
 def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
@@ -40,9 +46,9 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
 
     optimizers: dict[str, partial] = {
         "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
-        # The fused kernel is much faster on a CPU. With mixed precision it would take over the
+        # The fused kernel is much faster on a CPU. With loss scaling it would take over the
         # unscaling of gradients, which clipping needs done first.
-        "AdamW": partial(torch.optim.AdamW, fused=not solver.AMP.ENABLED),
+        "AdamW": partial(torch.optim.AdamW, fused=not needs_loss_scaling(cfg, model.device)),
     }
     optimizer = choose("SOLVER.OPTIMIZER", solver.OPTIMIZER, optimizers)(
         reduce_param_groups(groups), solver.BASE_LR

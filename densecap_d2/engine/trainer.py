@@ -33,7 +33,7 @@ from ..modeling.weights import design_difference, read_checkpoint
 from .datasets import build_vocabulary, training_images, with_objects
 from .hooks import KeepBest, Stages
 from .model_file import Checkpointer
-from .solver import build_optimizer, build_schedule
+from .solver import build_optimizer, build_schedule, needs_loss_scaling
 from .warm_start import initialise, submodules
 
 logger = logging.getLogger(__name__)
@@ -60,8 +60,7 @@ class DenseCapTrainer(DefaultTrainer):
             self.build_evaluator(cfg, name)
             with_objects(cfg, name)
         optimizer = self.build_optimizer(cfg, model)
-        mixed = cfg.SOLVER.AMP.ENABLED and model.device.type == "cuda"
-        loop = AMPTrainer if mixed else SimpleTrainer
+        loop = AMPTrainer if needs_loss_scaling(cfg, model.device) else SimpleTrainer
         self._trainer = loop(_distributed(model), self.build_train_loader(cfg), optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = Checkpointer(cfg, model, trainer=weakref.proxy(self))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import DenseCapError, first_line
+from .layers import Conv3x3
 
 
 class VGG(Backbone):
@@ -24,7 +25,7 @@ class VGG(Backbone):
             if stage > 0:
                 self.features.append(nn.MaxPool2d(2, ceil_mode=True))  # Caffe rounds sizes up.
             for _ in range(depth):
-                conv = nn.Conv2d(in_channels, width, kernel_size=3, padding=1)
+                conv = Conv3x3(in_channels, width)
                 nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
                 self.features.append(conv.requires_grad_(stage >= freeze_at))
                 self.features.append(nn.ReLU(inplace=True))
@@ -33,7 +34,7 @@ class VGG(Backbone):
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return {self._name: self.features(images.contiguous(memory_format=torch.channels_last))}
+        return {self._name: self.features(images)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {self._name: self._shape}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..structures import END, UNKNOWN, Vocabulary
 from .entry import Entry, RegionCodes
+from .layers import Linear
 from .locator import Locator
 from .lstm import GuidedLSTM, State
 
@@ -55,7 +56,7 @@ class Decoder(nn.Module):
             }
         )
         self.entry = entry
-        self.classifier = nn.Linear(entry.output_dim, len(vocabulary))
+        self.classifier = Linear(entry.output_dim, len(vocabulary))
         # Words are listed by frequency, so Zipf's law is a good first guess. Without it the LSTM
         # saturates to supply the frequencies, and is slow to start looking at the region.
         self.classifier.bias.data = -1.2 * torch.arange(1.0, len(vocabulary) + 1).log()

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from ..errors import DenseCapError
 from .colour import ColourMap
-from .feature_cache import image_by_image
+from .feature_cache import without_padding
 from .hub import load_pretrained
 
 PATCH = 14
@@ -38,7 +38,7 @@ class DINOv2(Backbone):
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         # Attention would spread a batch's padding over the whole picture.
-        return image_by_image(self._encode, images, STRIDE)
+        return without_padding(self._encode, images, STRIDE)
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {"dinov2": ShapeSpec(channels=self.width * len(self.layers), stride=STRIDE)}

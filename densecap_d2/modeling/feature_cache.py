@@ -1,7 +1,9 @@
-"""Running a frozen trunk on each image alone, and keeping the results on disk."""
+"""Running a frozen trunk on images without their padding, and keeping the results on disk."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -17,29 +19,28 @@ FORMAT = 1
 Encode = Callable[[Tensor], dict[str, Tensor]]
 
 
-def image_by_image(encode: Encode, images: Tensor, divisibility: int) -> dict[str, Tensor]:
-    """Encode each image of a batch without the batch's padding, and pad the results with zeros.
+def without_padding(encode: Encode, images: Tensor, divisibility: int) -> dict[str, Tensor]:
+    """Encode a batch size by size, without its padding, and pad the results with zeros.
 
     Backbones are not told the images' sizes, but padding is the zeros at the right and bottom.
     """
     step = max(divisibility, 1)
-    results = []
-    for image in images:
-        filled = image.ne(0).any(dim=0)
-        height, width = (
-            len(a) - int(a.flip(0).byte().argmax()) for a in (filled.any(1), filled.any(0))
-        )
-        results.append(
-            encode(image[None, :, : -(-height // step) * step, : -(-width // step) * step])
-        )
-    stacked = {}
-    for name in results[0]:
-        maps = [result[name] for result in results]
-        height, width = (max(m.shape[d] for m in maps) for d in (2, 3))
-        stacked[name] = torch.cat(
-            [F.pad(m, (0, width - m.shape[3], 0, height - m.shape[2])) for m in maps]
-        )
-    return stacked
+    filled = images.ne(0).any(dim=1)
+    lines = filled.any(dim=2), filled.any(dim=1)
+    sides = torch.stack([a.shape[1] - a.flip(1).byte().argmax(dim=1) for a in lines], dim=1)
+    groups = defaultdict(list)
+    for row, size in enumerate((-(-sides // step) * step).tolist()):
+        groups[tuple(size)].append(row)
+    results = [encode(images[rows, :, :height, :width]) for (height, width), rows in groups.items()]
+    if len(results) == 1:
+        return results[0]
+    order = torch.tensor(list(chain(*groups.values()))).argsort()
+    return {name: _stack([result[name] for result in results])[order] for name in results[0]}
+
+
+def _stack(maps: list[Tensor]) -> Tensor:
+    height, width = (max(m.shape[d] for m in maps) for d in (2, 3))
+    return torch.cat([F.pad(m, (0, width - m.shape[3], 0, height - m.shape[2])) for m in maps])
 
 
 class FeatureCache:
@@ -63,7 +64,11 @@ class FeatureCache:
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
         if not self.trunk.training:
             return self.encode(images)
-        return image_by_image(self._fetch, images, self.divisibility)
+        return without_padding(self._fetch_all, images, self.divisibility)
+
+    def _fetch_all(self, images: Tensor) -> dict[str, Tensor]:
+        each = [self._fetch(image) for image in images.split(1)]
+        return {name: torch.cat([features[name] for features in each]) for name in each[0]}
 
     def _fetch(self, image: Tensor) -> dict[str, Tensor]:
         pixels = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()

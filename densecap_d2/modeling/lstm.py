@@ -42,7 +42,10 @@ class GuidedLSTM(nn.Module):
         if self.guided:
             inputs = torch.cat([inputs, guidance[:, None].expand_as(inputs)], dim=2)
         packed = pack_padded_sequence(inputs, list(lengths), batch_first=True, enforce_sorted=False)
-        return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
+        # Autocast may run cuDNN's LSTM in float16, in which small gradients vanish.
+        with torch.autocast(inputs.device.type, enabled=False):
+            hidden, _ = self.lstm(packed.to(self._weight("weight_ih").dtype))
+        return pad_packed_sequence(hidden, batch_first=True)[0]
 
     def start(self, guidance: Tensor, projected: Tensor) -> State:
         """The state after the first input, which is given as `project` returns it."""

@@ -19,6 +19,7 @@ from torch import Tensor
 from ..errors import DenseCapError, choose
 from ..structures import Vocabulary
 from .detector import ObjectDetector
+from .precision import mixed_precision
 from .prediction import Options
 from .region_encoder import check_features
 from .weights import design_difference, stored_model
@@ -44,11 +45,19 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     @configurable
     def __init__(
-        self, *, detector: ObjectDetector, misfit: str | None = None, **parts: Any
+        self,
+        *,
+        detector: ObjectDetector,
+        misfit: str | None = None,
+        mixed_training: bool = False,
+        precision: str = "auto",
+        **parts: Any,
     ) -> None:
         """`misfit` says why MODEL.WEIGHTS is another model's, if its shapes would not show that."""
         super().__init__(**parts)
         self.detector = detector  # Not a module, so outside the optimiser and the checkpoint.
+        self.mixed_training = mixed_training
+        self.mixed_inference = choose("TEST.PRECISION", precision, {"auto": True, "float32": False})
         choose("INPUT.FORMAT", self.input_format, dict.fromkeys(["BGR", "RGB"]))
         # The normalisation belongs to the weights, so here it is saved with them.
         self.register_buffer("pixel_mean", self.get_buffer("pixel_mean"))
@@ -75,6 +84,8 @@ class DenseCapRCNN(GeneralizedRCNN):
             "misfit": None
             if vocabulary
             else design_difference(cfg, stored_model(cfg.MODEL.WEIGHTS)),
+            "mixed_training": cfg.SOLVER.AMP.ENABLED,
+            "precision": cfg.TEST.PRECISION,
             "input_format": cfg.INPUT.FORMAT,
             "vis_period": cfg.VIS_PERIOD,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
@@ -88,10 +99,11 @@ class DenseCapRCNN(GeneralizedRCNN):
         self._unloaded, self._unused, self._misfit = set(), [], None
         targets = [x["instances"].to(self.device) for x in batched_inputs]
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
-        proposals, rpn_losses = self.proposal_generator(images, features, targets)
         objects = self.context_objects(batched_inputs)
-        _, head_losses = self.roi_heads(images, features, proposals, targets, objects=objects)
+        with mixed_precision(self.device, self.mixed_training):
+            features = self.backbone(images.tensor)
+            proposals, rpn_losses = self.proposal_generator(images, features, targets)
+            _, head_losses = self.roi_heads(images, features, proposals, targets, objects=objects)
         if self.vis_period > 0 and get_event_storage().iter % self.vis_period == 0:
             self.visualize_training(batched_inputs, proposals)
         return head_losses | rpn_losses
@@ -107,16 +119,17 @@ class DenseCapRCNN(GeneralizedRCNN):
         """As in Detectron2. With `detected_instances`, their `pred_boxes` are captioned."""
         self.check_weights()
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
         objects = self.context_objects(batched_inputs)
-        if detected_instances is None:
-            proposals, _ = self.proposal_generator(images, features)
-            results, _ = self.roi_heads(
-                images, features, proposals, objects=objects, options=options
-            )
-        else:
-            given = [instances.to(self.device) for instances in detected_instances]
-            results = self.roi_heads.forward_with_given_boxes(features, given, objects, options)
+        with mixed_precision(self.device, self.mixed_inference):
+            features = self.backbone(images.tensor)
+            if detected_instances is None:
+                proposals, _ = self.proposal_generator(images, features)
+                results, _ = self.roi_heads(
+                    images, features, proposals, objects=objects, options=options
+                )
+            else:
+                given = [instances.to(self.device) for instances in detected_instances]
+                results = self.roi_heads.forward_with_given_boxes(features, given, objects, options)
         if do_postprocess:
             return self._postprocess(results, batched_inputs, images.image_sizes)
         return results

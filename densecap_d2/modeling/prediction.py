@@ -11,8 +11,7 @@ from torch import Tensor
 
 from ..errors import DenseCapError
 from ..structures import UNKNOWN
-
-CHUNK = 512  # The most regions of an image that are decoded at once.
+from .region_encoder import CHUNK
 
 
 @dataclass(frozen=True)
@@ -80,10 +79,14 @@ def best_regions(
 
 
 def _suppress(regions: Instances, nms_thresh: float) -> Instances:
-    regions = regions[regions.pred_boxes.tensor.isfinite().all(dim=1)]
-    regions.pred_boxes.clip(regions.image_size)
-    regions = regions[regions.pred_boxes.nonempty()]
-    return regions[nms(regions.pred_boxes.tensor, regions.scores, nms_thresh)]
+    """Clip the boxes to the image, and keep those that are left with an area and survive NMS."""
+    height, width = regions.image_size
+    boxes = regions.pred_boxes.tensor
+    finite = boxes.isfinite().all(dim=1)
+    boxes[:, 0::2].clamp_(0, width)
+    boxes[:, 1::2].clamp_(0, height)
+    rows = (finite & regions.pred_boxes.nonempty()).nonzero().squeeze(1)
+    return regions[rows[nms(boxes[rows], regions.scores[rows], nms_thresh)]]
 
 
 def _readable(regions: Instances) -> Instances:

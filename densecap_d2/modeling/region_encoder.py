@@ -1,6 +1,7 @@
 """From a box on the feature map to its code."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, cat
@@ -9,6 +10,9 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from ..errors import DenseCapError
+from .layers import Linear
+
+CHUNK = 512  # The most regions of an image that are encoded, or decoded, at once.
 
 
 class RegionEncoder(nn.Module):
@@ -36,8 +40,8 @@ class RegionEncoder(nn.Module):
         self.pooler = pooler
         self.inclusive_corners = inclusive_corners
         self.extra_poolers = nn.ModuleDict(extra_poolers)
-        self.fc6 = nn.Linear(pooled_dim + extra_dim, fc_dim)
-        self.fc7 = nn.Linear(fc_dim, fc_dim)
+        self.fc6 = Linear(pooled_dim + extra_dim, fc_dim)
+        self.fc7 = Linear(fc_dim, fc_dim)
         self.fc8 = nn.Linear(fc_dim + extra_dim, dim)
         self.fc_norm = (
             nn.LayerNorm(fc_dim, elementwise_affine=False) if layer_norm else nn.Identity()
@@ -77,13 +81,26 @@ class RegionEncoder(nn.Module):
 
     def forward(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
         """fc7 (R, F) and the code (R, D) of every box, image after image."""
+        *starts, total = accumulate(map(len, boxes), initial=0)
+        size = CHUNK * len(boxes)
+        chunks = (
+            [
+                b[max(low - s, 0) : max(low + size - s, 0)]
+                for b, s in zip(boxes, starts, strict=True)
+            ]
+            for low in range(0, max(total, 1), size)
+        )
+        fc7, fc8 = zip(*(self._encode(features, chunk) for chunk in chunks), strict=True)
+        return cat(fc7), self.norm(cat(fc8))
+
+    def _encode(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
         extras = [p([features[name]], boxes).flatten(1) for name, p in self.extra_poolers.items()]
         if self.inclusive_corners:
             boxes = [Boxes(b.tensor - b.tensor.new_tensor([0, 0, 1, 1])) for b in boxes]
         pooled = self.pooler([features[name] for name in self.in_features], boxes)
         fc6 = self.dropout(self.fc_norm(self.fc6(cat([pooled.flatten(1), *extras], dim=1))).relu())
         fc7 = self.dropout(self.fc_norm(self.fc7(fc6)).relu())
-        return fc7, self.norm(self.fc8(cat([fc7, *extras], dim=1)))
+        return fc7, self.fc8(cat([fc7, *extras], dim=1))
 
 
 def check_features(option: str, names: Sequence[str], shapes: dict[str, ShapeSpec]) -> None:

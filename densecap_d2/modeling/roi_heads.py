@@ -132,10 +132,15 @@ class DenseCapROIHeads(ROIHeads):
         encoded = self.encode(features, sizes, boxes, objects)
         if self.training:
             return proposals, self._losses(encoded, proposals)
-        options = options or self.options
+        return self.predict(encoded, sizes, boxes, options or self.options), {}
+
+    def predict(
+        self, encoded: Encoded, sizes: list[tuple[int, int]], boxes: list[Boxes], options: Options
+    ) -> list[Instances]:
+        """From each image's encoded proposals to its predictions."""
         scores = self.score(encoded).split([len(b) for b in boxes])
         describe = partial(self._describe, encoded, sizes, boxes, scores, options)
-        return best_regions(describe, list(scores), options), {}
+        return best_regions(describe, list(scores), options)
 
     def forward_with_given_boxes(
         self,

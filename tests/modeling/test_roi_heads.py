@@ -6,6 +6,7 @@ import torch
 from detectron2.layers import nms
 from detectron2.structures import Boxes, Instances
 from helpers import CONTEXT, cuda, model_input, random_boxes, tiny_model
+from plain import PlainCOCG
 from torch.nn import functional as F
 
 from densecap_d2 import DenseCapError
@@ -229,6 +230,30 @@ def test_stopping_early_gives_the_regions_of_a_full_run(limit, readable, monkeyp
     torch.testing.assert_close(found.pred_boxes.tensor, moved[keep], atol=1e-3, rtol=0)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fast_decoder_gives_the_plain_ones_captions_and_boxes(seed):
+    head, boxes = tiny_model(seed=seed).roi_heads, random_boxes(60)
+    encoded = head.encode({"conv4": torch.randn(1, 8, 8, 8)}, [(64, 64)], [boxes], [boxes[:5]])
+    expected = PlainCOCG(head).predict(encoded, (64, 64), boxes, head.options.nms_thresh)
+    (found,) = head.predict(encoded, [(64, 64)], [boxes], head.options)
+    assert len(set(found.pred_captions)) > 1
+    assert found.pred_captions == expected.pred_captions
+    torch.testing.assert_close(
+        found.pred_boxes.tensor, expected.pred_boxes.tensor, atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_encoding_in_chunks_changes_nothing(training, monkeypatch):
+    options = {"MODEL.DENSECAP.NORMALIZE_CODES": True, "MODEL.DENSECAP.DROPOUT": 0.0}
+    encoder = tiny_model(options).roi_heads.encoder.train(training)
+    inputs = {"conv4": torch.randn(4, 8, 8, 8)}, [random_boxes(n) for n in (21, 0, 3, 9)]
+    expected = encoder(*inputs)
+    monkeypatch.setattr("densecap_d2.modeling.region_encoder.CHUNK", 2)
+    torch.testing.assert_close(encoder(*inputs), expected, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
 def test_mixed_precision_trains_and_predicts(device, storage):
     model = tiny_model().to(device)
@@ -237,12 +262,3 @@ def test_mixed_precision_trains_and_predicts(device, storage):
         losses = model.train()([model_input(), model_input(0, 0)])
     assert len(output["instances"]) > 0
     assert sum(losses.values()).isfinite()
-
-
-@cuda
-def test_a_gpu_gives_the_same_result():
-    model, inputs = tiny_model(), [model_input()]
-    expected = model(inputs)[0]["instances"]
-    with torch.backends.cudnn.flags(allow_tf32=False):
-        found = model.cuda()(inputs)[0]["instances"].to("cpu")
-    assert found.pred_captions == expected.pred_captions

@@ -1,0 +1,156 @@
+"""The time of a prediction, beside a yardstick that has the same threads and precision."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from common import side_by_side
+from detectron2.structures import Instances
+from paper_model import SIZE, encode, paper_model, random_input, scattered_boxes
+from plain import PlainCOCG
+from streaming import write_photo
+from torch.profiler import profile
+from torch.utils.flop_counter import FlopCounterMode
+
+from densecap_d2 import DenseCaptioner
+from densecap_d2.data.pictures import read_picture
+from densecap_d2.modeling.detector import ObjectDetector
+from densecap_d2.modeling.layers import Linear
+from densecap_d2.modeling.precision import has_bfloat16, mixed_precision
+
+
+def compare(runs: dict[str, Callable], device: str, repeats: int) -> dict[str, Any]:
+    def wait_for(run: Callable) -> None:
+        run()
+        torch.cuda.synchronize(device)
+
+    if device == "cpu":
+        return side_by_side(runs, repeats)
+    return side_by_side({name: partial(wait_for, run) for name, run in runs.items()}, 4 * repeats)
+
+
+def gflop(run: Callable) -> float:
+    """The multiplications and additions in matrix products and direct convolutions."""
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # On the stock kernels.
+        run()
+    return counter.get_total_flops() / 1e9
+
+
+@torch.no_grad()
+def decoder(device: str) -> dict[str, Any]:
+    """From 300 encoded regions to the predictions after NMS."""
+    model = paper_model(device).requires_grad_(False)
+    head, plain = model.roi_heads, PlainCOCG(model.roi_heads)
+    scattered, crowded = encode(model, scattered_boxes(300)), encode(model)
+
+    def fast(regions: tuple, **options: Any) -> Any:
+        boxes, encoded = regions
+        return head.predict(encoded, [SIZE], [boxes], replace(head.options, **options))[0]
+
+    def slow(nms_thresh: float = head.options.nms_thresh) -> Any:
+        return plain.predict(scattered[1], SIZE, scattered[0], nms_thresh)
+
+    runs: dict[str, Callable] = {
+        "plain": slow,
+        "fast": partial(fast, scattered),
+        "top10": partial(fast, scattered, limit=10),
+        "top10_crowded": partial(fast, crowded, limit=10),
+    }
+    captions = slow(nms_thresh=1.0).pred_captions  # Compared in float32, where ties are rare.
+    if fast(scattered, nms_thresh=1.0).pred_captions != captions:
+        raise SystemExit("The fast decoder's captions are not the plain one's.")
+    if runs["top10"]().pred_captions != slow().pred_captions[:10]:
+        raise SystemExit("The best ten regions are not those of the full run.")
+    with mixed_precision(model.device, True):
+        times = compare(runs, device, 9)
+    lengths = [len(caption.split()) for caption in captions]
+    return {
+        "decoder_speedup": times["ms"]["plain"] / times["ms"]["fast"],
+        "decoder_top10_speedup": times["ms"]["plain"] / times["ms"]["top10"],
+        **times,
+        "GFLOP": {name: gflop(run) for name, run in runs.items()},
+        "mean_words": np.mean(lengths),
+        "captions_by_length": np.bincount(lengths).tolist(),
+        "distinct_captions": len(set(captions)),
+    }
+
+
+@torch.no_grad()
+def image(device: str) -> dict[str, Any]:
+    """From pixels and objects to predictions, against its operations at the best product's rate."""
+    model, x = paper_model(device).requires_grad_(False), random_input()
+    side = 2048 if device == "cpu" else 8192
+    dtype = torch.bfloat16 if has_bfloat16(model.device) else torch.float
+    layer = Linear(side, side, device=device, dtype=dtype)
+    square = torch.randn(side, side, device=device, dtype=dtype)
+    runs: dict[str, Callable] = {
+        "image": lambda: model([x]),
+        "product": lambda: square @ square,
+        "our_product": lambda: layer(square),
+    }
+    if device != "cpu":
+        batch = [random_input(seed) for seed in range(8)]
+        runs["batch_of_8"] = lambda: model(batch)
+    times = compare(runs, device, 7)
+
+    def counted() -> None:  # As `model([x])`, which would switch to kernels that cannot be counted.
+        boxes, encoded = encode.__wrapped__(model)  # type: ignore[attr-defined]
+        model.roi_heads.predict(encoded, [SIZE], [boxes], model.roi_heads.options)
+
+    operations = gflop(counted)
+    rate = 2 * side**3 / 1e6 / min(times["ms"]["product"], times["ms"]["our_product"])
+    floor = 1000 * operations / rate
+    return {
+        "image_over_floor": times["ms"]["image"] / floor,
+        **times,
+        "GFLOP": operations,
+        "GFLOP_per_s": rate,
+        "floor_ms": floor,
+        "mean_words": np.mean([len(c.split()) for c in model([x])[0]["instances"].pred_captions]),
+    }
+
+
+def starter(device: str) -> dict[str, Any]:
+    """From a JPEG file to the regions that `predict` shows, and to DETR's objects."""
+    captioner = DenseCaptioner.load(device=device)
+    detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, device)
+    with tempfile.TemporaryDirectory() as folder:
+        photo = write_photo(Path(folder, "photo.jpg"))
+        runs: dict[str, Callable] = {
+            "starter": lambda: captioner.describe(photo),
+            "starter_all_regions": lambda: captioner.describe(photo, keep_all=True),
+            "detr": lambda: detr(read_picture(photo)),
+        }
+        with mixed_precision(torch.device(device), True):
+            times = compare(runs, device, 15)
+    return {"starter_vs_detr_speedup": times["ms"]["detr"] / times["ms"]["starter"], **times}
+
+
+@torch.no_grad()
+def proposals(device: str) -> dict[str, Any]:
+    """The ROI head's time, and the memory of its tensors, for 300 and for 3,000 proposals."""
+    model, inputs = paper_model(device), [random_input()]
+    features = model.backbone(model.preprocess_image(inputs).tensor)
+    objects = model.context_objects(inputs)
+
+    def run(count: int) -> None:
+        boxes = Instances(SIZE, proposal_boxes=scattered_boxes(count).to(model.device))
+        with mixed_precision(model.device, True):
+            model.roi_heads(None, features, [boxes], objects=objects)
+
+    runs: dict[str, Callable] = {str(count): partial(run, count) for count in (300, 3000)}
+    times = compare(runs, device, 1)
+    return {**times, "working_MB": {name: _peak_of_tensors(run) for name, run in runs.items()}}
+
+
+def _peak_of_tensors(run: Callable) -> int:
+    with profile(profile_memory=True) as profiler:
+        run()
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return int(np.cumsum(changes).max()) // 2**20

@@ -1,0 +1,56 @@
+#!/usr/bin/env python
+"""The speed of predicting and training. docs/measurements.md explains each figure."""
+
+import multiprocessing
+import resource
+import sys
+import warnings
+from argparse import ArgumentParser
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from common import report
+from predicting import decoder, image, proposals, starter
+from streaming import images
+from training import training
+
+MEASURES = {f.__name__: f for f in (decoder, image, starter, proposals, images, training)}
+HEADLINES = (
+    "decoder_speedup",
+    "decoder_top10_speedup",
+    "image_over_floor",
+    "starter_vs_detr_speedup",
+)
+
+
+def measure(name: str, device: str) -> dict[str, Any]:
+    warnings.filterwarnings("ignore", "torch.meshgrid")
+    results = MEASURES[name](device)
+    if device == "cpu":
+        return results | {"peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+    return results | {"peak_GPU_MB": torch.cuda.max_memory_allocated(device) // 2**20}
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--json", type=Path)
+    args = parser.parse_args()
+    if args.device != "cpu" and not torch.cuda.is_available():
+        sys.exit(f"--device is {args.device}, but PyTorch finds no GPU. Leave the option out.")
+
+    details = {}
+    for name in args.only:  # Each in a process of its own, so that its peak memory is its own.
+        print(f"Measuring: {name}", file=sys.stderr)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            details[name] = process.submit(measure, name, args.device).result()
+    setting = {
+        "device": "cpu" if args.device == "cpu" else torch.cuda.get_device_name(args.device),
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+    }
+    headlines = {key: d.pop(key) for d in details.values() for key in HEADLINES if key in d}
+    report(setting | headlines | details, args.json)

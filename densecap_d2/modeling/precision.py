@@ -1,0 +1,16 @@
+"""Where to compute in less than 32 bits."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def mixed_precision(device: torch.device, wanted: bool) -> AbstractContextManager:
+    """bfloat16 where it is wanted and fast. Otherwise a caller's own autocast stays in force."""
+    if wanted and has_bfloat16(device):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
