@@ -68,7 +68,7 @@ def paper_model(device: str) -> DenseCapRCNN:
     # One unit of the caption LSTM counts the steps, and raises the end token's logit as it does.
     lstm, dim = decoder.lstms["caption"].lstm, cfg.MODEL.DENSECAP.DIM
     lstm.weight_ih_l0[::dim], lstm.weight_hh_l0[::dim] = 0, 0
-    lstm.bias_ih_l0[::dim] = torch.tensor([9, 9, 0.05, 9])
+    lstm.bias_ih_l0[::dim] = torch.tensor([9, 9, 0.04, 9])
     decoder.classifier.weight[:, 0], decoder.classifier.weight[END, 0] = 0, 30
     low, high = -30.0, 10.0
     for _ in range(10):

@@ -1,4 +1,4 @@
-"""COCG's context encoder and decoder, written the plain way: the yardstick for speed and results."""
+"""COCG's context encoder and decoder, written plainly: the yardstick for speed and results."""
 
 import torch
 from detectron2.layers import nms
@@ -6,6 +6,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from densecap_d2.modeling import DenseCapROIHeads
+from densecap_d2.modeling.layers import linear
 from densecap_d2.modeling.roi_heads import Encoded
 from densecap_d2.structures import END, Captions
 
@@ -56,7 +57,9 @@ class PlainCOCG:
         for _ in range(self.head.options.max_tokens):
             inputs = torch.cat([decoder.embedding(token), context], dim=1)
             caption, location = self.caption(inputs, caption), self.location(inputs, location)
-            token = decoder.classifier(caption[0]).argmax(dim=1)
+            token = linear(caption[0], decoder.classifier.weight, decoder.classifier.bias).argmax(
+                dim=1
+            )
             tokens.append(token)
             last = last.where(ended[:, None], location[0])
             ended |= token == END

@@ -44,6 +44,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.DINOV2.WIDTH = 384
     cfg.MODEL.DINOV2.LAYERS = [8, 12]
     cfg.MODEL.DINOV2.NECK_BLOCKS = 2
+    # Whether the neck also reads the colours, and so can tell whose colour each is.
+    cfg.MODEL.DINOV2.NECK_COLOUR = False
 
     head = cfg.MODEL.DENSECAP = CfgNode()
     # D: the size of the region code V, the word embedding and every LSTM.

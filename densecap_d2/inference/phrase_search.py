@@ -78,7 +78,7 @@ def best_hits(
     pictures = iter(pictures)
     while chunk := list(islice(pictures, _PICTURES_AT_ONCE)):
         floor = hits[-1].score if len(hits) == top_k else -math.inf
-        hits += _search(model.roi_heads, tokens, chunk, floor, model.device)
+        hits += _search(model.roi_heads, tokens, chunk, floor, top_k, model.device)
         hits = sorted(hits, key=lambda hit: -hit.score)[:top_k]
     return hits
 
@@ -88,6 +88,7 @@ def _search(
     tokens: Sequence[int],
     chunk: list[tuple[Any, Candidates]],
     floor: float,
+    top_k: int,
     device: torch.device,
 ) -> list[Hit]:
     def joined(name: str) -> Tensor:
@@ -101,12 +102,16 @@ def _search(
     start = joined("scores").log() - in_general
     scores = phrase_scores(head.decoder, regions, tokens, start, floor)
 
+    # Each picture's best region survives NMS, so none under the `top_k`th of those can be a hit.
+    counts = [len(c["scores"]) for _, c in chunk]
+    bests = sorted((part.max().item() for part in scores.split(counts) if len(part)), reverse=True)
+    least = bests[top_k - 1] if len(bests) >= top_k else -math.inf
+    rows = (scores.isfinite() & (scores >= least)).nonzero().squeeze(1)
+    owners = torch.repeat_interleave(torch.tensor(counts, device=device))[rows]
+
     # The location LSTM reads the phrase, and so moves each box to what the phrase describes.
-    rows = scores.isfinite().nonzero().squeeze(1)
     offsets = head.decoder(regions.select(rows), [tokens] * len(rows)).offsets
     boxes = head.box2box_transform.apply_deltas(offsets, joined("boxes")[rows])
-    counts = torch.tensor([len(c["scores"]) for _, c in chunk], device=device)
-    owners = torch.repeat_interleave(counts)[rows]
     boxes = boxes.clamp(min=0).minimum(joined("size").view(-1, 2).repeat(1, 2)[owners])
     confidences = ((scores - start)[rows] / (len(tokens) + 1)).exp()
     keep = batched_nms(boxes, scores[rows], owners, head.options.nms_thresh)

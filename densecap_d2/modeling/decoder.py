@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..structures import END, UNKNOWN, Vocabulary
 from .entry import Entry, RegionCodes
-from .layers import Linear
+from .layers import linear
 from .locator import Locator
 from .lstm import GuidedLSTM, State
 
@@ -56,7 +56,7 @@ class Decoder(nn.Module):
             }
         )
         self.entry = entry
-        self.classifier = Linear(entry.output_dim, len(vocabulary))
+        self.classifier = nn.Linear(entry.output_dim, len(vocabulary))
         # Words are listed by frequency, so Zipf's law is a good first guess. Without it the LSTM
         # saturates to supply the frequencies, and is slow to start looking at the region.
         self.classifier.bias.data = -1.2 * torch.arange(1.0, len(vocabulary) + 1).log()
@@ -90,16 +90,20 @@ class Decoder(nn.Module):
         lstms = {name: self._lstm(name) for name in names or self.lstms}
         return {name: m.start(regions.context, m.project(first[name])) for name, m in lstms.items()}
 
-    def step(self, states: States, tokens: Tensor) -> tuple[States, Tensor]:
-        """Read one token for each region. Returns the new states and the next token's log-probs."""
-        # Many regions read the same word, so each is projected once. A GPU would have to wait.
-        distinct, rows = tokens.unique(return_inverse=True) if tokens.is_cpu else (tokens, ...)
-        words = self.embedding(distinct)
+    def step(
+        self, states: States, tokens: Tensor, among: Sequence[int] | slice = slice(None)
+    ) -> tuple[States, Tensor]:
+        """Read one token for each region. Returns the new states and the next token's log-probs.
+
+        `among` limits the next token's choice, and must begin with the end token and <unk>.
+        """
+        lstms, words = {name: self._lstm(name) for name in states}, self.embedding.weight
         states = {
-            name: self._lstm(name).step(state, self._lstm(name).project(words)[rows])
-            for name, state in states.items()
+            name: lstm.step(states[name], lstm.table(words).index_select(0, tokens))
+            for name, lstm in lstms.items()
         }
-        logits = self.classifier(self.entry(hidden_of(states)))
+        weight, bias = self.classifier.weight[among], self.classifier.bias[among]
+        logits = linear(self.entry(hidden_of(states)), weight, bias)
         if not self.emit_unknown:
             logits[:, self.vocabulary.ids[UNKNOWN]] = -torch.inf
         return states, logits.log_softmax(dim=1, dtype=torch.float)

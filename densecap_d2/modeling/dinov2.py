@@ -72,13 +72,24 @@ class DINOv2(Backbone):
 class DINOv2Neck(Backbone):
     """Gives "p4", learned from DINOv2's layers; "dinov2", the last as it is; and "colour"."""
 
-    def __init__(self, *, bottom_up: DINOv2, colour: ColourMap, channels: int, blocks: int) -> None:
+    def __init__(
+        self,
+        *,
+        bottom_up: DINOv2,
+        colour: ColourMap,
+        channels: int,
+        blocks: int,
+        reads_colour: bool = False,
+    ) -> None:
         super().__init__()
         self.bottom_up = bottom_up
         self.colour = colour
         self.channels = channels
         self.reduce = nn.Conv2d(bottom_up.output_shape()["dinov2"].channels, channels, 1)
         self.position = nn.Conv2d(2, channels, 1, bias=False)
+        self.tint = (
+            nn.Conv2d(colour.shape.channels, channels, 2, stride=2) if reads_colour else None
+        )
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.GELU(), nn.Conv2d(channels, channels, 3, padding=1))
             for _ in range(blocks)
@@ -88,11 +99,13 @@ class DINOv2Neck(Backbone):
         layers = self.bottom_up(images)["dinov2"]
         inside = layers[:, :1].ne(0) | layers[:, 1:2].ne(0)  # Padding is zero, and is kept so.
         where = [inside.cumsum(d) / inside.sum(d, keepdim=True).clamp(min=1) for d in (2, 3)]
-        p4 = (self.reduce(layers) + self.position(2 * torch.cat(where, dim=1) - 1)) * inside
+        colour = self.colour(images)
+        p4 = self.reduce(layers) + self.position(2 * torch.cat(where, dim=1) - 1)
+        p4 = (p4 + self.tint(colour) if self.tint else p4) * inside
         for block in self.blocks:
             p4 = p4 + block(p4) * inside
         last = layers[:, -self.bottom_up.width :]
-        return {"p4": p4, "dinov2": last, "colour": self.colour(images)}
+        return {"p4": p4, "dinov2": last, "colour": colour}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {
@@ -114,4 +127,5 @@ def build_dinov2_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> DINOv2Neck:
         colour=ColourMap(mean=cfg.MODEL.PIXEL_MEAN, std=cfg.MODEL.PIXEL_STD),
         channels=cfg.MODEL.FPN.OUT_CHANNELS,
         blocks=options.NECK_BLOCKS,
+        reads_colour=options.NECK_COLOUR,
     )

@@ -3,17 +3,20 @@
 import torch
 from detectron2.layers import cat
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. oneDNN multiplies large weights with few rows up to twice as fast as MKL does."""
+    if _predicting_on_x86(inputs) and torch.backends.mkldnn.is_available():
+        weight = weight.contiguous()  # For a slice, oneDNN has only its very slow reference code.
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return F.linear(inputs, weight, bias)
 
 
 class Linear(nn.Linear):
-    """For large weights, which oneDNN multiplies with few rows up to twice as fast as MKL does."""
-
     def forward(self, inputs: Tensor) -> Tensor:
-        if _predicting_on_x86(inputs) and torch.backends.mkldnn.is_available():
-            return torch.ops.mkldnn._linear_pointwise(
-                inputs, self.weight, self.bias, "none", [], ""
-            )
-        return super().forward(inputs)
+        return linear(inputs, self.weight, self.bias)
 
 
 class Conv3x3(nn.Conv2d):

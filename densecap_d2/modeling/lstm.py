@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from .layers import linear
 
 
 class State(NamedTuple):
@@ -34,6 +35,7 @@ class GuidedLSTM(nn.Module):
         self.lstm = nn.LSTM(2 * dim if guided else dim, dim, batch_first=True)
         # PyTorch has two biases. If both trained, their sum would move at twice the rate.
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
+        self._table: tuple[object, Tensor] | None = None
 
     def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
         """Inputs (R, T, D) and guidance (R, D) give hidden states (R, T, D). Padding is skipped."""
@@ -51,16 +53,29 @@ class GuidedLSTM(nn.Module):
         """The state after the first input, which is given as `project` returns it."""
         fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(len(guidance), -1)
         if self.guided:
-            fixed = torch.addmm(fixed, guidance, self._weight("weight_ih")[:, self.dim :].T)
+            fixed = fixed + linear(guidance, self._weight("weight_ih")[:, self.dim :])
         return _advance(projected + fixed, 0.0, fixed)
 
     def step(self, state: State, projected: Tensor) -> State:
-        gates = torch.addmm(projected + state.fixed, state.hidden, self._weight("weight_hh").T)
+        gates = (projected + state.fixed).add_(linear(state.hidden, self._weight("weight_hh")))
         return _advance(gates, state.cell, state.fixed)
 
     def project(self, inputs: Tensor) -> Tensor:
         """The gates' share (..., 4D) of inputs (..., D)."""
-        return F.linear(inputs, self._weight("weight_ih")[:, : self.dim])
+        return linear(inputs, self._weight("weight_ih")[:, : self.dim])
+
+    @torch.no_grad()
+    def table(self, words: Tensor) -> Tensor:
+        """`project` of all embedded words, kept until the weights change."""
+        version = [(w.data_ptr(), w._version) for w in (words, self._weight("weight_ih"))]
+        if self._table is None or version != self._table[0]:
+            with torch.autocast(words.device.type, enabled=False):
+                self._table = version, self.project(words)
+        return self._table[1]
+
+    def train(self, mode: bool = True) -> "GuidedLSTM":
+        self._table = None  # Fused optimisers change weights without raising their version.
+        return super().train(mode)
 
     def _weight(self, name: str) -> Tensor:
         return getattr(self.lstm, f"{name}_l0")

@@ -10,6 +10,7 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.matcher import Matcher
 from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -37,6 +38,13 @@ class Encoded(NamedTuple):
     image_index: Tensor  # (R,)
     scene: Scene
     scene_boxes: list[Boxes]
+
+
+class FairMatcher(Matcher):
+    """Of several phrases for one box, each proposal draws its own. `Matcher` takes the first."""
+
+    def __call__(self, iou: Tensor) -> tuple[Tensor, Tensor]:
+        return super().__call__(iou * (1 + 1e-4 * torch.rand_like(iou)))
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -90,10 +98,15 @@ class DenseCapROIHeads(ROIHeads):
         cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], vocabulary: Vocabulary | None = None
     ) -> dict:
         """The vocabulary sizes the decoder. Unless given, it is read from MODEL.WEIGHTS."""
-        options, box_options = cfg.MODEL.DENSECAP, cfg.MODEL.ROI_BOX_HEAD
+        options, heads, box_options = (
+            cfg.MODEL.DENSECAP,
+            cfg.MODEL.ROI_HEADS,
+            cfg.MODEL.ROI_BOX_HEAD,
+        )
         return {
             **super().from_config(cfg),
             "num_classes": 1,
+            "proposal_matcher": FairMatcher(heads.IOU_THRESHOLDS, heads.IOU_LABELS),
             "encoder": RegionEncoder(cfg, input_shape),
             "context": build_context(cfg),
             "decoder": Decoder(

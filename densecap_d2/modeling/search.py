@@ -1,5 +1,6 @@
 """Word by word: each region's likeliest caption, and the likelihood of a given one."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from .entry import RegionCodes
 # How often to ask which captions have ended. On a GPU the answer makes the host wait, which costs
 # more than a few needless rows.
 CHECK_EVERY = {"cpu": 1, "cuda": 4}
+RIVALS = 128  # The commonest tokens, against which a phrase is first scored.
 
 
 class Decoded(NamedTuple):
@@ -80,14 +82,34 @@ def phrase_scores(
 ) -> Tensor:
     """`start` (R,) plus each region's log-probability of the phrase, or -inf if under `floor`.
 
-    Every word lowers the sum, so a region is dropped as soon as it falls under the floor.
+    With only the commonest words as its rivals, a word is likelier and much cheaper to score.
+    A region that is under the floor even so needs no second look.
     """
+    vocabulary = range(len(decoder.vocabulary))
+    few = sorted({*vocabulary[:RIVALS], *phrase})
+    if floor > -math.inf and len(few) < len(vocabulary):
+        bounds = _read_phrase(decoder, regions, phrase, start, floor, few)
+        start = start.masked_fill(bounds < floor, -torch.inf)
+    return _read_phrase(decoder, regions, phrase, start, floor)
+
+
+def _read_phrase(
+    decoder: Decoder,
+    regions: RegionCodes,
+    phrase: Sequence[int],
+    start: Tensor,
+    floor: float,
+    among: list[int] | None = None,
+) -> Tensor:
+    """Every word lowers the sum, so a region is dropped as soon as it falls under the floor."""
     scores = start.clone()
     rows = (scores >= floor).nonzero().squeeze(1)
     states = decoder.start(regions.select(rows), decoder.entry.lstms)
     for previous, token in zip([END, *phrase], [*phrase, END], strict=True):
-        states, log_probs = decoder.step(states, torch.full_like(rows, previous))
-        scores[rows] += log_probs[:, token]
+        previous_tokens = torch.full_like(rows, previous)
+        states, log_probs = decoder.step(states, previous_tokens, among or slice(None))
+        scores[rows] += log_probs[:, among.index(token) if among else token]
         keep = (scores[rows] >= floor).nonzero().squeeze(1)
-        rows, states = rows[keep], select(states, keep)
+        if len(keep) < len(rows):
+            rows, states = rows[keep], select(states, keep)
     return scores.masked_fill(scores < floor, -torch.inf)

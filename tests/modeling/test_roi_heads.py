@@ -190,7 +190,9 @@ def test_one_beam_is_greedy_and_enough_beams_find_the_likeliest_caption():
 
 
 @torch.no_grad()
-def test_phrase_scores_equal_teacher_forcing_above_the_floor():
+@pytest.mark.parametrize("rivals", [2, 4, 99])
+def test_phrase_scores_equal_teacher_forcing_above_the_floor(rivals, monkeypatch):
+    monkeypatch.setattr(search, "RIVALS", rivals)
     head = tiny_model().roi_heads
     regions, start = codes_of(head), torch.randn(30)
     exact = start + forced_log_probs(head.decoder, regions, [[2, 3, 5]] * 30)
@@ -242,6 +244,20 @@ def test_the_fast_decoder_gives_the_plain_ones_captions_and_boxes(seed):
     torch.testing.assert_close(
         found.pred_boxes.tensor, expected.pred_boxes.tensor, atol=1e-3, rtol=0
     )
+
+
+@torch.no_grad()
+def test_decoding_follows_the_weights_when_they_change():
+    head, other = tiny_model().roi_heads, tiny_model(seed=1).roi_heads
+    regions = codes_of(head)
+    first = greedy_search(head.decoder, regions, 6)
+    head.load_state_dict(other.state_dict())
+    expected = greedy_search(other.decoder, regions, 6)
+    assert not expected.tokens.equal(first.tokens)
+    torch.testing.assert_close(greedy_search(head.decoder, regions, 6), expected)
+
+    head.train().decoder.embedding.weight.data.zero_()  # Unseen, as by a fused optimiser.
+    assert not greedy_search(head.eval().decoder, regions, 6).tokens.equal(expected.tokens)
 
 
 @pytest.mark.parametrize("training", [False, True])
