@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ def densecap(*arguments: object) -> dict[str, float]:
     return {"seconds": round(time.perf_counter() - start, 1), "peak_MB": usage.ru_maxrss // 1024}
 
 
-def side_by_side(runs: dict[str, Callable[[], object]], repeats: int) -> dict[str, Any]:
+def side_by_side(runs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, Any]:
     """Milliseconds of each run, taking turns after a warm-up. Runs must wait for their device."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     warm_up = 1 + repeats // 5

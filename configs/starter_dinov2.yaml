@@ -3,12 +3,15 @@ _BASE_: Base-CPU.yaml
 MODEL:
   BACKBONE:
     NAME: build_dinov2_backbone
+  DINOV2:
+    NECK_COLOUR: True
   PIXEL_MEAN: [123.675, 116.28, 103.53]
   PIXEL_STD: [58.395, 57.12, 57.375]
   ROI_HEADS:
     BATCH_SIZE_PER_IMAGE: 64
     POSITIVE_FRACTION: 0.25
   DENSECAP:
+    DROPOUT: 0.15
     LAYER_NORM: True
     EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
     DETECTION_LOSS_WEIGHT: 0.7
@@ -20,6 +23,6 @@ INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
 SOLVER:
-  MAX_ITER: 2400
+  MAX_ITER: 7200
   FEATURE_CACHE: output/feature_cache
 OUTPUT_DIR: output/starter_dinov2

@@ -80,8 +80,6 @@ class DenseCapMapper:
                 phrases = [swap_left_and_right(phrase) for phrase in phrases]
             regions = Instances(shape, gt_boxes=move(boxes), gt_captions=Captions(phrases))
             regions.gt_classes = torch.zeros(len(phrases), dtype=torch.long)
-            # Of several phrases for one box, Detectron2's matcher would only ever train the first.
-            regions = regions[torch.randperm(len(regions))]
             result["instances"] = regions[regions.gt_boxes.nonempty()]
         return result
 
