@@ -1,39 +1,28 @@
 #!/usr/bin/env python
-"""What mAP does not show about a model: colours, variety, grounding, and speed."""
+"""What mAP does not show about a model: colours, variety, search, and large photos."""
 
-import statistics
-import time
+import tempfile
 from argparse import ArgumentParser
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from common import report
+from common import report, side_by_side
+from PIL import Image, ImageChops
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.data.index import open_index
-from densecap_d2.data.pictures import read_picture
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.evaluation.protocols import PROTOCOLS
+from densecap_d2.evaluation.scoring import Predicted, Truth, score
 from densecap_d2.inference.phrase_search import best_hits, find_candidates
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
-from densecap_d2.modeling.detector import ObjectDetector
 from densecap_d2.structures import TOKENIZERS, Regions
 
-COLOURS = {
-    "black",
-    "blue",
-    "brown",
-    "gray",
-    "green",
-    "orange",
-    "pink",
-    "purple",
-    "red",
-    "white",
-    "yellow",
-}
+COLOURS = "black blue brown gray green orange pink purple red white yellow".split()  # noqa: SIM905
 
 Photos = list[tuple[str, Regions]]
 
@@ -81,34 +70,35 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
     return {"phrases": len(hits), "search": search, "top_scoring": top_scoring}
 
 
-def speed(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """From file to result, in turns with DETR at short side 384."""
-    detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, captioner.cfg.MODEL.DEVICE)
-    runs: dict[str, Callable] = {
-        "ms": captioner.describe,
-        "detr_ms": lambda p: detr(read_picture(p)),
-    }
-    times: dict[str, list] = {name: [] for name in runs}
-    for path, _ in photos[:16]:
-        for name, run in runs.items():
-            start = time.perf_counter()
-            run(path)
-            times[name].append(1000 * (time.perf_counter() - start))
-    medians = {name: statistics.median(values[2:]) for name, values in times.items()}
-    return medians | {"speedup": medians["detr_ms"] / medians["ms"]}
+def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """The mAP on 12-megapixel JPEGs of the photos, with grain that a poor resizer would keep."""
+    truths: list[Truth] = []
+    small: dict[Any, Predicted] = {}
+    large: dict[Any, Predicted] = {}
+    grain = Image.effect_noise((6000, 6000), 16).convert("RGB")
+    for i, (path, regions) in enumerate(photos):
+        photo = Image.open(path).convert("RGB")
+        scale = (12e6 / photo.width / photo.height) ** 0.5
+        enlarged = photo.resize((round(photo.width * scale), round(photo.height * scale)))
+        with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
+            ImageChops.add(enlarged, grain, offset=-128).save(file.name, quality=90)
+            a, b = (captioner.describe(name, keep_all=True) for name in (path, file.name))
+        truths.append(Truth(i, *photo.size, regions))
+        small[i] = Predicted(a.boxes, a.scores, a.captions)
+        large[i] = Predicted(b.boxes / scale, b.scores, b.captions)
+    scores = [score(truths, p, PROTOCOLS["plain"], split="") for p in (large, small)]
+    return {"large_mAP": scores[0].values["mAP"], **scores[0].minus(scores[1])}
 
 
 def search_speed(captioner: DenseCaptioner, photos: Photos) -> dict:
     """Later queries over 1,000 photos, after a first that fills the cache."""
-    paths, seconds = [path for path, _ in photos[:1000]], {}
-    for phrase in ("a dog", "a red shirt", "a man in a blue jacket", "the grass"):
-        start = time.perf_counter()
-        captioner.search(paths, phrase)
-        seconds[phrase] = time.perf_counter() - start
-    return {"photos": len(paths), **seconds}
+    paths = [path for path, _ in photos[:1000]]
+    phrases = "a dog", "the grass", "a red shirt", "a man in a blue jacket"
+    runs = {phrase: partial(captioner.search, paths, phrase) for phrase in phrases}
+    return {"photos": len(paths), **side_by_side(runs, 3)}
 
 
-MEASURES = {f.__name__: f for f in (colours, variety, grounding, speed, search_speed)}
+MEASURES = {f.__name__: f for f in (colours, variety, grounding, large_photos, search_speed)}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
@@ -121,7 +111,4 @@ if __name__ == "__main__":
     index, captioner = open_index(find_source(args.data)), DenseCaptioner.load(args.model)
     photos = [(p, index.regions(i)) for i, p in index.with_pictures() if i.split == args.split]
     results = {name: MEASURES[name](captioner, photos) for name in args.measures}
-    rounded = {
-        name: {k: round(v, 3) for k, v in values.items()} for name, values in results.items()
-    }
-    report({"split": args.split, **rounded}, args.json)
+    report({"split": args.split, **results}, args.json)

@@ -7,7 +7,7 @@ from densecap_d2 import DenseCapError
 from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.backbones import VGG, TimmBackbone, trunk_of
-from densecap_d2.modeling.feature_cache import FeatureCache
+from densecap_d2.modeling.feature_cache import FeatureCache, without_padding
 from densecap_d2.structures import Vocabulary
 
 PAPER_MODELS = ["baseline", "slstm", "sclstm", "tlstm", "jivc", "imgg", "maxpool", "cocd", "cocg"]
@@ -105,6 +105,14 @@ def test_timm_freezes_early_stages_and_batch_norm():
 def test_timm_says_what_it_cannot_build(name, stride):
     with pytest.raises(DenseCapError, match=r"MODEL\.TIMM"):
         TimmBackbone(name=name, strides=[stride], freeze_at=0)
+
+
+def test_images_of_one_size_are_encoded_together_and_keep_their_places():
+    batch, seen = torch.randn(4, 3, 16, 16), []
+    batch[0, :, 5:], batch[2, :, :, 11:], batch[3, :, 7:] = 0, 0, 0
+    result = without_padding(lambda images: seen.append(images.shape) or {"x": images}, batch, 4)
+    assert result["x"].equal(batch)
+    assert seen == [(2, 3, 8, 16), (1, 3, 16, 16), (1, 3, 16, 12)]
 
 
 def test_cached_features_are_those_of_the_image_alone(tmp_path):

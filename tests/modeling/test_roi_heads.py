@@ -112,6 +112,16 @@ def test_images_without_regions_or_objects_train(counts, graded, storage):
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
 
+def test_proposals_on_a_box_with_several_phrases_learn_all_of_them(storage):
+    head, truth = tiny_model().roi_heads, model_input(3)["instances"]
+    truth.gt_boxes = truth.gt_boxes[[0, 0, 0]]
+    proposals = Instances(
+        (64, 64), proposal_boxes=truth.gt_boxes[[0] * 40], objectness_logits=torch.zeros(40)
+    )
+    (sampled,) = head.label_and_sample_proposals([proposals], [truth])
+    assert set(sampled.gt_captions) == set(truth.gt_captions)
+
+
 def test_losses_follow_their_definitions(storage):
     weights = {
         "MODEL.DENSECAP.DETECTION_LOSS_WEIGHT": 0.1,
