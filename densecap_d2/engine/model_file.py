@@ -60,12 +60,8 @@ def export_model(source: Path, target: Path, half: bool = False) -> None:
     """Write a checkpoint's model alone: no training state, and no paths of the run."""
     cfg = read_config(source)
     state = load_for_inference(cfg).state_dict()
-    cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE, cfg.OUTPUT_DIR, cfg.SOLVER.FEATURE_CACHE = (
-        "",
-        "cpu",
-        "./output",
-        "",
-    )
+    cfg.MODEL.WEIGHTS = cfg.SOLVER.FEATURE_CACHE = ""
+    cfg.MODEL.DEVICE, cfg.OUTPUT_DIR = "cpu", "./output"
     for key, value in state.items():
         state[key] = value.to(
             "cpu", torch.half if half and value.dim() > 1 and "pixel_" not in key else None

@@ -87,8 +87,7 @@ class DenseCaptioner:
         """Describe pictures, folders, globs and videos in turn, holding one batch at a time.
 
         `options` are those of `describe`, but `boxes` and `objects` are functions of a file's name.
-        `on_error` gets the error of an input
-        that cannot be read; if it returns, that input is skipped.
+        `on_error` gets the error of an input that cannot be read; if it returns, that is skipped.
         """
         if min(batch_size, frame_stride) < 1:
             raise DenseCapError("batch_size and frame_stride must be 1 or more.")

@@ -26,9 +26,7 @@ class Description:
     boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in the picture's pixels
     scores: np.ndarray  # (R,): how likely each is a region; for a phrase, how well it fits
     captions: list[str]
-    caption_scores: (
-        np.ndarray
-    )  # (R,): the geometric mean of the probabilities of a caption's tokens
+    caption_scores: np.ndarray  # (R,): the geometric mean of its tokens' probabilities
     image: np.ndarray = field(repr=False)  # BGR
     file_name: str | None = None
     frame: int | None = None  # Its number in a video, from 0.

@@ -67,7 +67,8 @@ class GuidedLSTM(nn.Module):
     @torch.no_grad()
     def table(self, words: Tensor) -> Tensor:
         """`project` of all embedded words, kept until the weights change."""
-        version = [(w.data_ptr(), w._version) for w in (words, self._weight("weight_ih"))]
+        weights = words, self._weight("weight_ih")
+        version = [(w.data_ptr(), w.is_inference() or w._version) for w in weights]
         if self._table is None or version != self._table[0]:
             with torch.autocast(words.device.type, enabled=False):
                 self._table = version, self.project(words)

@@ -270,6 +270,13 @@ def test_decoding_follows_the_weights_when_they_change():
     assert not greedy_search(head.eval().decoder, regions, 6).tokens.equal(expected.tokens)
 
 
+def test_a_model_that_was_built_in_inference_mode_predicts():
+    x = model_input()
+    expected = tiny_model()([x])[0]["instances"]
+    with torch.inference_mode():
+        assert tiny_model()([x])[0]["instances"].pred_captions == expected.pred_captions
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_encoding_in_chunks_changes_nothing(training, monkeypatch):
     options = {"MODEL.DENSECAP.NORMALIZE_CODES": True, "MODEL.DENSECAP.DROPOUT": 0.0}
