@@ -56,7 +56,7 @@ def train(name: str, folder: Path, args: Namespace) -> None:
 def milliseconds(folders: dict[str, Path], index: Index) -> dict[str, float]:
     """Each model's median time for all regions of a photo, with its objects given."""
     objects = read_objects(objects_file(index.source.root))
-    photos = [(path, objects.get(image.id, [])) for image, path in index.with_pictures()[:20]]
+    photos: list = [(path, objects.get(image.id, [])) for image, path in index.with_pictures()[:20]]
 
     def run(captioner: DenseCaptioner, photos: Iterator) -> None:
         path, boxes = next(photos)

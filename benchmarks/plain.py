@@ -1,11 +1,14 @@
 """COCG's context encoder and decoder, written plainly: the yardstick for speed and results."""
 
+from typing import cast
+
 import torch
 from detectron2.layers import nms
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from densecap_d2.modeling import DenseCapROIHeads
+from densecap_d2.modeling.context import ObjectContext
 from densecap_d2.modeling.layers import linear
 from densecap_d2.modeling.roi_heads import Encoded
 from densecap_d2.structures import END, Captions
@@ -42,7 +45,7 @@ class PlainCOCG:
 
     def _context(self, encoded: Encoded) -> Tensor:
         codes, state = encoded.codes, None
-        for embedded in self.head.context.embed(encoded.scene)[0]:
+        for embedded in cast(ObjectContext, self.head.context).embed(encoded.scene)[0]:
             state = self.reader(torch.cat([embedded.expand_as(codes), codes], dim=1), state)
         assert state is not None  # The whole image is always the first object.
         return state[0]

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from common import densecap
-from matplotlib.cbook import get_sample_data
+from matplotlib import get_data_path
 from PIL import Image, ImageOps
 
 
 def write_photo(path: Path) -> Path:
     """Matplotlib's sample photo, cropped to 640 x 480."""
-    with get_sample_data("grace_hopper.jpg") as file:
-        ImageOps.fit(Image.open(file), (640, 480)).save(path)
+    with Image.open(Path(get_data_path(), "sample_data/grace_hopper.jpg")) as photo:
+        ImageOps.fit(photo, (640, 480)).save(path)
     return path
 
 

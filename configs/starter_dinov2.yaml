@@ -14,6 +14,7 @@ MODEL:
     DROPOUT: 0.15
     LAYER_NORM: True
     EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
+    HINT_FEATURES: [dinov2, colour]
     DETECTION_LOSS_WEIGHT: 0.7
     GRADED_SCORES: True
     CONTEXT:
@@ -23,6 +24,6 @@ INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
 SOLVER:
-  MAX_ITER: 7200
+  MAX_ITER: 4800
   FEATURE_CACHE: output/feature_cache
 OUTPUT_DIR: output/starter_dinov2

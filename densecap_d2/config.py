@@ -59,6 +59,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # More feature maps that describe a region, as (name, n). Each is averaged over an n x n grid
     # on the region, and joins the input of fc6 and of fc8.
     head.EXTRA_FEATURES = []
+    # Which of those also reach the word classifier directly, through one linear layer. Colours are
+    # few among the words, and an LSTM is slow to learn to carry them.
+    head.HINT_FEATURES = []
     # New weights after fc7 are drawn from N(0, INIT_STD^2). 0 keeps each layer's own way.
     head.INIT_STD = 0.01
     # Where the box comes from: "region" (baseline), "shared" (S-LSTM), "shared_concat" (SC-LSTM)

@@ -56,7 +56,7 @@ def tiny_model(options=None, words=WORDS, seed=0):
     model = DenseCapRCNN(tiny_config(options), vocabulary=Vocabulary(words))
     with torch.no_grad():
         for name, parameter in model.roi_heads.named_parameters():
-            if parameter.dim() > 1 and "decoder.lstms" in name:
+            if parameter.dim() > 1 and ("decoder.lstms" in name or "hints" in name):
                 parameter.normal_(std=0.5)
             elif parameter.dim() > 1 and "locator" not in name and "embedding" not in name:
                 parameter *= 3

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 from detectron2.engine import DefaultPredictor
-from helpers import WORDS, model_input
+from helpers import WORDS
 from matplotlib.cbook import get_sample_data
 from PIL import Image
 
@@ -50,19 +49,24 @@ def test_a_12_megapixel_photo_gives_the_regions_of_a_small_copy(captioner, photo
     assert set(expected.captions) & set(found.captions)
 
 
-def test_a_model_whose_neck_reads_no_colours_runs_unchanged_in_one_that_does(tmp_path):
+def test_a_model_without_the_optional_layers_runs_unchanged_in_a_config_with_them(tmp_path, photo):
     narrow = ["MODEL.ROI_BOX_HEAD.FC_DIM", "16", "MODEL.DENSECAP.DIM", "8", "MODEL.DEVICE", "cpu"]
-    blind = load_config("starter_dinov2", [*narrow, "MODEL.DINOV2.NECK_COLOUR", "False"])
-    del blind.MODEL.DINOV2["NECK_COLOUR"]  # A file may lack the option.
-    state = DenseCapRCNN(load_config("starter_dinov2", narrow), vocabulary=Vocabulary(WORDS))
-    state = {key: value for key, value in state.state_dict().items() if "tint" not in key}
-    save_model(tmp_path / "model.pth", state, blind)
+    without = ["MODEL.DINOV2.NECK_COLOUR", "False", "MODEL.DENSECAP.HINT_FEATURES", "[]"]
+    cfg, file = load_config("starter_dinov2", narrow + without), tmp_path / "model.pth"
+    state = DenseCapRCNN(cfg, vocabulary=Vocabulary(WORDS)).state_dict()
+    del (
+        cfg.MODEL.DINOV2["NECK_COLOUR"],
+        cfg.MODEL.DENSECAP["HINT_FEATURES"],
+    )  # A file may lack them.
+    save_model(file, state, cfg)
+    bgr = np.array(photo)[:, :, ::-1]
+    expected = DenseCaptioner.load(file, "cpu").describe(bgr, keep_all=True)
 
-    cfg = load_config("starter_dinov2", [*narrow, "MODEL.WEIGHTS", str(tmp_path / "model.pth")])
-    tuned = DenseCapRCNN(cfg, vocabulary=Vocabulary(WORDS)).eval()
-    initialise(cfg, tuned)
-    images = tuned.preprocess_image([model_input()]).tensor
-    expected = DenseCaptioner.load(tmp_path / "model.pth", "cpu").model.backbone(images)["p4"]
-    for model in (tuned, DefaultPredictor(cfg).model):
-        torch.testing.assert_close(model.backbone(images)["p4"], expected)
-    DefaultPredictor(cfg).model.check_weights()
+    cfg = load_config("starter_dinov2", [*narrow, "MODEL.WEIGHTS", str(file)])
+    found = DefaultPredictor(cfg)(bgr)["instances"]
+    np.testing.assert_allclose(found.caption_scores, expected.caption_scores, atol=1e-5)
+    np.testing.assert_allclose(found.pred_boxes.tensor, expected.boxes, atol=1e-2)
+
+    tuned = DenseCapRCNN(cfg, vocabulary=Vocabulary(WORDS))
+    new = initialise(cfg, tuned)
+    assert len(new) == 4 and not any(tuned.state_dict()[key].any() for key in new)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
 from ..modeling.decoder import vocabulary_from
-from ..modeling.weights import WORDS_KEY, read_checkpoint
+from ..modeling.weights import OPTIONAL, WORDS_KEY, read_checkpoint
 from .imagenet import load_imagenet
 from .model_file import find_model
 
@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 # Tensors with one row for each token.
 _PER_TOKEN = ("roi_heads.decoder.embedding.", "roi_heads.decoder.classifier.")
-_OPTIONAL = "backbone.tint."  # Loading fills it with zeros.
 _FROM_IMAGENET = ("backbone.", "roi_heads.encoder.fc6.", "roi_heads.encoder.fc7.")
 
 
@@ -73,7 +72,7 @@ def _fitting_weights(cfg: CfgNode, model: DenseCapRCNN) -> dict[str, Tensor]:
         if (adapted := _adapt(key, old[key], value, shared)) is not None
     }
     backbone = [key for key in current if key.startswith("backbone.") and not key.startswith(fresh)]
-    if not all(key in taken or key.startswith(_OPTIONAL) for key in backbone):
+    if not all(key in taken or key.startswith(OPTIONAL) for key in backbone):
         raise DenseCapError(
             f"{path} has another backbone than this config. Use the config that it was trained "
             'with, or add "backbone" to SOLVER.FRESH_MODULES.'

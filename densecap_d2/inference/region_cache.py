@@ -14,7 +14,7 @@ from .phrase_search import Candidates
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 
 
 class RegionCache:

@@ -12,7 +12,19 @@ from .layers import linear
 from .locator import Locator
 from .lstm import GuidedLSTM, State
 
-States = dict[str, State]  # By the name of the LSTM.
+
+class States(NamedTuple):
+    """Where the decoder stands in R captions."""
+
+    lstms: dict[str, State]  # By name.
+    hint: Tensor
+
+    @property
+    def hidden(self) -> dict[str, Tensor]:
+        return {name: state.hidden for name, state in self.lstms.items()}
+
+    def select(self, rows: Tensor) -> "States":
+        return States({name: s.select(rows) for name, s in self.lstms.items()}, self.hint[rows])
 
 
 class Forced(NamedTuple):
@@ -79,7 +91,7 @@ class Decoder(nn.Module):
         real = torch.arange(steps, device=last.device) <= last[:, None]
         rows = torch.arange(len(last), device=last.device)
         return Forced(
-            logits=self.classifier(self.entry(hidden)[real]),
+            logits=self.classifier(self._output(hidden, regions.hint[:, None])[real]),
             targets=tokens[:, 1:][real],
             offsets=self.locator(regions, {name: h[rows, last] for name, h in hidden.items()}),
         )
@@ -88,7 +100,10 @@ class Decoder(nn.Module):
         """The state after step 0 of every LSTM, or of those with these names."""
         first = self._first_inputs(regions)
         lstms = {name: self._lstm(name) for name in names or self.lstms}
-        return {name: m.start(regions.context, m.project(first[name])) for name, m in lstms.items()}
+        states = {
+            name: m.start(regions.context, m.project(first[name])) for name, m in lstms.items()
+        }
+        return States(states, regions.hint)
 
     def step(
         self, states: States, tokens: Tensor, among: Sequence[int] | slice = slice(None)
@@ -97,16 +112,23 @@ class Decoder(nn.Module):
 
         `among` limits the next token's choice, and must begin with the end token and <unk>.
         """
-        lstms, words = {name: self._lstm(name) for name in states}, self.embedding.weight
-        states = {
-            name: lstm.step(states[name], lstm.table(words).index_select(0, tokens))
+        lstms, words = {name: self._lstm(name) for name in states.lstms}, self.embedding.weight
+        advanced = {
+            name: lstm.step(states.lstms[name], lstm.table(words).index_select(0, tokens))
             for name, lstm in lstms.items()
         }
+        states = States(advanced, states.hint)
         weight, bias = self.classifier.weight[among], self.classifier.bias[among]
-        logits = linear(self.entry(hidden_of(states)), weight, bias)
+        logits = linear(self._output(states.hidden, states.hint), weight, bias)
         if not self.emit_unknown:
             logits[:, self.vocabulary.ids[UNKNOWN]] = -torch.inf
         return states, logits.log_softmax(dim=1, dtype=torch.float)
+
+    def _output(self, hidden: dict[str, Tensor], hint: Tensor) -> Tensor:
+        """What the word classifier sees."""
+        if hint.shape[-1]:
+            hidden = hidden | {"caption": hidden["caption"] + hint}
+        return self.entry(hidden)
 
     def _lstm(self, name: str) -> GuidedLSTM:
         return cast(GuidedLSTM, self.lstms[name])
@@ -116,14 +138,6 @@ class Decoder(nn.Module):
 
     def _read_words(self, _: object) -> None:
         self.vocabulary = vocabulary_from(self.get_buffer("words"))
-
-
-def select(states: States, rows: Tensor) -> States:
-    return {name: state.select(rows) for name, state in states.items()}
-
-
-def hidden_of(states: States) -> dict[str, Tensor]:
-    return {name: state.hidden for name, state in states.items()}
 
 
 def vocabulary_from(words: Tensor) -> Vocabulary:

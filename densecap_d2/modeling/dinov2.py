@@ -118,13 +118,6 @@ class DINOv2Neck(Backbone):
     def size_divisibility(self) -> int:
         return STRIDE
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
-        """A neck that was trained without colours is one whose weights for them are zero."""
-        if self.tint and f"{prefix}reduce.weight" in state:
-            for name, parameter in self.tint.named_parameters(f"{prefix}tint"):
-                state.setdefault(name, torch.zeros_like(parameter))
-        super()._load_from_state_dict(state, prefix, *more)
-
 
 @BACKBONE_REGISTRY.register()
 def build_dinov2_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> DINOv2Neck:

@@ -16,6 +16,7 @@ class RegionCodes(NamedTuple):
     fc7: Tensor  # (R, F)
     code: Tensor  # (R, D): V
     context: Tensor  # (R, D): C, or (R, 0) in a model without context
+    hint: Tensor  # (R, D): added to what the word classifier sees, or (R, 0) in the papers' models
 
     def select(self, rows: Tensor) -> "RegionCodes":
         return RegionCodes(*(values[rows] for values in self))

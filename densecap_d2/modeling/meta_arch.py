@@ -22,7 +22,7 @@ from .detector import ObjectDetector
 from .precision import mixed_precision
 from .prediction import Options
 from .region_encoder import check_features
-from .weights import design_difference, stored_model
+from .weights import OPTIONAL, design_difference, stored_model
 
 Inputs = list[dict[str, Any]]
 
@@ -166,6 +166,12 @@ class DenseCapRCNN(GeneralizedRCNN):
                 f"{source} does not fit this config: {problem}. "
                 "Use the config that it was trained with: config.yaml in its output folder."
             )
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
+        for name, parameter in self.named_parameters():
+            if name.startswith(OPTIONAL):
+                state.setdefault(prefix + name, torch.zeros_like(parameter))
+        super()._load_from_state_dict(state, prefix, *more)
 
     def _note_loaded(self, incompatible: Any) -> None:
         self._unloaded &= set(incompatible.missing_keys)

@@ -1,7 +1,9 @@
 """From a box on the feature map to its code."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
+from operator import add
 
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, cat
@@ -9,7 +11,7 @@ from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from ..errors import DenseCapError
+from ..errors import DenseCapError, choose
 from .layers import Linear
 
 CHUNK = 512  # The most regions of an image that are encoded, or decoded, at once.
@@ -33,6 +35,7 @@ class RegionEncoder(nn.Module):
         normalize_codes: bool,
         extra_poolers: dict[str, ROIPooler],
         extra_dim: int,
+        hint_dims: dict[str, int],
     ) -> None:
         """With `inclusive_corners`, the pooler takes x2 and y2 as the last pixel inside the box."""
         super().__init__()
@@ -43,11 +46,16 @@ class RegionEncoder(nn.Module):
         self.fc6 = Linear(pooled_dim + extra_dim, fc_dim)
         self.fc7 = Linear(fc_dim, fc_dim)
         self.fc8 = nn.Linear(fc_dim + extra_dim, dim)
+        self.hints = nn.ModuleDict(
+            {name: nn.Linear(n, dim, bias=False) for name, n in hint_dims.items()}
+        )
         self.fc_norm = (
             nn.LayerNorm(fc_dim, elementwise_affine=False) if layer_norm else nn.Identity()
         )
         self.norm = nn.BatchNorm1d(dim, affine=False) if normalize_codes else nn.Identity()
         self.dropout = nn.Dropout(dropout)
+        for weight in self.hints.parameters():
+            nn.init.zeros_(weight)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
@@ -57,6 +65,8 @@ class RegionEncoder(nn.Module):
         extras = dict(cfg.MODEL.DENSECAP.EXTRA_FEATURES)
         if extras:
             check_features("MODEL.DENSECAP.EXTRA_FEATURES", list(extras), input_shape)
+        dims = {name: input_shape[name].channels * n**2 for name, n in extras.items()}
+        hints = cfg.MODEL.DENSECAP.HINT_FEATURES
         return {
             "in_features": in_features,
             "pooler": ROIPooler(
@@ -76,11 +86,14 @@ class RegionEncoder(nn.Module):
                 name: ROIPooler(n, [1 / input_shape[name].stride], 3, "ROIAlignV2")
                 for name, n in extras.items()
             },
-            "extra_dim": sum(input_shape[name].channels * n**2 for name, n in extras.items()),
+            "extra_dim": sum(dims.values()),
+            "hint_dims": {
+                name: choose("MODEL.DENSECAP.HINT_FEATURES", name, dims) for name in hints
+            },
         }
 
-    def forward(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
-        """fc7 (R, F) and the code (R, D) of every box, image after image."""
+    def forward(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, ...]:
+        """fc7 (R, F), the code (R, D) and the hint (R, D or 0) of every box, image after image."""
         *starts, total = accumulate(map(len, boxes), initial=0)
         size = CHUNK * len(boxes)
         chunks = (
@@ -90,17 +103,22 @@ class RegionEncoder(nn.Module):
             ]
             for low in range(0, max(total, 1), size)
         )
-        fc7, fc8 = zip(*(self._encode(features, chunk) for chunk in chunks), strict=True)
-        return cat(fc7), self.norm(cat(fc8))
+        fc7, fc8, hints = map(cat, zip(*(self._encode(features, c) for c in chunks), strict=True))
+        return fc7, self.norm(fc8), hints
 
-    def _encode(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
-        extras = [p([features[name]], boxes).flatten(1) for name, p in self.extra_poolers.items()]
+    def _encode(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, ...]:
+        named = {
+            name: p([features[name]], boxes).flatten(1) for name, p in self.extra_poolers.items()
+        }
+        extras = list(named.values())
         if self.inclusive_corners:
             boxes = [Boxes(b.tensor - b.tensor.new_tensor([0, 0, 1, 1])) for b in boxes]
         pooled = self.pooler([features[name] for name in self.in_features], boxes)
         fc6 = self.dropout(self.fc_norm(self.fc6(cat([pooled.flatten(1), *extras], dim=1))).relu())
         fc7 = self.dropout(self.fc_norm(self.fc7(fc6)).relu())
-        return fc7, self.fc8(cat([fc7, *extras], dim=1))
+        hints = [layer(named[name]) for name, layer in self.hints.items()]
+        hint = reduce(add, hints) if hints else fc7[:, :0]
+        return fc7, self.fc8(cat([fc7, *extras], dim=1)), hint
 
 
 def check_features(option: str, names: Sequence[str], shapes: dict[str, ShapeSpec]) -> None:

@@ -35,6 +35,7 @@ class Encoded(NamedTuple):
 
     fc7: Tensor  # (R, F)
     codes: Tensor  # (R, D)
+    hints: Tensor  # (R, D), or (R, 0)
     image_index: Tensor  # (R,)
     scene: Scene
     scene_boxes: list[Boxes]
@@ -194,9 +195,9 @@ class DenseCapROIHeads(ROIHeads):
             )
         ]
         pairs = list(zip(boxes, scene_boxes, strict=True))
-        fc7, codes = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
+        outputs = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
         lengths = [len(part) for pair in pairs for part in pair]
-        fc7, codes = fc7.split(lengths), codes.split(lengths)
+        fc7, codes, hints = (values.split(lengths) for values in outputs)
         counts = torch.tensor(lengths, device=boxes[0].device)
         scene = Scene(
             codes=pad_sequence(list(codes[1::2]), batch_first=True),
@@ -206,7 +207,8 @@ class DenseCapROIHeads(ROIHeads):
             counts=counts[1::2],
         )
         image_index = torch.repeat_interleave(counts[::2])
-        return Encoded(torch.cat(fc7[::2]), torch.cat(codes[::2]), image_index, scene, scene_boxes)
+        fc7, codes, hints = (torch.cat(parts[::2]) for parts in (fc7, codes, hints))
+        return Encoded(fc7, codes, hints, image_index, scene, scene_boxes)
 
     def score(self, encoded: Encoded) -> Tensor:
         """How likely (R,) each box is a region. Neither caption nor context has a say."""
@@ -215,7 +217,7 @@ class DenseCapROIHeads(ROIHeads):
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         codes = encoded.codes[rows]
         context = self.context(codes, encoded.image_index[rows], encoded.scene)
-        return RegionCodes(encoded.fc7[rows], codes, context)
+        return RegionCodes(encoded.fc7[rows], codes, context, encoded.hints[rows])
 
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
         vocabulary = self.decoder.vocabulary

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..structures import END
-from .decoder import Decoder, hidden_of, select
+from .decoder import Decoder
 from .entry import RegionCodes
 
 # How often to ask which captions have ended. On a GPU the answer makes the host wait, which costs
@@ -26,7 +26,7 @@ class Decoded(NamedTuple):
 def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> Decoded:
     """Take the likeliest word at each step. Captions that have ended leave the batch."""
     states = decoder.start(regions)
-    last_hidden = {name: hidden.clone() for name, hidden in hidden_of(states).items()}
+    last_hidden = {name: hidden.clone() for name, hidden in states.hidden.items()}
     rows = torch.arange(len(regions.code), device=regions.code.device)
     tokens = rows.new_full((len(rows), max_tokens), END)
     log_probs = torch.zeros(len(rows), device=rows.device)
@@ -38,14 +38,14 @@ def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> De
         log_prob, previous = word_log_probs.max(dim=1)
         tokens[rows, step] = previous.where(running, END)
         log_probs[rows] += log_prob.where(running, 0)
-        for name, hidden in hidden_of(states).items():
+        for name, hidden in states.hidden.items():
             last_hidden[name][rows] = hidden.where(running[:, None], last_hidden[name][rows])
         running = running & (previous != END)
         if (step + 1) % CHECK_EVERY.get(rows.device.type, 1) == 0:
             keep = running.nonzero().squeeze(1)
             if len(keep) < len(rows):
                 rows, previous, running = rows[keep], previous[keep], running[keep]
-                states = select(states, keep)
+                states = states.select(keep)
     return Decoded(tokens, log_probs, decoder.locator(regions, last_hidden))
 
 
@@ -54,7 +54,7 @@ def beam_search(decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: 
     count, device = len(regions.code), regions.code.device
     first_beam = torch.arange(count, device=device)[:, None] * beams
     states = decoder.start(regions, decoder.entry.lstms)
-    states = select(states, torch.arange(count, device=device).repeat_interleave(beams))
+    states = states.select(torch.arange(count, device=device).repeat_interleave(beams))
     tokens = torch.full((count * beams, max_tokens + 1), END, device=device)  # Column 0: start.
     totals = torch.full((count, beams), -torch.inf, device=device)
     totals[:, 0] = 0
@@ -68,7 +68,7 @@ def beam_search(decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: 
         size = log_probs.shape[1]
         totals, best = (totals.view(-1, 1) + log_probs).view(count, beams * size).topk(beams)
         parents = (first_beam + best // size).flatten()
-        states, tokens = select(states, parents), tokens[parents]
+        states, tokens = states.select(parents), tokens[parents]
         tokens[:, step + 1] = (best % size).flatten()
         ended = tokens[:, step + 1] == END
     tokens = tokens[::beams, 1:]
@@ -111,5 +111,5 @@ def _read_phrase(
         scores[rows] += log_probs[:, among.index(token) if among else token]
         keep = (scores[rows] >= floor).nonzero().squeeze(1)
         if len(keep) < len(rows):
-            rows, states = rows[keep], select(states, keep)
+            rows, states = rows[keep], states.select(keep)
     return scores.masked_fill(scores < floor, -torch.inf)

@@ -23,6 +23,8 @@ STARTER = "starter"  # Names the shipped model, to all but the stock checkpointe
 FORMAT_KEY = "densecap_d2_format"
 FORMAT = 1
 WORDS_KEY = "roi_heads.decoder.words"
+# Layers that only add to a sum. A model without them is one in which they are zero.
+OPTIONAL = ("backbone.tint.", "roi_heads.encoder.hints.")
 
 
 def local_path(name: str) -> Path:

@@ -33,6 +33,11 @@ VARIANTS = [
     pytest.param({f"{CONTEXT}.{key}": value}, id=f"{key}-{value}")
     for key, value in [("GEOMETRY", False), ("GUIDE_LOCATION", False), ("NUM_OBJECTS", 1)]
 ]
+HINTS = {"MODEL.DENSECAP.EXTRA_FEATURES": [["conv4", 2]], "MODEL.DENSECAP.HINT_FEATURES": ["conv4"]}
+VARIANTS += [
+    pytest.param(HINTS | {f"{CONTEXT}.ENTRY": entry}, id=f"hints-{entry}")
+    for entry in ("guidance", "late_concat")
+]
 
 
 def codes_of(head, count=30):
@@ -177,6 +182,7 @@ def test_geometry():
         ({f"{CONTEXT}.ORDER": "size"}, "'area'"),
         ({f"{CONTEXT}.NUM_OBJECTS": 0}, "1 or more"),
         ({"MODEL.DENSECAP.BOX_FROM": "lstm"}, "'twin'"),
+        (HINTS | {"MODEL.DENSECAP.HINT_FEATURES": ["colour"]}, "HINT_FEATURES.*'conv4'"),
         ({"MODEL.ROI_HEADS.IN_FEATURES": ["res4"]}, "conv4"),
     ],
 )
@@ -203,7 +209,7 @@ def test_one_beam_is_greedy_and_enough_beams_find_the_likeliest_caption():
 @pytest.mark.parametrize("rivals", [2, 4, 99])
 def test_phrase_scores_equal_teacher_forcing_above_the_floor(rivals, monkeypatch):
     monkeypatch.setattr(search, "RIVALS", rivals)
-    head = tiny_model().roi_heads
+    head = tiny_model(HINTS).roi_heads
     regions, start = codes_of(head), torch.randn(30)
     exact = start + forced_log_probs(head.decoder, regions, [[2, 3, 5]] * 30)
     floor = exact.mean().item()
