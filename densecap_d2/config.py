@@ -77,6 +77,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.MAX_TOKENS = 15
     # Whether a caption may hold <unk>, as in the papers. If not, the next best word stands in.
     head.EMIT_UNKNOWN = True
+    # Taken off the end token's log-probability when a word is chosen, so that captions say more.
+    head.END_PENALTY = 0.0
     # 1 is greedy decoding, as in the papers.
     head.BEAM_SIZE = 1
     # Whether a region with an empty caption gets its box offset. The JIVC authors' code gives none.

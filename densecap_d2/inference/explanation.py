@@ -52,7 +52,8 @@ def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
     head = model.roi_heads
     box, encoded = encode(model, sample)
     region = head.with_context(encoded)
-    tokens = greedy_search(head.decoder, region, head.options.max_tokens).tokens[0].tolist()
+    decoded = greedy_search(head.decoder, region, head.options.max_tokens, head.options.end_penalty)
+    tokens = decoded.tokens[0].tolist()
     words = head.decoder.vocabulary.decode(tokens).split()
 
     beginnings = [tokens[:length] for length in range(len(words) + 1)]

@@ -16,7 +16,7 @@ from .region_encoder import CHUNK
 
 @dataclass(frozen=True)
 class Options:
-    """How to predict. config.py describes the first six."""
+    """How to predict. config.py describes the first seven."""
 
     max_tokens: int
     beam_size: int
@@ -24,6 +24,7 @@ class Options:
     score_thresh: float
     nms_thresh: float
     limit: int  # Regions for each image; negative for all.
+    end_penalty: float = 0.0
     # Leave out, after NMS and before the limit, regions whose caption is empty or has <unk>.
     readable_only: bool = False
     # Add `region_features`, the codes V.
@@ -45,6 +46,7 @@ class Options:
             score_thresh=cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
             nms_thresh=cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
             limit=cfg.TEST.DETECTIONS_PER_IMAGE,
+            end_penalty=cfg.MODEL.DENSECAP.END_PENALTY,
         )
 
 

@@ -260,10 +260,12 @@ class DenseCapROIHeads(ROIHeads):
         starts = accumulate(map(len, boxes), initial=0)
         chosen = torch.cat([r + start for r, start in zip(rows, starts, strict=False)])
         regions = self.with_context(encoded, chosen)
-        if options.beam_size == 1:
-            decoded = greedy_search(self.decoder, regions, options.max_tokens)
-        else:
-            decoded = beam_search(self.decoder, regions, options.max_tokens, options.beam_size)
+        search = (
+            greedy_search
+            if options.beam_size == 1
+            else partial(beam_search, beams=options.beam_size)
+        )
+        decoded = search(self.decoder, regions, options.max_tokens, end_penalty=options.end_penalty)
         words = (decoded.tokens != END).sum(dim=1)
         offsets = decoded.offsets if options.move_empty else decoded.offsets * (words > 0)[:, None]
         fields = {

@@ -19,11 +19,13 @@ RIVALS = 128  # The commonest tokens, against which a phrase is first scored.
 
 class Decoded(NamedTuple):
     tokens: Tensor  # (R, max_tokens), padded with the end token
-    log_probs: Tensor  # (R,): of the whole caption, with its end token
+    log_probs: Tensor  # (R,): of the whole caption, with its end token and without a penalty
     offsets: Tensor  # (R, 4), from the step that gave the last token
 
 
-def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> Decoded:
+def greedy_search(
+    decoder: Decoder, regions: RegionCodes, max_tokens: int, end_penalty: float = 0.0
+) -> Decoded:
     """Take the likeliest word at each step. Captions that have ended leave the batch."""
     states = decoder.start(regions)
     last_hidden = {name: hidden.clone() for name, hidden in states.hidden.items()}
@@ -35,6 +37,7 @@ def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> De
         if len(rows) == 0:
             break
         states, word_log_probs = decoder.step(states, previous)
+        word_log_probs[:, END] -= end_penalty
         log_prob, previous = word_log_probs.max(dim=1)
         tokens[rows, step] = previous.where(running, END)
         log_probs[rows] += log_prob.where(running, 0)
@@ -46,10 +49,13 @@ def greedy_search(decoder: Decoder, regions: RegionCodes, max_tokens: int) -> De
             if len(keep) < len(rows):
                 rows, previous, running = rows[keep], previous[keep], running[keep]
                 states = states.select(keep)
+    log_probs += end_penalty * (tokens[:, -1] == END)
     return Decoded(tokens, log_probs, decoder.locator(regions, last_hidden))
 
 
-def beam_search(decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: int) -> Decoded:
+def beam_search(
+    decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: int, end_penalty: float = 0.0
+) -> Decoded:
     """Keep each region's `beams` likeliest beginnings, and return its likeliest caption."""
     count, device = len(regions.code), regions.code.device
     first_beam = torch.arange(count, device=device)[:, None] * beams
@@ -63,6 +69,7 @@ def beam_search(decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: 
         if ended[::beams].all():  # The best beams have ended, and the others can only fall.
             break
         states, log_probs = decoder.step(states, tokens[:, step])
+        log_probs[:, END] -= end_penalty
         log_probs = log_probs.masked_fill(ended[:, None], -torch.inf)
         log_probs[:, END].masked_fill_(ended, 0)
         size = log_probs.shape[1]
@@ -74,7 +81,8 @@ def beam_search(decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: 
     tokens = tokens[::beams, 1:]
     # The location LSTM reads the winner: every token but the last that was chosen.
     read = [row[: row.index(END) if END in row else -1] for row in tokens.tolist()]
-    return Decoded(tokens, totals[:, 0], decoder(regions, read).offsets)
+    log_probs = totals[:, 0] + end_penalty * (tokens[:, -1] == END)
+    return Decoded(tokens, log_probs, decoder(regions, read).offsets)
 
 
 def phrase_scores(

@@ -206,6 +206,19 @@ def test_one_beam_is_greedy_and_enough_beams_find_the_likeliest_caption():
 
 
 @torch.no_grad()
+def test_the_end_penalty_lengthens_captions_and_is_no_part_of_their_probability():
+    decoder = (head := tiny_model().roi_heads).decoder
+    regions = codes_of(head)
+    plain, longer = greedy_search(decoder, regions, 6), greedy_search(decoder, regions, 6, 0.3)
+    assert (longer.tokens != 0).sum() > (plain.tokens != 0).sum()
+    torch.testing.assert_close(beam_search(decoder, regions, 6, 1, 0.3), longer, atol=1e-4, rtol=0)
+    ended = longer.tokens[:, -1] == 0
+    captions = [row[: row.index(0)] for row in longer.tokens[ended].tolist()]
+    expected = forced_log_probs(decoder, regions.select(ended), captions)
+    torch.testing.assert_close(longer.log_probs[ended], expected, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
 @pytest.mark.parametrize("rivals", [2, 4, 99])
 def test_phrase_scores_equal_teacher_forcing_above_the_floor(rivals, monkeypatch):
     monkeypatch.setattr(search, "RIVALS", rivals)
