@@ -24,6 +24,6 @@ INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
 SOLVER:
-  MAX_ITER: 4800
+  MAX_ITER: 4000
   FEATURE_CACHE: output/feature_cache
 OUTPUT_DIR: output/starter_dinov2

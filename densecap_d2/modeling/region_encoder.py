@@ -116,7 +116,8 @@ class RegionEncoder(nn.Module):
         pooled = self.pooler([features[name] for name in self.in_features], boxes)
         fc6 = self.dropout(self.fc_norm(self.fc6(cat([pooled.flatten(1), *extras], dim=1))).relu())
         fc7 = self.dropout(self.fc_norm(self.fc7(fc6)).relu())
-        hints = [layer(named[name]) for name, layer in self.hints.items()]
+        # Scaled down, since at full size each step of AdamW shakes every word's logit.
+        hints = [layer(named[name]) / 4 for name, layer in self.hints.items()]
         hint = reduce(add, hints) if hints else fc7[:, :0]
         return fc7, self.fc8(cat([fc7, *extras], dim=1)), hint
 

@@ -209,6 +209,7 @@ def test_one_beam_is_greedy_and_enough_beams_find_the_likeliest_caption():
 def test_the_end_penalty_lengthens_captions_and_is_no_part_of_their_probability():
     decoder = (head := tiny_model().roi_heads).decoder
     regions = codes_of(head)
+    decoder.classifier.bias[0] += 0.3
     plain, longer = greedy_search(decoder, regions, 6), greedy_search(decoder, regions, 6, 0.3)
     assert (longer.tokens != 0).sum() > (plain.tokens != 0).sum()
     torch.testing.assert_close(beam_search(decoder, regions, 6, 1, 0.3), longer, atol=1e-4, rtol=0)
