@@ -1,6 +1,5 @@
 """`cocg_vgg16` at full size, with random weights whose captions are as long as real ones."""
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes
@@ -38,7 +37,6 @@ def scattered_boxes(count: int) -> Boxes:
     return Boxes(torch.cat([corners, corners + sides], dim=1))
 
 
-@torch.no_grad()
 def encode(model: DenseCapRCNN, boxes: Boxes | None = None) -> tuple[Boxes, Encoded]:
     """These boxes of a random input, or else its proposals."""
     inputs = [random_input()]
@@ -62,7 +60,7 @@ def paper_model(device: str) -> DenseCapRCNN:
     codes = encode(model)[1].codes
     head.encoder.fc8.bias.sub_(codes.mean(dim=0)).div_(codes.std(dim=0))
     head.encoder.fc8.weight.div_(codes.std(dim=0)[:, None])
-    regions = head.with_context(encode(model)[1])
+    regions = head.with_context(encode(model, scattered_boxes(300))[1])
     decoder.classifier.weight.normal_(std=0.7)
 
     # One unit of the caption LSTM counts the steps, and raises the end token's logit as it does.
@@ -71,9 +69,9 @@ def paper_model(device: str) -> DenseCapRCNN:
     lstm.bias_ih_l0[::dim] = torch.tensor([9, 9, 0.04, 9])
     decoder.classifier.weight[:, 0], decoder.classifier.weight[END, 0] = 0, 30
     low, high = -30.0, 10.0
-    for _ in range(10):
+    for _ in range(12):
         decoder.classifier.bias[END] = middle = (low + high) / 2
         tokens = greedy_search(decoder, regions, MAX_LENGTH + 1).tokens
-        too_long = np.mean((tokens != END).sum(dim=1).tolist()) > MEAN_LENGTH
+        too_long = (tokens != END).sum() / len(tokens) > MEAN_LENGTH
         low, high = (middle, high) if too_long else (low, middle)
     return model

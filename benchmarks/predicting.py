@@ -67,7 +67,7 @@ def decoder(device: str) -> dict[str, Any]:
     if runs["top10"]().pred_captions != slow().pred_captions[:10]:
         raise SystemExit("The best ten regions are not those of the full run.")
     with mixed_precision(model.device, True):
-        times = compare(runs, device, 9)
+        times = compare(runs, device, 11)
     lengths = [len(caption.split()) for caption in captions]
     return {
         "decoder_speedup": times["ms"]["plain"] / times["ms"]["fast"],
@@ -96,10 +96,10 @@ def image(device: str) -> dict[str, Any]:
     if device != "cpu":
         batch = [random_input(seed) for seed in range(8)]
         runs["batch_of_8"] = lambda: model(batch)
-    times = compare(runs, device, 7)
+    times = compare(runs, device, 5)
 
     def counted() -> None:  # As `model([x])`, which would switch to kernels that cannot be counted.
-        boxes, encoded = encode.__wrapped__(model)  # type: ignore[attr-defined]
+        boxes, encoded = encode(model)
         model.roi_heads.predict(encoded, [SIZE], [boxes], model.roi_heads.options)
 
     operations = gflop(counted)

@@ -26,7 +26,7 @@ HEADLINES = (
 
 
 def measure(name: str, device: str) -> dict[str, Any]:
-    warnings.filterwarnings("ignore", "torch.meshgrid")
+    warnings.simplefilter("ignore", UserWarning)
     results = MEASURES[name](device)
     if device == "cpu":
         return results | {"peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}

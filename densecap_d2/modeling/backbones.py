@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import DenseCapError, first_line
-from .layers import Conv3x3
+from .layers import Conv3x3, MaxPool2x2
 
 
 class VGG(Backbone):
@@ -23,7 +23,7 @@ class VGG(Backbone):
         self.features = nn.Sequential()
         for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
             if stage > 0:
-                self.features.append(nn.MaxPool2d(2, ceil_mode=True))  # Caffe rounds sizes up.
+                self.features.append(MaxPool2x2())
             for _ in range(depth):
                 conv = Conv3x3(in_channels, width)
                 nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")

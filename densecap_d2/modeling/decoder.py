@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..structures import END, UNKNOWN, Vocabulary
 from .entry import Entry, RegionCodes
-from .layers import linear
+from .layers import forget_derived, linear
 from .locator import Locator
 from .lstm import GuidedLSTM, State
 
@@ -106,7 +106,7 @@ class Decoder(nn.Module):
         return States(states, regions.hint)
 
     def step(
-        self, states: States, tokens: Tensor, among: Sequence[int] | slice = slice(None)
+        self, states: States, tokens: Tensor, among: list[int] | None = None
     ) -> tuple[States, Tensor]:
         """Read one token for each region. Returns the new states and the next token's log-probs.
 
@@ -118,11 +118,18 @@ class Decoder(nn.Module):
             for name, lstm in lstms.items()
         }
         states = States(advanced, states.hint)
-        weight, bias = self.classifier.weight[among], self.classifier.bias[among]
-        logits = linear(self._output(states.hidden, states.hint), weight, bias)
+        weight, bias = self.classifier.weight, self.classifier.bias
+        weights = (weight[among], bias[among]) if among else (weight, bias)
+        logits = linear(self._output(states.hidden, states.hint), *weights)
         if not self.emit_unknown:
             logits[:, self.vocabulary.ids[UNKNOWN]] = -torch.inf
-        return states, logits.log_softmax(dim=1, dtype=torch.float)
+        logits = logits.float()
+        return states, torch.log_softmax(logits, dim=1, out=logits)
+
+    def train(self, mode: bool = True) -> "Decoder":
+        if mode != self.training:
+            forget_derived()
+        return super().train(mode)
 
     def _output(self, hidden: dict[str, Tensor], hint: Tensor) -> Tensor:
         """What the word classifier sees."""

@@ -1,13 +1,14 @@
 """The guided LSTM (COCG, equations 1 to 5)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from .layers import linear
+from .layers import derived, linear, tanh
 
 
 class State(NamedTuple):
@@ -17,7 +18,7 @@ class State(NamedTuple):
     fixed: Tensor  # (R, 4D): the gates' share of the guidance and the bias, equal at every step
 
     def select(self, rows: Tensor) -> "State":
-        return State(*(values[rows] for values in self))
+        return State(*(values.index_select(0, rows) for values in self))
 
 
 class GuidedLSTM(nn.Module):
@@ -35,7 +36,6 @@ class GuidedLSTM(nn.Module):
         self.lstm = nn.LSTM(2 * dim if guided else dim, dim, batch_first=True)
         # PyTorch has two biases. If both trained, their sum would move at twice the rate.
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
-        self._table: tuple[object, Tensor] | None = None
 
     def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
         """Inputs (R, T, D) and guidance (R, D) give hidden states (R, T, D). Padding is skipped."""
@@ -64,19 +64,9 @@ class GuidedLSTM(nn.Module):
         """The gates' share (..., 4D) of inputs (..., D)."""
         return linear(inputs, self._weight("weight_ih")[:, : self.dim])
 
-    @torch.no_grad()
     def table(self, words: Tensor) -> Tensor:
-        """`project` of all embedded words, kept until the weights change."""
-        weights = words, self._weight("weight_ih")
-        version = [(w.data_ptr(), w.is_inference() or w._version) for w in weights]
-        if self._table is None or version != self._table[0]:
-            with torch.autocast(words.device.type, enabled=False):
-                self._table = version, self.project(words)
-        return self._table[1]
-
-    def train(self, mode: bool = True) -> "GuidedLSTM":
-        self._table = None  # Fused optimisers change weights without raising their version.
-        return super().train(mode)
+        """`project` of all embedded words, computed once."""
+        return derived(partial(self.project, words), self._weight("weight_ih"), words)
 
     def _weight(self, name: str) -> Tensor:
         return getattr(self.lstm, f"{name}_l0")
@@ -85,5 +75,5 @@ class GuidedLSTM(nn.Module):
 def _advance(gates: Tensor, cell: Tensor | float, fixed: Tensor) -> State:
     input_gate, forget_gate, update, output_gate = gates.chunk(4, dim=1)
     input_gate = input_gate.sigmoid()
-    cell = forget_gate.sigmoid() * cell + input_gate * update.tanh()
-    return State(output_gate.sigmoid() * cell.tanh(), cell, input_gate, fixed)
+    cell = torch.addcmul(forget_gate.sigmoid() * cell, input_gate, tanh(update))
+    return State(output_gate.sigmoid() * tanh(cell), cell, input_gate, fixed)

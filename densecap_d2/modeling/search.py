@@ -10,6 +10,7 @@ from torch import Tensor
 from ..structures import END
 from .decoder import Decoder
 from .entry import RegionCodes
+from .layers import row_maxima
 
 # How often to ask which captions have ended. On a GPU the answer makes the host wait, which costs
 # more than a few needless rows.
@@ -38,7 +39,7 @@ def greedy_search(
             break
         states, word_log_probs = decoder.step(states, previous)
         word_log_probs[:, END] -= end_penalty
-        log_prob, previous = word_log_probs.max(dim=1)
+        log_prob, previous = row_maxima(word_log_probs)
         tokens[rows, step] = previous.where(running, END)
         log_probs[rows] += log_prob.where(running, 0)
         for name, hidden in states.hidden.items():
@@ -114,8 +115,7 @@ def _read_phrase(
     rows = (scores >= floor).nonzero().squeeze(1)
     states = decoder.start(regions.select(rows), decoder.entry.lstms)
     for previous, token in zip([END, *phrase], [*phrase, END], strict=True):
-        previous_tokens = torch.full_like(rows, previous)
-        states, log_probs = decoder.step(states, previous_tokens, among or slice(None))
+        states, log_probs = decoder.step(states, torch.full_like(rows, previous), among)
         scores[rows] += log_probs[:, among.index(token) if among else token]
         keep = (scores[rows] >= floor).nonzero().squeeze(1)
         if len(keep) < len(rows):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from densecap_d2.modeling.layers import Conv3x3, Linear
+from densecap_d2.modeling.layers import Conv3x3, Linear, MaxPool2x2, row_maxima, tanh
 
 
 @pytest.mark.parametrize(
@@ -10,6 +10,9 @@ from densecap_d2.modeling.layers import Conv3x3, Linear
         *((Linear(40, 30), (rows, 40)) for rows in (0, 1, 17)),
         *((Conv3x3(8, 128), shape) for shape in [(1, 8, 70, 61), (2, 8, 64, 64), (1, 8, 1, 5000)]),
         (Conv3x3(8, 16), (2, 8, 9, 7)),
+        *((MaxPool2x2(), (2, 3, *size)) for size in [(1, 1), (6, 9), (7, 4)]),
+        (tanh, (30, 20)),
+        *((lambda x: tuple(row_maxima(x)), (rows, 50)) for rows in (0, 9)),
     ],
 )
 def test_the_kernels_for_predicting_agree_with_those_for_training(layer, shape):
