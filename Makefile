@@ -4,15 +4,22 @@ ENV := .conda
 BIN := $(ENV)/bin
 CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 
-.PHONY: demo env lint test
+.PHONY: demo demo-train env lint test
+
+# Describe a photo with the starter model. IMAGE=photo.jpg picks your own.
+IMAGE ?= $(SAMPLE)
+SAMPLE = $$($(BIN)/python -c "import skimage; print(skimage.data_dir)")/astronaut.png
+demo: env
+	$(BIN)/densecap-d2 predict "$(IMAGE)" --output output/demo
+	@echo "The drawing is in output/demo/"
 
 # Train COCG from scratch on generated scenes, print its mAP and draw a result.
-demo: env
+demo-train: env
 	test -f output/scenes/region_descriptions.json || (rm -rf output/scenes && $(BIN)/python tools/make_scenes.py output/scenes)
 	$(BIN)/python tools/train_net.py --config-file configs/cocg_scenes.yaml --data output/scenes
 	$(BIN)/densecap-d2 predict output/scenes/images/2001.png --model output/cocg_scenes \
-		--objects output/scenes/objects.json --output output/demo
-	@echo "The drawing is in output/demo/"
+		--objects output/scenes/objects.json --output output/demo-train
+	@echo "The drawing is in output/demo-train/"
 
 test: env
 	$(BIN)/python -m pytest

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..structures import END, UNKNOWN, Vocabulary
+from .derived import forget_derived
 from .entry import Entry, RegionCodes
-from .layers import forget_derived, linear
+from .layers import linear
 from .locator import Locator
 from .lstm import GuidedLSTM, State
 
@@ -127,8 +128,7 @@ class Decoder(nn.Module):
         return states, torch.log_softmax(logits, dim=1, out=logits)
 
     def train(self, mode: bool = True) -> "Decoder":
-        if mode != self.training:
-            forget_derived()
+        forget_derived()
         return super().train(mode)
 
     def _output(self, hidden: dict[str, Tensor], hint: Tensor) -> Tensor:

@@ -1,31 +1,15 @@
 """PyTorch's layers, with other kernels where those predict faster on a CPU."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from detectron2.layers import cat
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.weak import WeakIdKeyDictionary
+
+from .derived import derived
 
 _MOST_PACKED = 2**23  # Elements. Larger weights gain nothing from a packed copy.
-_derived = WeakIdKeyDictionary()
-
-
-def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> Tensor:
-    """What `compute` gives, kept with `weight` until it or the others change."""
-    version = [(w.data_ptr(), w.is_inference() or w._version) for w in (weight, *others)]
-    entry = _derived.get(weight)
-    if entry is None or entry[0] != version:
-        with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):
-            entry = _derived[weight] = version, compute()
-    return entry[1]
-
-
-def forget_derived() -> None:
-    """For after training: fused optimisers change weights without raising their versions."""
-    _derived.clear()
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from .layers import derived, linear, tanh
+from .derived import derived
+from .layers import linear, tanh
 
 
 class State(NamedTuple):

@@ -286,7 +286,7 @@ def test_decoding_follows_the_weights_when_they_change():
     assert not expected.tokens.equal(first.tokens)
     torch.testing.assert_close(greedy_search(head.decoder, regions, 6), expected)
 
-    head.train().decoder.embedding.weight.data.zero_()  # Unseen, as by a fused optimiser.
+    head.decoder.embedding.weight.data.zero_()  # Unseen, as by a fused optimiser.
     assert not greedy_search(head.eval().decoder, regions, 6).tokens.equal(expected.tokens)
 
 
