@@ -8,7 +8,7 @@ CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v 
 
 # Describe a photo with the starter model. IMAGE=photo.jpg picks your own.
 IMAGE ?= $(SAMPLE)
-SAMPLE = $$($(BIN)/python -c "import skimage; print(skimage.data_dir)")/astronaut.png
+SAMPLE = $$($(BIN)/python -c "import skimage; print(skimage.data_dir)")/camera.png
 demo: env
 	$(BIN)/densecap-d2 predict "$(IMAGE)" --output output/demo
 	@echo "The drawing is in output/demo/"
@@ -32,7 +32,7 @@ lint: env
 env: $(ENV)/.installed
 
 $(ENV)/.installed: $(ENV)/.created pyproject.toml
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[demo,test]"
 	touch $@
 
 # Once made for a GPU, the environment stays so.

@@ -22,8 +22,11 @@ from densecap_d2.evaluation.protocols import PROTOCOLS
 
 MODELS = ("baseline", "tlstm", "jivc", "imgg", "cocd", "cocg")
 REFERENCE = "tlstm"  # Differences are from this one, which is the others without their context.
-# The starter's head, made cheaper so that all six train in an hour on one core.
-LIGHTER = {
+# The starter's head without its own ways to better words, and cheap enough for six runs in an hour.
+PLAINER = {
+    "MODEL.DENSECAP.HINT_FEATURES": [],
+    "MODEL.DENSECAP.END_PENALTY": 0.0,
+    "MODEL.ROI_HEADS.NMS_THRESH_TEST": 0.4,
     "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 3,
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 32,
     "MODEL.ROI_HEADS.POSITIVE_FRACTION": 0.5,
@@ -42,7 +45,7 @@ def three_choices(name: str) -> dict[str, str]:
 
 def train(name: str, folder: Path, args: Namespace) -> None:
     options = {
-        **LIGHTER,
+        **PLAINER,
         "SOLVER.MAX_ITER": args.steps,
         "SOLVER.CHECKPOINT_PERIOD": max(args.steps // 4, 1),
         "OUTPUT_DIR": folder,

@@ -25,17 +25,19 @@ from densecap_d2.modeling.precision import has_bfloat16, mixed_precision
 
 
 def compare(runs: dict[str, Callable], device: str, repeats: int) -> dict[str, Any]:
-    def wait_for(run: Callable) -> None:
-        run()
+    def on_gpu(run: Callable) -> None:
+        with mixed_precision(torch.device(device), True):  # For yardsticks too.
+            run()
         torch.cuda.synchronize(device)
 
     if device == "cpu":
         return side_by_side(runs, repeats)
-    return side_by_side({name: partial(wait_for, run) for name, run in runs.items()}, 4 * repeats)
+    return side_by_side({name: partial(on_gpu, run) for name, run in runs.items()}, 4 * repeats)
 
 
-def gflop(run: Callable) -> float:
+def gflop(model: torch.nn.Module, run: Callable) -> float:
     """The multiplications and additions in matrix products and direct convolutions."""
+    model.requires_grad_(False)
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # On the stock kernels.
         run()
     return counter.get_total_flops() / 1e9
@@ -44,7 +46,7 @@ def gflop(run: Callable) -> float:
 @torch.no_grad()
 def decoder(device: str) -> dict[str, Any]:
     """From 300 encoded regions to the predictions after NMS."""
-    model = paper_model(device).requires_grad_(False)
+    model = paper_model(device)
     head, plain = model.roi_heads, PlainCOCG(model.roi_heads)
     scattered, crowded = encode(model, scattered_boxes(300)), encode(model)
 
@@ -66,14 +68,13 @@ def decoder(device: str) -> dict[str, Any]:
         raise SystemExit("The fast decoder's captions are not the plain one's.")
     if runs["top10"]().pred_captions != slow().pred_captions[:10]:
         raise SystemExit("The best ten regions are not those of the full run.")
-    with mixed_precision(model.device, True):
-        times = compare(runs, device, 11)
+    times = compare(runs, device, 11)
     lengths = [len(caption.split()) for caption in captions]
     return {
         "decoder_speedup": times["ms"]["plain"] / times["ms"]["fast"],
         "decoder_top10_speedup": times["ms"]["plain"] / times["ms"]["top10"],
         **times,
-        "GFLOP": {name: gflop(run) for name, run in runs.items()},
+        "GFLOP": {name: gflop(model, run) for name, run in runs.items()},
         "mean_words": np.mean(lengths),
         "captions_by_length": np.bincount(lengths).tolist(),
         "distinct_captions": len(set(captions)),
@@ -83,7 +84,7 @@ def decoder(device: str) -> dict[str, Any]:
 @torch.no_grad()
 def image(device: str) -> dict[str, Any]:
     """From pixels and objects to predictions, against its operations at the best product's rate."""
-    model, x = paper_model(device).requires_grad_(False), random_input()
+    model, x = paper_model(device), random_input()
     side = 2048 if device == "cpu" else 8192
     dtype = torch.bfloat16 if has_bfloat16(model.device) else torch.float
     layer = Linear(side, side, device=device, dtype=dtype)
@@ -102,7 +103,7 @@ def image(device: str) -> dict[str, Any]:
         boxes, encoded = encode(model)
         model.roi_heads.predict(encoded, [SIZE], [boxes], model.roi_heads.options)
 
-    operations = gflop(counted)
+    operations = gflop(model, counted)
     rate = 2 * side**3 / 1e6 / min(times["ms"]["product"], times["ms"]["our_product"])
     floor = 1000 * operations / rate
     return {
@@ -126,8 +127,7 @@ def starter(device: str) -> dict[str, Any]:
             "starter_all_regions": lambda: captioner.describe(photo, keep_all=True),
             "detr": lambda: detr(read_picture(photo)),
         }
-        with mixed_precision(torch.device(device), True):
-            times = compare(runs, device, 15)
+        times = compare(runs, device, 15)
     return {"starter_vs_detr_speedup": times["ms"]["detr"] / times["ms"]["starter"], **times}
 
 
@@ -140,8 +140,7 @@ def proposals(device: str) -> dict[str, Any]:
 
     def run(count: int) -> None:
         boxes = Instances(SIZE, proposal_boxes=scattered_boxes(count).to(model.device))
-        with mixed_precision(model.device, True):
-            model.roi_heads(None, features, [boxes], objects=objects)
+        model.roi_heads(None, features, [boxes], objects=objects)
 
     runs: dict[str, Callable] = {str(count): partial(run, count) for count in (300, 3000)}
     times = compare(runs, device, 1)

@@ -28,6 +28,8 @@ HEADLINES = (
 def measure(name: str, device: str) -> dict[str, Any]:
     warnings.simplefilter("ignore", UserWarning)
     results = MEASURES[name](device)
+    if name == "images":  # Its work is in other processes, which it measures itself.
+        return results
     if device == "cpu":
         return results | {"peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
     return results | {"peak_GPU_MB": torch.cuda.max_memory_allocated(device) // 2**20}

@@ -10,12 +10,14 @@ MODEL:
   ROI_HEADS:
     BATCH_SIZE_PER_IMAGE: 64
     POSITIVE_FRACTION: 0.25
+    NMS_THRESH_TEST: 0.5
   DENSECAP:
     DROPOUT: 0.15
     LAYER_NORM: True
     EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
     HINT_FEATURES: [dinov2, colour]
     DETECTION_LOSS_WEIGHT: 0.7
+    END_PENALTY: 0.7
     GRADED_SCORES: True
     CONTEXT:
       SOURCE: RegionImageContext

@@ -72,7 +72,7 @@ def _fitting_weights(cfg: CfgNode, model: DenseCapRCNN) -> dict[str, Tensor]:
         if (adapted := _adapt(key, old[key], value, shared)) is not None
     }
     backbone = [key for key in current if key.startswith("backbone.") and not key.startswith(fresh)]
-    if not all(key in taken or key.startswith(OPTIONAL) for key in backbone):
+    if not all(key in taken or key.startswith(tuple(OPTIONAL)) for key in backbone):
         raise DenseCapError(
             f"{path} has another backbone than this config. Use the config that it was trained "
             'with, or add "backbone" to SOLVER.FRESH_MODULES.'

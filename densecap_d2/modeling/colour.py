@@ -33,7 +33,8 @@ class ColourMap(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         pixels = _opponent(F.avg_pool2d(images, 4).permute(0, 2, 3, 1) * self.std + self.mean)
         # Minus the squared distance to each colour, but for a term that the softmax cancels.
-        nearness = 2 * pixels @ self.palette.T - self.palette.square().sum(dim=1)
+        with torch.autocast(images.device.type, enabled=False):  # The softmax magnifies rounding.
+            nearness = 2 * pixels @ self.palette.T - self.palette.square().sum(dim=1)
         shares = (40 * nearness).softmax(dim=3).permute(0, 3, 1, 2)
         return 8 * F.avg_pool2d(shares, 2)  # On a par with the other features.
 

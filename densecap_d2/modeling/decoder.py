@@ -60,7 +60,7 @@ class Decoder(nn.Module):
         self.vocabulary = vocabulary
         # Checkpointers store tensors only, so the words travel as one.
         self.register_buffer("words", torch.tensor(list(vocabulary.to_bytes()), dtype=torch.uint8))
-        self.register_load_state_dict_post_hook(Decoder._read_words)
+        self.register_load_state_dict_post_hook(Decoder._after_loading)
         self.embedding = nn.Embedding(len(vocabulary), dim)
         self.lstms = nn.ModuleDict(
             {
@@ -143,7 +143,8 @@ class Decoder(nn.Module):
     def _first_inputs(self, regions: RegionCodes) -> dict[str, Tensor]:
         return self.entry.first_inputs(regions) | self.locator.first_inputs(regions)
 
-    def _read_words(self, _: object) -> None:
+    def _after_loading(self, _: object) -> None:
+        forget_derived()
         self.vocabulary = vocabulary_from(self.get_buffer("words"))
 
 

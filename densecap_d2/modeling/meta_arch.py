@@ -169,7 +169,7 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
         for name, parameter in self.named_parameters():
-            if name.startswith(OPTIONAL):
+            if any(name.startswith(k) and prefix + v in state for k, v in OPTIONAL.items()):
                 state.setdefault(prefix + name, torch.zeros_like(parameter))
         super()._load_from_state_dict(state, prefix, *more)
 

@@ -94,6 +94,8 @@ class RegionEncoder(nn.Module):
 
     def forward(self, features: dict[str, Tensor], boxes: list[Boxes]) -> tuple[Tensor, ...]:
         """fc7 (R, F), the code (R, D) and the hint (R, D or 0) of every box, image after image."""
+        # ROIAlign rounds the boxes to the maps' type, which in bfloat16 is to several pixels.
+        features = {n: features[n].float() for n in (*self.in_features, *self.extra_poolers)}
         *starts, total = accumulate(map(len, boxes), initial=0)
         size = CHUNK * len(boxes)
         chunks = (

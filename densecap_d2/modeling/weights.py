@@ -23,8 +23,12 @@ STARTER = "starter"  # Names the shipped model, to all but the stock checkpointe
 FORMAT_KEY = "densecap_d2_format"
 FORMAT = 1
 WORDS_KEY = "roi_heads.decoder.words"
-# Layers that only add to a sum. A model without them is one in which they are zero.
-OPTIONAL = ("backbone.tint.", "roi_heads.encoder.hints.")
+# Layers that only add to a sum, each with a weight beside it. Weights that have the second and not
+# the first are of a model in which the first is zero.
+OPTIONAL = {
+    "backbone.tint.": "backbone.reduce.weight",
+    "roi_heads.encoder.hints.": "roi_heads.encoder.fc8.weight",
+}
 
 
 def local_path(name: str) -> Path:

@@ -290,11 +290,29 @@ def test_decoding_follows_the_weights_when_they_change():
     assert not greedy_search(head.eval().decoder, regions, 6).tokens.equal(expected.tokens)
 
 
+@torch.no_grad()
+def test_boxes_are_not_rounded_to_the_features_precision():
+    encoder, maps = tiny_model(HINTS).roi_heads.encoder, torch.randn(1, 8, 40, 80).bfloat16()
+    boxes = [Boxes(torch.tensor([[517.9, 257, 534.1, 275]]))]
+    torch.testing.assert_close(
+        encoder({"conv4": maps}, boxes), encoder({"conv4": maps.float()}, boxes)
+    )
+
+
+def test_loading_a_part_of_a_model_leaves_its_optional_layers():
+    model = tiny_model(HINTS)
+    model.load_state_dict({"pixel_std": torch.ones(3, 1, 1)}, strict=False)
+    assert model.roi_heads.encoder.hints["conv4"].weight.all()
+
+
 def test_a_model_that_was_built_in_inference_mode_predicts():
     x = model_input()
-    expected = tiny_model()([x])[0]["instances"]
+    expected, weights = tiny_model()([x])[0]["instances"], tiny_model().state_dict()
     with torch.inference_mode():
-        assert tiny_model()([x])[0]["instances"].pred_captions == expected.pred_captions
+        model = tiny_model(seed=1)
+        model([x])
+        model.load_state_dict(weights)
+        assert model([x])[0]["instances"].pred_captions == expected.pred_captions
 
 
 @pytest.mark.parametrize("training", [False, True])
