@@ -35,10 +35,10 @@ class Encoded(NamedTuple):
 
     fc7: Tensor  # (R, F)
     codes: Tensor  # (R, D)
-    hints: Tensor  # (R, D), or (R, 0)
     image_index: Tensor  # (R,)
     scene: Scene
     scene_boxes: list[Boxes]
+    hints: Tensor  # (R, D), or (R, 0)
 
 
 class FairMatcher(Matcher):
@@ -208,7 +208,7 @@ class DenseCapROIHeads(ROIHeads):
         )
         image_index = torch.repeat_interleave(counts[::2])
         fc7, codes, hints = (torch.cat(parts[::2]) for parts in (fc7, codes, hints))
-        return Encoded(fc7, codes, hints, image_index, scene, scene_boxes)
+        return Encoded(fc7, codes, image_index, scene, scene_boxes, hints)
 
     def score(self, encoded: Encoded) -> Tensor:
         """How likely (R,) each box is a region. Neither caption nor context has a say."""

@@ -53,9 +53,7 @@ def test_vgg16_gives_the_source_librarys_own_output(library, tmp_path, monkeypat
     (tmp_path / "vgg16.pth").unlink(missing_ok=True)
     features, conv5 = model.backbone(images), source.features[:-1](NORMALISED)
     torch.testing.assert_close(features["conv5"], conv5, atol=1e-3, rtol=1e-3)
-    fc7, _ = model.roi_heads.encoder(
-        features, [Boxes(torch.tensor([[0, 0, 104, 104]]))]
-    )  # 7 x 7 cells
+    fc7, *_ = model.roi_heads.encoder(features, [Boxes(torch.tensor([[0, 0, 104, 104]]))])  # 7 x 7
     torch.testing.assert_close(fc7, fc(conv5), atol=1e-3, rtol=1e-3)
 
 
