@@ -1,0 +1,65 @@
+"""What a release offered keeps working, and gives the same results."""
+
+import shutil
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+from helpers import read_json, run
+from released.pins import HERE, interface, predictions
+
+
+@pytest.mark.parametrize(
+    ("model", "phrase", "answers"),
+    [
+        ("starter", "a white shirt", "starter.json"),
+        (HERE / "model.pth", "red circle", "model.json"),
+    ],
+)
+def test_released_models_predict_the_same(model, phrase, answers):
+    found = predictions(model, phrase)
+    for case, expected in read_json(HERE / answers).items():
+        assert found[case]["captions"] == expected["captions"], case
+        for field, tolerance in (("boxes", 0.1), ("scores", 2e-3), ("caption_scores", 2e-3)):
+            np.testing.assert_allclose(found[case][field], expected[field], atol=tolerance)
+
+
+def test_a_released_checkpoint_resumes(few_scenes, tmp_path):
+    shutil.copy(HERE / "checkpoint.pth", tmp_path)
+    (tmp_path / "last_checkpoint").write_text("checkpoint.pth")
+    before = torch.load(HERE / "checkpoint.pth")
+    (config := tmp_path / "released.yaml").write_text(before["config"])
+    options = "SOLVER.MAX_ITER", before["iteration"] + 3, "DATASETS.TEST", ()
+    options += "OUTPUT_DIR", tmp_path
+    run("train", "--config-file", config, "--data", few_scenes, "--resume", *options)
+
+    after = torch.load(tmp_path / "model_final.pth")
+    assert after["iteration"] == before["iteration"] + 2
+    old, new = (c["trainer"]["_trainer"]["optimizer"]["state"] for c in (before, after))
+    assert [(s["step"] + 2, s["exp_avg"].shape) for s in old.values()] == [
+        (s["step"], s["exp_avg"].shape) for s in new.values()
+    ]
+    torch.testing.assert_close(after["model"], before["model"], atol=0.05, rtol=0.1)
+    key = "roi_heads.decoder.classifier.weight"
+    assert not after["model"][key].equal(before["model"][key])
+
+
+def test_released_names_keys_and_flags_remain():
+    now = interface()
+    for kind, released in read_json(HERE / "interface.json").items():
+        assert not set(released) - set(now[kind]), kind
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("config", "add_densecap_config default_config find_config load_config"),
+        ("modeling.context", "CONTEXT_REGISTRY ContextSource ObjectLSTMContext Scene"),
+        ("modeling.entry", "EarlyFusion Entry Guidance LateFusion RegionCodes build_entry"),
+        ("modeling.locator", "BOX_INPUTS Locator build_locator"),
+        ("modeling.layers", "Conv3x3 Linear MaxPool2x2 linear"),
+    ],
+)
+def test_modules_that_released_docs_name_import(module, names):
+    assert set(names.split()) <= set(dir(import_module(f"densecap_d2.{module}")))
