@@ -1,5 +1,5 @@
-"""For tools that look for a setup.py. The metadata is in pyproject.toml."""
+"""Finds the packages. The rest of the metadata is in pyproject.toml."""
 
-from setuptools import setup
+from setuptools import find_packages, setup
 
-setup()
+setup(packages=[*find_packages(include=["densecap_d2*"]), "densecap_d2.configs"])

@@ -7,8 +7,8 @@ from torch import nn
 
 from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.modeling.decoders.lstm.search import greedy_search
 from densecap_d2.modeling.roi_heads import Encoded
-from densecap_d2.modeling.search import greedy_search
 from densecap_d2.structures import END, Vocabulary
 
 SIZE = 540, 720

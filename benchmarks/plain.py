@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from densecap_d2.modeling import DenseCapROIHeads
 from densecap_d2.modeling.context import ObjectContext
+from densecap_d2.modeling.decoders.lstm import LSTMDecoder
 from densecap_d2.modeling.layers import linear
 from densecap_d2.modeling.roi_heads import Encoded
 from densecap_d2.structures import END, Captions
@@ -25,6 +26,7 @@ class PlainCOCG:
 
     def __init__(self, head: DenseCapROIHeads) -> None:
         self.head = head
+        self.decoder = cast(LSTMDecoder, head.decoder)
         self.reader, self.caption, self.location = (
             as_cell(head.get_submodule(f"{name}.lstm"))
             for name in ("context.encoder", "decoder.lstms.caption", "decoder.lstms.location")
@@ -37,7 +39,7 @@ class PlainCOCG:
         tokens, offsets = self._decode(encoded.codes, self._context(encoded))
         boxes = Boxes(head.box2box_transform.apply_deltas(offsets, proposals.tensor))
         boxes.clip(size)
-        captions = Captions(map(head.decoder.vocabulary.decode, tokens.tolist()))
+        captions = Captions(map(self.decoder.vocabulary.decode, tokens.tolist()))
         found = Instances(
             size, pred_boxes=boxes, scores=head.score(encoded), pred_captions=captions
         )
@@ -51,7 +53,7 @@ class PlainCOCG:
         return state[0]
 
     def _decode(self, codes: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        decoder = self.head.decoder
+        decoder = self.decoder
         inputs = torch.cat([codes, context], dim=1)
         caption, location = self.caption(inputs), self.location(inputs)
         token = torch.full((len(codes),), END, device=codes.device)

@@ -1,6 +1,7 @@
 #!/usr/bin/env python
 """What mAP does not show about a model: colours, variety, search, and large photos."""
 
+import logging
 import tempfile
 from argparse import ArgumentParser
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 from common import report, side_by_side
 from PIL import Image, ImageChops
 
-from densecap_d2 import DenseCaptioner
+from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
@@ -57,14 +58,17 @@ def variety(captioner: DenseCaptioner, photos: Photos) -> dict:
 def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
     """How often the best region for a phrase, or the top-scoring one, has IoU 0.5 with its box."""
     model, hits = captioner.model, []
-    known = model.roi_heads.decoder.vocabulary.ids
+    logging.disable(logging.WARNING)  # Of unknown words.
     for path, (boxes, phrases) in photos:
         # As `find` does, but with one pass through the backbone for all of a photo's phrases.
         candidates = find_candidates(model, Sample(captioner.cfg, to_picture(path)))
         top = captioner.describe(path, top_k=1).boxes[0]
         for box, phrase in zip(boxes, phrases, strict=True):
-            tokens = [known[word] for word in TOKENIZERS["unicode"](phrase) if word in known]
-            found = best_hits(model, tokens, [(path, candidates)], 1)[0].box if tokens else [0] * 4
+            try:
+                query = model.roi_heads.decoder.read_query(phrase)
+                found = best_hits(model, query, [(path, candidates)], 1)[0].box
+            except DenseCapError:
+                found = [0] * 4
             hits.append(pairwise_iou(np.array([found, top], float), box[None], 0)[:, 0] >= 0.5)
     search, top_scoring = np.mean(hits, axis=0)
     return {"phrases": len(hits), "search": search, "top_scoring": top_scoring}

@@ -21,6 +21,8 @@ if find_spec("detectron2") is None:
 # ruff: noqa: F405
 __all__ = [
     "CONTEXT_REGISTRY",
+    "DECODER_REGISTRY",
+    "CaptionDecoder",
     "Captions",
     "ContextSource",
     "DenseCapError",
@@ -31,6 +33,7 @@ __all__ = [
     "DenseCapVisualizer",
     "DenseCaptioner",
     "add_densecap_config",
+    "model_zoo",
     "register_densecap_dataset",
 ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import torch
 import yaml
@@ -36,15 +37,25 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.TIMM.NAME = "resnet18.a1_in1k"
     cfg.MODEL.TIMM.STRIDES = [16]
 
-    # build_dinov2_backbone: a frozen DINOv2 from huggingface.co or a folder, its width, the layers
-    # to read, and the 3 x 3 convolutions of the neck, which has MODEL.FPN.OUT_CHANNELS channels.
-    # The outputs are "p4", "dinov2" and "colour". It needs INPUT.FORMAT RGB and ImageNet's pixels.
+    # build_hub_vit_backbone: a frozen vision transformer from huggingface.co or a folder, the
+    # layers to read, and the 3 x 3 convolutions of the neck, which has MODEL.FPN.OUT_CHANNELS
+    # channels. The outputs are "p4", "vit" and "colour".
+    cfg.MODEL.VIT = CfgNode()
+    cfg.MODEL.VIT.NAME = "facebook/dinov2-small"
+    # A commit of that model. "" is the latest or, for a shipped model's backbone, the pinned one.
+    cfg.MODEL.VIT.REVISION = ""
+    cfg.MODEL.VIT.LAYERS = [8, 12]
+    cfg.MODEL.VIT.NECK_BLOCKS = 2
+    # Whether the neck also reads the colours, and so can tell whose colour each is.
+    cfg.MODEL.VIT.NECK_COLOUR = False
+
+    # build_dinov2_backbone: the same under the starter model's names, with "dinov2" for "vit".
+    # It takes its normalisation from the config, which must be RGB with ImageNet's values.
     cfg.MODEL.DINOV2 = CfgNode()
     cfg.MODEL.DINOV2.NAME = "facebook/dinov2-small"
     cfg.MODEL.DINOV2.WIDTH = 384
     cfg.MODEL.DINOV2.LAYERS = [8, 12]
     cfg.MODEL.DINOV2.NECK_BLOCKS = 2
-    # Whether the neck also reads the colours, and so can tell whose colour each is.
     cfg.MODEL.DINOV2.NECK_COLOUR = False
 
     head = cfg.MODEL.DENSECAP = CfgNode()
@@ -62,7 +73,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Which of those also reach the word classifier directly, through one linear layer. Colours are
     # few among the words, and an LSTM is slow to learn to carry them.
     head.HINT_FEATURES = []
-    # New weights after fc7 are drawn from N(0, INIT_STD^2). 0 keeps each layer's own way.
+    # The new weights of fc8, the scorer, the context source and the LSTM decoder are drawn from
+    # N(0, INIT_STD^2). 0 keeps each layer's own way.
     head.INIT_STD = 0.01
     # Where the box comes from: "region" (baseline), "shared" (S-LSTM), "shared_concat" (SC-LSTM)
     # or "twin" (T-LSTM).
@@ -70,6 +82,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Alpha: the weight of the region-or-background loss. The caption loss has weight 1, and the
     # box loss MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT.
     head.DETECTION_LOSS_WEIGHT = 0.1
+    # Where several phrases share a box, each proposal on it draws one at random. Detectron2's own
+    # matcher, which False gives, always takes the first, so that the others are never learned.
+    head.FAIR_MATCHING = True
     # Teach the score how well a proposal overlaps its region, in place of yes or no: the target
     # rises from 0 at IoU 0.25 to 1 at 0.75, as the share of the metric's thresholds that it passes.
     head.GRADED_SCORES = False
@@ -83,6 +98,16 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.BEAM_SIZE = 1
     # Whether a region with an empty caption gets its box offset. The JIVC authors' code gives none.
     head.MOVE_EMPTY = True
+
+    # More keys under MODEL that may differ from those that the weights were trained with, such as
+    # "MODEL.MY_PART.THRESHOLD" or "MODEL.MY_PART.*". checkpoint/design.py lists the usual ones.
+    head.FREE_KEYS = []
+
+    head.DECODER = CfgNode()
+    # Any name in DECODER_REGISTRY.
+    head.DECODER.NAME = "LSTMDecoder"
+    # For a decoder of your own: a config file may put any keys here.
+    head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
     head.CONTEXT = CfgNode()
     # C: "" for none, "ImageContext", "RegionImageContext", "MaxPoolContext", "ObjectLSTMContext",
@@ -165,21 +190,40 @@ def find_config(name: str) -> Path:
     path = Path(name)
     if path.is_file():
         return path
+    shipped = _shipped_configs() / f"{path.stem}.yaml"
+    if shipped.is_file() and str(path.parent) in (".", "configs"):
+        return shipped
+    names = sorted(file.stem for file in _shipped_configs().glob("[a-z]*.yaml"))
+    raise DenseCapError(f"{name}: no such config file. Give a path, or one of {', '.join(names)}.")
+
+
+def _shipped_configs() -> Path:
+    """Inside an installed package, and beside it in a clone."""
     package = Path(__file__).parent
-    shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    configs = {file.stem: file for file in sorted(shipped.glob("[a-z]*.yaml"))}
-    if path.stem in configs and str(path.parent) in (".", "configs"):
-        return configs[path.stem]
-    raise DenseCapError(
-        f"{name}: no such config file. Give a path, or one of {', '.join(configs)}."
-    )
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+class _WithShippedBases(CfgNode):
+    """Reads YAML files whose `_BASE_`, if there is no such file, is a shipped config's name."""
+
+    @classmethod
+    def _open_cfg(cls, filename: str) -> IO[str]:
+        path = Path(filename)
+        if not path.is_file() and not (path := _shipped_configs() / f"{path.stem}.yaml").is_file():
+            return super()._open_cfg(filename)  # A URL, or else the usual error.
+        return path.open(encoding="utf-8-sig")
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     cfg = default_config()
     path = find_config(name)
     try:
-        cfg.merge_from_file(str(path))
+        cfg.merge_from_other_cfg(CfgNode(_WithShippedBases.load_yaml_with_base(str(path))))
+    except FileNotFoundError as error:
+        raise DenseCapError(
+            f"{path}: its _BASE_, {error.filename}, is neither a file nor a shipped config. "
+            "Give a path from that config's folder, or a name such as cocg_vgg16.yaml."
+        ) from error
     except (AssertionError, AttributeError, KeyError, TypeError, ValueError, yaml.YAMLError) as e:
         cause = " ".join(str(e).split())
         raise DenseCapError(f"{path}: not a valid config ({cause}). Mend that entry.") from e

@@ -6,8 +6,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.events import EventStorage
 from helpers import run, tiny_config, tiny_model
 
+from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.data.scenes import write_scenes
-from densecap_d2.engine.model_file import save_model
 
 
 def forget_datasets():

@@ -9,7 +9,6 @@ from detectron2.structures import Instances
 from helpers import cuda, model_input, random_boxes, tiny_model, train, write_picture
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.modeling.weights import read_checkpoint
 
 pytestmark = cuda
 
@@ -61,7 +60,7 @@ def test_training_resuming_and_every_use_of_the_model(
     train(few_scenes, tmp_path, options | {"SOLVER.MAX_ITER": 3})
     forget()
     train(few_scenes, tmp_path, options | {"SOLVER.MAX_ITER": 5}, "--resume")
-    assert read_checkpoint(tmp_path / "model_final.pth")["iteration"] == 4
+    assert torch.load(tmp_path / "model_final.pth")["iteration"] == 4
 
     captioner, photo = DenseCaptioner.load(tmp_path), write_picture(tmp_path / "photo.png")
     assert captioner.model.device.type == "cuda"

@@ -1,8 +1,10 @@
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+from importlib.util import resolve_name
 
 import pytest
 from helpers import ROOT, TINY, flat
@@ -12,10 +14,10 @@ from densecap_d2.cli import COMMANDS
 
 LAYERS = [
     {"errors"},
-    {"structures", "files", "logs", "config"},
-    {"data"},
+    {"structures", "files", "logs", "config", "plugins"},
+    {"data", "checkpoint"},
     {"modeling", "evaluation"},
-    {"engine", "visualization"},
+    {"engine", "visualization", "model_zoo"},
     {"inference"},
     {"cli", "_api"},
     {"__init__", "__main__"},
@@ -26,13 +28,35 @@ def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
 
+def imports_of(file):
+    """The full name of everything that a file of the package imports."""
+    package = ".".join(file.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
 def test_imports_point_one_way():
-    level = {name: i for i, names in enumerate(LAYERS) for name in names}
+    level = {name: i for i, names in enumerate(LAYERS) for name in names} | {"__version__": -1}
     for file in (ROOT / "densecap_d2").rglob("*.py"):
-        parts = file.relative_to(ROOT / "densecap_d2").with_suffix("").parts
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
-                assert level[node.module.split(".")[0]] < level[parts[0]], f"{file}: {node.module}"
+        own = file.relative_to(ROOT / "densecap_d2").with_suffix("").parts[0]
+        used = {name.split(".")[1] for name in imports_of(file) if name.startswith("densecap_d2.")}
+        assert not [name for name in used - {own} if level[name] >= level[own]], file
+
+
+def test_only_two_files_know_of_the_extras():
+    files = [f for f in (ROOT / "densecap_d2").rglob("*.py") if f.parent.name != "extras"]
+    users = {f.name for f in files if any(".extras." in name for name in imports_of(f))}
+    assert users == {"parts.py", "neck.py"}
+
+
+def test_one_file_has_all_private_torch_operators():
+    private = re.compile(r"torch(\.\w+)*\._[a-z]|torch\.ops\.|\._version\b")
+    files = [f.name for f in (ROOT / "densecap_d2").rglob("*.py") if private.search(f.read_text())]
+    assert files == ["fast_cpu.py"]
 
 
 def test_every_public_name_loads_and_has_a_docstring():
@@ -89,11 +113,12 @@ def test_an_installed_copy_trains_and_predicts_from_another_folder(few_scenes, t
 
     options = flat(TINY | {"SOLVER.MAX_ITER": 2, "DATASETS.TEST": (), "OUTPUT_DIR": "run"})
     command = site / "bin/densecap-d2"
+    (tmp_path / "mine.yaml").write_text("_BASE_: cocg_scenes.yaml")
     call(
         command,
         "train",
         "--config-file",
-        "configs/cocg_scenes.yaml",
+        "mine.yaml",
         "--data",
         few_scenes,
         *options,

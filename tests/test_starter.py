@@ -8,12 +8,12 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.checkpoint import local_path
+from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.config import load_config
-from densecap_d2.engine.model_file import save_model
-from densecap_d2.engine.warm_start import initialise
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.weights import STARTER, local_path
 from densecap_d2.structures import Vocabulary
 
 
@@ -31,7 +31,7 @@ def captioner():
 def test_the_shipped_file_is_small_and_runs_with_its_config_in_the_stock_predictor(
     captioner, photo
 ):
-    file = local_path(STARTER)
+    file = local_path("starter")
     assert file.stat().st_size <= 20e6
     cfg = load_config("starter_dinov2", ["MODEL.WEIGHTS", str(file), "MODEL.DEVICE", "cpu"])
     found = DefaultPredictor(cfg)(np.array(photo)[:, :, ::-1])["instances"]

@@ -12,6 +12,8 @@ from importlib import import_module
 from .. import __version__
 from ..errors import DenseCapError
 from ..logs import set_up_logging
+from ..plugins import import_plugins
+from .arguments import add_imports
 
 COMMANDS = (
     "predict",
@@ -36,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         module = import_module(f".{name.replace('-', '_')}", __name__)
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
+        add_imports(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
     execute(args.run, args)
@@ -47,6 +50,7 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or name may not fit the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        import_plugins(args.imports)
         run(args)
     except DenseCapError as error:
         sys.exit(f"error: {error}")

@@ -19,6 +19,17 @@ def add_overrides(parser: ArgumentParser) -> None:
     )
 
 
+def add_imports(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="first import this module or .py file, for the parts that it registers",
+    )
+
+
 def add_split(parser: ArgumentParser, default: str | None) -> None:
     parser.add_argument(
         "--split", choices=SPLITS, default=default, help="what to score (default: val)"

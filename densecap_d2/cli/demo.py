@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import DenseCapError
 from ..files import check_not_inputs
 from . import execute
-from .arguments import positive
+from .arguments import add_imports, positive
 
 
 def main() -> None:
@@ -26,27 +26,28 @@ def main() -> None:
     add("--output", type=Path, help="a file, or a folder (default: show a window)")
     add("--confidence-threshold", type=float, help="show all regions that score above this")
     add("--frame-stride", type=positive, default=1, metavar="N", help="use every Nth frame")
+    add_imports(parser)
     add("--opts", nargs=REMAINDER, default=[], help="config overrides, such as MODEL.WEIGHTS FILE")
     execute(run, parser.parse_args())
 
 
 def run(args: Namespace) -> None:
+    from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
     from ..config import load_config, override
-    from ..engine.model_file import find_model, read_config
     from ..inference import outputs, sources
     from ..inference.captioner import DenseCaptioner
-    from ..modeling.weights import STARTER
     from .batch import Batch, printer
 
     if args.config_file:
         cfg = load_config(args.config_file, args.opts)
     else:
         weights = dict(zip(args.opts[::2], args.opts[1::2], strict=False)).get("MODEL.WEIGHTS")
-        cfg = read_config(model := find_model(weights or STARTER))
-        override(cfg, [*args.opts, "MODEL.WEIGHTS", str(model)])
+        file = ModelFile.read(find_model(weights or DEFAULT_MODEL))
+        cfg = file.config()
+        override(cfg, [*args.opts, "MODEL.WEIGHTS", str(file.path)])
 
     captioner = DenseCaptioner(cfg)
-    options = {"batch_size": 1, "score_thresh": args.confidence_threshold}
+    options: dict[str, Any] = {"batch_size": 1, "score_thresh": args.confidence_threshold}
     if args.webcam:
         frames: Any = sources.read_video(0, args.frame_stride)
         sink = _sink(args.output, [Path("camera 0")], name="camera.mp4")

@@ -20,10 +20,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..engine.import_caffe import import_caffe
+    from ..checkpoint.import_caffe import import_caffe
     from ..files import check_not_inputs
+    from ..modeling import DenseCapRCNN
 
     check_not_inputs([args.output], [args.file, args.vocabulary])
-    cfg = import_caffe(args.file, args.vocabulary, args.output, args.fusion)
+    cfg = import_caffe(args.file, args.vocabulary, args.output, args.fusion, DenseCapRCNN)
     logger.info("Imported a T-LSTM with context: %s", cfg.MODEL.DENSECAP.CONTEXT.ENTRY or "none")
     print(args.output)

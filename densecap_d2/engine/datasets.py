@@ -2,41 +2,43 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..data.catalog import DatasetDict, count_words, index_of, load_dataset
+from ..data.catalog import DatasetDict, count_words, index_of, load_dataset, regions_of
 from ..data.coco import read_coco_objects
 from ..data.mapper import region_filter
 from ..data.objects import detect_objects, objects_file, read_objects
 from ..errors import DenseCapError
 from ..modeling.context import build_context
 from ..modeling.detector import ObjectDetector
-from ..structures import Vocabulary
+from ..modeling.parts import decoder_class
+from ..structures import Corpus
 
 logger = logging.getLogger(__name__)
 
 
-def build_vocabulary(cfg: CfgNode) -> Vocabulary:
-    options = cfg.INPUT.DENSECAP
-    counts = sum(
-        (count_words(name, region_filter(cfg))[0] for name in cfg.DATASETS.TRAIN), Counter()
-    )
-    vocabulary = Vocabulary.from_counts(
-        counts,
-        size=options.VOCABULARY_SIZE,
-        min_count=options.MIN_WORD_COUNT,
-        tokenizer=options.TOKENIZER,
-    )
-    if not vocabulary.words:
+def build_vocabulary(cfg: CfgNode) -> Any:
+    """What the config's decoder makes of the training phrases."""
+    keep, names = region_filter(cfg), cfg.DATASETS.TRAIN
+    counts = sum((count_words(name, keep)[0] for name in names), Counter())
+    if not counts:
         raise DenseCapError(
-            f"{list(cfg.DATASETS.TRAIN)} leaves no words to learn. `densecap-d2 prepare` shows "
-            "what is dropped; also check TOKENIZER and MIN_WORD_COUNT under INPUT.DENSECAP."
+            f"{list(names)} leaves no words to learn. `densecap-d2 prepare` shows what is "
+            "dropped; also check TOKENIZER and MAX_WORDS under INPUT.DENSECAP."
         )
-    return vocabulary
+
+    def phrases() -> Iterator[str]:
+        for image in chain.from_iterable(map(load_dataset, names)):
+            yield from keep(regions_of(image), image["width"], image["height"]).phrases
+
+    return decoder_class(cfg).learn_vocabulary(cfg, Corpus(phrases, counts.copy))
 
 
 def training_images(cfg: CfgNode) -> list[DatasetDict]:

@@ -8,8 +8,7 @@ from pathlib import Path
 from detectron2.engine import HookBase
 from torch import nn
 
-from ..modeling.weights import read_checkpoint
-from .model_file import BEST, save_model
+from ..checkpoint import BEST, ModelFile, save_model
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ class KeepBest(HookBase):
     def before_train(self) -> None:
         self._path = Path(self.trainer.cfg.OUTPUT_DIR, BEST)
         if self.trainer.start_iter > 0 and self._path.exists():
-            self._best = read_checkpoint(self._path).get("mAP", -math.inf)
+            self._best = ModelFile.read(self._path).contents.get("mAP", -math.inf)
         elif self._path.exists():  # From an earlier run: it must not pass for this one's best.
             self._path.replace(self._path.with_name("earlier_" + BEST))
 

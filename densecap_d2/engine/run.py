@@ -16,12 +16,14 @@ from detectron2.utils import comm
 from detectron2.utils.collect_env import collect_env_info
 from detectron2.utils.env import seed_all_rng
 
+from ..checkpoint import Checkpointer, find_model
 from ..config import load_config
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
 from ..files import atomic_write
 from ..logs import log_to_file, set_up_logging
-from .model_file import Checkpointer, find_model, load_for_inference
+from ..modeling import load_for_inference
+from ..plugins import import_plugins
 from .trainer import DenseCapTrainer
 
 logger = logging.getLogger(__name__)
@@ -66,6 +68,7 @@ def _run_under_torchrun(args: Namespace) -> None:
 
 def _main(args: Namespace) -> Any:
     set_up_logging(logging.INFO if comm.is_main_process() else logging.ERROR, training=True)
+    import_plugins(args.imports)  # Again, for the processes that --num-gpus starts.
     cfg = _configure(args)
     for name in cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN:
         load_dataset(name)  # Missing data should be the first thing that is said, and the last.

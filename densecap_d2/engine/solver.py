@@ -16,7 +16,6 @@ from torch.optim import Optimizer
 
 from ..errors import DenseCapError, choose
 from ..modeling import DenseCapRCNN
-from ..modeling.backbones import trunk_of
 from ..modeling.precision import has_bfloat16
 
 
@@ -29,7 +28,7 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
     """Detectron2's, with AdamW, rates for the trunk and decoder, and global-norm clipping."""
     solver = cfg.SOLVER
     decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]
-    factors = dict.fromkeys(trunk_of(model.backbone).parameters(), solver.TRUNK_LR_FACTOR)
+    factors = dict.fromkeys(model.trunk.parameters(), solver.TRUNK_LR_FACTOR)
     factors |= dict.fromkeys(decoder, solver.DECODER_LR_FACTOR)
     groups = []
     for group in get_default_optimizer_params(

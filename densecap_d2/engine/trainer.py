@@ -22,19 +22,19 @@ from detectron2.utils.logger import setup_logger
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..checkpoint import Checkpointer, ModelFile
+from ..checkpoint.design import design_difference
+from ..checkpoint.model_file import WORDS_KEY
+from ..checkpoint.warm_start import initialise, submodules
 from ..config import check_device
 from ..data.mapper import DenseCapMapper
-from ..errors import DenseCapError
+from ..errors import DenseCapError, first_line, registered
 from ..evaluation.evaluator import DenseCapEvaluator
 from ..modeling import DenseCapRCNN
-from ..modeling.backbones import trunk_of
-from ..modeling.feature_cache import FeatureCache
-from ..modeling.weights import design_difference, read_checkpoint
+from ..modeling.backbones.feature_cache import FeatureCache
 from .datasets import build_vocabulary, training_images, with_objects
 from .hooks import KeepBest, Stages
-from .model_file import Checkpointer
 from .solver import build_optimizer, build_schedule, needs_loss_scaling
-from .warm_start import initialise, submodules
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class DenseCapTrainer(DefaultTrainer):
         else:
             initialise(self.cfg, self.bare_model)
         if folder := self.cfg.SOLVER.FEATURE_CACHE:  # Only now are the trunk's weights known.
-            trunk = trunk_of(self.bare_model.backbone)
+            trunk = self.bare_model.trunk
             if any(parameter.requires_grad for parameter in trunk.parameters()):
                 raise DenseCapError(
                     "SOLVER.FEATURE_CACHE needs a trunk that never trains. "
@@ -103,7 +103,7 @@ class DenseCapTrainer(DefaultTrainer):
 
     def build_hooks(self) -> list[HookBase | None]:
         solver, tests = self.cfg.SOLVER, self.cfg.DATASETS.TEST
-        trunk = trunk_of(self.bare_model.backbone)
+        trunk = self.bare_model.trunk
         hooks = [Stages(trunk, solver.UNFREEZE_TRUNK_AT, solver.RESTARTS), *super().build_hooks()]
         # A model is never picked on the test split.
         validation = [name for name in tests if MetadataCatalog.get(name).get("split") != "test"]
@@ -115,11 +115,13 @@ class DenseCapTrainer(DefaultTrainer):
     @classmethod
     def build_model(cls, cfg: CfgNode) -> DenseCapRCNN:
         check_device(cfg)
-        architecture = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)
+        architecture = registered(
+            "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, META_ARCH_REGISTRY
+        )
         model = architecture(cfg, vocabulary=build_vocabulary(cfg)).to(cfg.MODEL.DEVICE)
         frozen = submodules(model, "SOLVER.FROZEN_MODULES", cfg.SOLVER.FROZEN_MODULES)
         if cfg.SOLVER.UNFREEZE_TRUNK_AT < 0:
-            frozen.append(trunk_of(model.backbone))
+            frozen.append(model.trunk)
         for module in frozen:
             module.requires_grad_(False)
         logger.debug("Model:\n%s", model)
@@ -172,19 +174,19 @@ class DenseCapTrainer(DefaultTrainer):
         return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
 
     def _resume(self, path: Path) -> None:
-        checkpoint = read_checkpoint(path)
+        file = ModelFile.read(path)
         try:
-            vocabulary = self.bare_model.roi_heads.decoder.vocabulary
-            self.bare_model.load_state_dict(checkpoint["model"])
-            self.load_state_dict(copy.deepcopy(checkpoint["trainer"]))
-            if self.bare_model.roi_heads.decoder.vocabulary != vocabulary:
-                raise ValueError("the vocabulary has changed")
-            if difference := design_difference(self.cfg, checkpoint):
+            if difference := design_difference(self.cfg, file):
                 raise ValueError(difference)
+            if not file.state[WORDS_KEY].equal(self.bare_model.get_buffer(WORDS_KEY).cpu()):
+                raise ValueError("it has another vocabulary than these data give")
+            self.bare_model.load_state_dict(file.state)
+            self.load_state_dict(copy.deepcopy(file.contents["trainer"]))
         except (KeyError, RuntimeError, ValueError) as error:
+            cause = "it is no checkpoint" if isinstance(error, KeyError) else first_line(error)
             raise DenseCapError(
-                f"Cannot resume from {path}: it was trained with another model or other data. Use "
-                "its config and data, or start from it with MODEL.WEIGHTS and a new OUTPUT_DIR."
+                f"Cannot resume from {path}: {cause}. Use the config and data of that run, or "
+                "start from it with MODEL.WEIGHTS and a new OUTPUT_DIR."
             ) from error
         self.start_iter = self.iter + 1
         logger.info("Resuming from %s", path)

@@ -14,13 +14,13 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from .. import __version__
-from ..engine.model_file import find_model, load_for_inference, read_config
+from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
 from ..errors import DenseCapError
+from ..modeling import load_for_inference
 from ..modeling.prediction import Options
-from ..modeling.weights import STARTER
 from . import sources
 from .explanation import Explanation, explain
-from .phrase_search import Candidates, best_hits, find_candidates, phrase_tokens
+from .phrase_search import Candidates, best_hits, find_candidates
 from .region_cache import RegionCache
 from .result import Description
 from .runner import Sample, predict
@@ -51,12 +51,23 @@ class DenseCaptioner:
         cls, model: str | os.PathLike | None = None, device: str | None = None
     ) -> "DenseCaptioner":
         """From a model file or a training output folder; by default, the starter model."""
-        cfg = read_config(find_model(model or STARTER))
+        file = ModelFile.read(find_model(model or DEFAULT_MODEL))
+        cfg = file.config()
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
         return cls(cfg)
 
     def describe(
-        self, image: Input, *, boxes: Any = None, objects: Any = None, **options: Any
+        self,
+        image: Input,
+        *,
+        boxes: Any = None,
+        objects: Any = None,
+        top_k: int | None = None,
+        score_thresh: float | None = None,
+        keep_all: bool = False,
+        nms_thresh: float | None = None,
+        beam_size: int | None = None,
+        features: bool = False,
     ) -> Description:
         """The confident regions of one picture, best first.
 
@@ -70,7 +81,8 @@ class DenseCaptioner:
         features: also return the region codes.
         """
         sample = Sample(self.cfg, to_picture(image), boxes, objects)
-        return predict(self.model, [sample], self._options(**options))[0]
+        options = self._options(top_k, score_thresh, keep_all, nms_thresh, beam_size, features)
+        return predict(self.model, [sample], options)[0]
 
     def describe_all(
         self,
@@ -82,11 +94,16 @@ class DenseCaptioner:
         frame_stride: int = 1,
         on_error: OnError = fail,
         progress: bool = False,
-        **options: Any,
+        top_k: int | None = None,
+        score_thresh: float | None = None,
+        keep_all: bool = False,
+        nms_thresh: float | None = None,
+        beam_size: int | None = None,
+        features: bool = False,
     ) -> Iterator[Description]:
         """Describe pictures, folders, globs and videos in turn, holding one batch at a time.
 
-        `options` are those of `describe`, but `boxes` and `objects` are functions of a file's name.
+        Options are as in `describe`, but `boxes` and `objects` are functions of a file's name.
         `on_error` gets the error of an input that cannot be read; if it returns, that is skipped.
         """
         if min(batch_size, frame_stride) < 1:
@@ -97,15 +114,15 @@ class DenseCaptioner:
             for p in tqdm(pictures, unit=" pictures", disable=not progress)
         )
         batches = iter(lambda: list(islice(samples, batch_size)), [])
-        run = partial(predict, self.model, options=self._options(**options))
-        return chain.from_iterable(map(run, batches))
+        options = self._options(top_k, score_thresh, keep_all, nms_thresh, beam_size, features)
+        return chain.from_iterable(predict(self.model, batch, options) for batch in batches)
 
     def find(self, image: Input, phrase: str, *, top_k: int = 5) -> Description:
         """The regions of one picture that fit a phrase best, best first."""
         picture = to_picture(image)
-        tokens = phrase_tokens(self.model.roi_heads.decoder.vocabulary, phrase)
+        query = self.model.roi_heads.decoder.read_query(phrase)
         hits = best_hits(
-            self.model, tokens, [(picture, self._candidates(picture))], _positive(top_k)
+            self.model, query, [(picture, self._candidates(picture))], _positive(top_k)
         )
         return _to_description(picture, phrase, hits)
 
@@ -122,7 +139,7 @@ class DenseCaptioner:
 
         What is computed for a file is cached, and used again until the file or the model changes.
         """
-        tokens = phrase_tokens(self.model.roi_heads.decoder.vocabulary, phrase)
+        query = self.model.roi_heads.decoder.read_query(phrase)
         items = list(sources.expand(inputs, on_error))
 
         def of_file(path: Path) -> Candidates | None:
@@ -137,7 +154,7 @@ class DenseCaptioner:
                     yield from ((p, self._candidates(p)) for p in sources.read([item], 1, on_error))
 
         with closing(RegionCache(self._identity)) as cache:
-            hits = best_hits(self.model, tokens, candidates(cache), _positive(top_k))
+            hits = best_hits(self.model, query, candidates(cache), _positive(top_k))
         return [_to_description(to_picture(hit.picture), phrase, [hit]) for hit in hits]
 
     def explain(self, image: Input, box: Any, *, objects: Any = None) -> Explanation:
@@ -149,13 +166,12 @@ class DenseCaptioner:
 
     def _options(
         self,
-        *,
-        top_k: int | None = None,
-        score_thresh: float | None = None,
-        keep_all: bool = False,
-        nms_thresh: float | None = None,
-        beam_size: int | None = None,
-        features: bool = False,
+        top_k: int | None,
+        score_thresh: float | None,
+        keep_all: bool,
+        nms_thresh: float | None,
+        beam_size: int | None,
+        features: bool,
     ) -> Options:
         options = replace(
             self.model.roi_heads.options, readable_only=not keep_all, with_features=features

@@ -1,6 +1,6 @@
 """The two looks inside the model that the papers take."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from PIL import Image
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
 from ..modeling.context import ObjectLSTMContext
-from ..modeling.search import greedy_search
 from ..visualization.drawing import draw
 from .runner import Sample, encode
 
@@ -52,13 +51,12 @@ def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
     head = model.roi_heads
     box, encoded = encode(model, sample)
     region = head.with_context(encoded)
-    decoded = greedy_search(head.decoder, region, head.options.max_tokens, head.options.end_penalty)
-    tokens = decoded.tokens[0].tolist()
-    words = head.decoder.vocabulary.decode(tokens).split()
+    (caption,), _, _ = head.decoder.generate(region, replace(head.options, beam_size=1))
+    words = caption.split()
 
-    beginnings = [tokens[:length] for length in range(len(words) + 1)]
+    beginnings = [" ".join(words[:length]) for length in range(len(words) + 1)]
     copies = encoded.image_index.new_zeros(len(beginnings))
-    offsets = head.decoder(region.select(copies), beginnings).offsets
+    offsets = head.decoder.offsets_for(region.select(copies), beginnings)
     steps = head.box2box_transform.apply_deltas(offsets, box.tensor[copies])
 
     gates = None

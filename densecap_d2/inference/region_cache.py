@@ -14,7 +14,7 @@ from .phrase_search import Candidates
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 
 
 class RegionCache:

@@ -4,17 +4,20 @@ Shapes in docstrings use N images, R regions, K objects an image, T steps, F val
 values in a code or an LSTM. Boxes are x1, y1, x2, y2 in the pixels of the resized image.
 """
 
-from . import anchors, backbones, dinov2
+from . import anchors, backbones
 from .context import CONTEXT_REGISTRY, ContextSource
-from .meta_arch import DenseCapRCNN
+from .decoders import DECODER_REGISTRY, CaptionDecoder
+from .meta_arch import DenseCapRCNN, load_for_inference
 from .roi_heads import DenseCapROIHeads
 
 __all__ = [
     "CONTEXT_REGISTRY",
+    "DECODER_REGISTRY",
+    "CaptionDecoder",
     "ContextSource",
     "DenseCapRCNN",
     "DenseCapROIHeads",
     "anchors",
     "backbones",
-    "dinov2",
+    "load_for_inference",
 ]

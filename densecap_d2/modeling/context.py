@@ -10,8 +10,8 @@ from detectron2.structures import Boxes
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
-from ..errors import DenseCapError, choose
-from .lstm import GuidedLSTM, State
+from ..errors import DenseCapError, choose, registered
+from .decoders.lstm.cell import GuidedLSTM, State
 
 CONTEXT_REGISTRY = Registry("DENSECAP_CONTEXT")
 CONTEXT_REGISTRY.__doc__ = "Subclasses of `ContextSource`, each built as `cls(cfg)`."
@@ -160,8 +160,8 @@ def geometry_of(boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
 
 def build_context(cfg: CfgNode) -> ContextSource:
     options = cfg.MODEL.DENSECAP.CONTEXT
-    sources = {"": NoContext, **dict(iter(CONTEXT_REGISTRY))}
-    source = choose("MODEL.DENSECAP.CONTEXT.SOURCE", options.SOURCE, sources)
+    sources = [("", NoContext), *CONTEXT_REGISTRY]
+    source = registered("MODEL.DENSECAP.CONTEXT.SOURCE", options.SOURCE, sources)
     if bool(options.SOURCE) != bool(options.ENTRY):
         raise DenseCapError(
             f"MODEL.DENSECAP.CONTEXT has SOURCE {options.SOURCE!r} and ENTRY {options.ENTRY!r}. "

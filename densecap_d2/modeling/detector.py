@@ -15,10 +15,11 @@ from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
+from ..checkpoint import local_path
+from ..checkpoint.detectron2_weights import load_detectron2_weights
+from ..checkpoint.hub import load_pretrained
 from ..errors import DenseCapError
 from ..structures import Captions
-from .hub import load_pretrained
-from .weights import load_detectron2_weights, local_path
 
 logger = logging.getLogger(__name__)
 

@@ -1,38 +1,35 @@
 """Faster R-CNN with context objects."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import (
+    BACKBONE_REGISTRY,
     META_ARCH_REGISTRY,
     ROI_HEADS_REGISTRY,
+    Backbone,
     GeneralizedRCNN,
     build_backbone,
+    build_model,
     build_proposal_generator,
 )
 from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor
 
-from ..errors import DenseCapError, choose
-from ..structures import Vocabulary
+from ..checkpoint import ModelFile, local_path
+from ..checkpoint.design import design_difference
+from ..checkpoint.fit import Fit, add_optional_layers, load_what_fits
+from ..config import check_device
+from ..errors import DenseCapError, choose, registered
+from ..structures import Pixels
 from .detector import ObjectDetector
 from .precision import mixed_precision
 from .prediction import Options
 from .region_encoder import check_features
-from .weights import OPTIONAL, design_difference, stored_model
 
 Inputs = list[dict[str, Any]]
-
-
-class Pixels(NamedTuple):
-    """How a backbone wants its pixels, on a scale of 0 to 255."""
-
-    order: str  # "BGR" or "RGB", which `mean` and `std` follow
-    mean: Sequence[float]
-    std: Sequence[float]
 
 
 @META_ARCH_REGISTRY.register()
@@ -43,6 +40,7 @@ class DenseCapRCNN(GeneralizedRCNN):
     that has none, the frozen detector finds them.
     """
 
+    @torch.inference_mode(False)  # Wherever it is built, it can be trained.
     @configurable
     def __init__(
         self,
@@ -53,7 +51,14 @@ class DenseCapRCNN(GeneralizedRCNN):
         precision: str = "auto",
         **parts: Any,
     ) -> None:
-        """`misfit` says why MODEL.WEIGHTS is another model's, if its shapes would not show that."""
+        """
+        Args:
+            detector: finds the context objects of inputs that come without.
+            misfit: how the config differs from the one that MODEL.WEIGHTS was trained with.
+            mixed_training: whether to train in bfloat16 on a GPU that has it.
+            precision: "auto" to predict so too, or "float32".
+            parts: the arguments of `GeneralizedRCNN`.
+        """
         super().__init__(**parts)
         self.detector = detector  # Not a module, so outside the optimiser and the checkpoint.
         self.mixed_training = mixed_training
@@ -63,27 +68,25 @@ class DenseCapRCNN(GeneralizedRCNN):
         self.register_buffer("pixel_mean", self.get_buffer("pixel_mean"))
         self.register_buffer("pixel_std", self.get_buffer("pixel_std"))
         self.register_buffer("pixel_order", torch.arange(3))
-        self.set_pixels(Pixels(self.input_format, parts["pixel_mean"], parts["pixel_std"]))
-
-        self._unloaded = set(self.state_dict())
-        self._misfit = misfit
-        self._unused: list[str] = []
-        self.register_load_state_dict_post_hook(DenseCapRCNN._note_loaded)
+        configured = Pixels(self.input_format, parts["pixel_mean"], parts["pixel_std"])
+        self.set_pixels(getattr(self.trunk, "pixels", configured))
+        self._fit = Fit(self, misfit)
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary | None = None) -> dict:
+    def from_config(cls, cfg: CfgNode, vocabulary: Any = None) -> dict:
+        """Given a vocabulary, the model is a new one. Otherwise it is that of MODEL.WEIGHTS."""
+        file = ModelFile.named_by(cfg) if vocabulary is None else None
+        registered("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY)
         backbone = build_backbone(cfg)
         shapes = backbone.output_shape()
         check_features("MODEL.RPN.IN_FEATURES", cfg.MODEL.RPN.IN_FEATURES, shapes)
-        head = ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME)
+        head = registered("MODEL.ROI_HEADS.NAME", cfg.MODEL.ROI_HEADS.NAME, ROI_HEADS_REGISTRY)
         return {
             "backbone": backbone,
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": head(cfg, shapes, vocabulary=vocabulary),
             "detector": ObjectDetector.from_config(cfg),
-            "misfit": None
-            if vocabulary
-            else design_difference(cfg, stored_model(cfg.MODEL.WEIGHTS)),
+            "misfit": design_difference(cfg, file) if file else None,
             "mixed_training": cfg.SOLVER.AMP.ENABLED,
             "precision": cfg.TEST.PRECISION,
             "input_format": cfg.INPUT.FORMAT,
@@ -92,11 +95,15 @@ class DenseCapRCNN(GeneralizedRCNN):
             "pixel_std": cfg.MODEL.PIXEL_STD,
         }
 
+    @property
+    def trunk(self) -> Backbone:
+        """The pretrained part of the backbone: all but its FPN or neck."""
+        return getattr(self.backbone, "bottom_up", self.backbone)
+
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list:
         if not self.training:
             return self.inference(batched_inputs)
-        # Whatever was not loaded, or did not fit, is now learned.
-        self._unloaded, self._unused, self._misfit = set(), [], None
+        self._fit.accept()
         targets = [x["instances"].to(self.device) for x in batched_inputs]
         images = self.preprocess_image(batched_inputs)
         objects = self.context_objects(batched_inputs)
@@ -153,29 +160,12 @@ class DenseCapRCNN(GeneralizedRCNN):
         self.pixel_std.copy_(torch.tensor(pixels.std).view(3, 1, 1))
 
     def check_weights(self, source: str = "MODEL.WEIGHTS") -> None:
-        """Raise unless every weight was loaded or trained. Detectron2 itself only warns."""
-        if not self.roi_heads.decoder.vocabulary.words:
-            raise DenseCapError(
-                f"{source} is empty, or holds no dense-captioning model. Before building the "
-                "model, set MODEL.WEIGHTS to a file that training wrote."
-            )
-        keys = {"missing or of another shape": self._unloaded, "left over": self._unused}
-        problems = [f"{len(k)} tensors are {what} ({min(k)})" for what, k in keys.items() if k]
-        if problem := " and ".join(problems) or self._misfit:
-            raise DenseCapError(
-                f"{source} does not fit this config: {problem}. "
-                "Use the config that it was trained with: config.yaml in its output folder."
-            )
+        """Raise unless every weight was loaded or trained, as the model of this config."""
+        self._fit.check(source)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
-        for name, parameter in self.named_parameters():
-            if any(name.startswith(k) and prefix + v in state for k, v in OPTIONAL.items()):
-                state.setdefault(prefix + name, torch.zeros_like(parameter))
+        add_optional_layers(self, state, prefix)
         super()._load_from_state_dict(state, prefix, *more)
-
-    def _note_loaded(self, incompatible: Any) -> None:
-        self._unloaded &= set(incompatible.missing_keys)
-        self._unused = list(incompatible.unexpected_keys)
 
     def _bgr(self, image: Tensor) -> Tensor:
         return image.flip(0) if self.input_format == "RGB" else image
@@ -183,3 +173,16 @@ class DenseCapRCNN(GeneralizedRCNN):
     def _detect(self, image: Tensor) -> Boxes:
         picture = self._bgr(image).permute(1, 2, 0).to("cpu", torch.uint8).numpy()
         return self.detector(picture).pred_boxes
+
+
+def load_for_inference(cfg: CfgNode) -> DenseCapRCNN:
+    """The model of `cfg` with MODEL.WEIGHTS, which must fit."""
+    check_device(cfg)
+    if not cfg.MODEL.WEIGHTS:
+        raise DenseCapError("MODEL.WEIGHTS is empty. Set it to a file that training wrote.")
+    file = ModelFile.read(local_path(cfg.MODEL.WEIGHTS))
+    registered("MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, META_ARCH_REGISTRY)
+    model = build_model(cfg).eval()
+    load_what_fits(model, file.state)
+    model.check_weights(cfg.MODEL.WEIGHTS)
+    return model

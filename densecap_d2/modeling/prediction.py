@@ -10,22 +10,21 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from ..errors import DenseCapError
-from ..structures import UNKNOWN
 from .region_encoder import CHUNK
 
 
 @dataclass(frozen=True)
 class Options:
-    """How to predict. config.py describes the first seven."""
+    """How to predict."""
 
-    max_tokens: int
-    beam_size: int
-    move_empty: bool
-    score_thresh: float
-    nms_thresh: float
+    max_tokens: int  # The most tokens in a caption, with the end token.
+    beam_size: int  # 1 is greedy.
+    move_empty: bool  # Whether a region with an empty caption gets its box offset.
+    score_thresh: float  # Regions count above this score,
+    nms_thresh: float  # and if they overlap no better one by more than this IoU.
     limit: int  # Regions for each image; negative for all.
-    end_penalty: float = 0.0
-    # Leave out, after NMS and before the limit, regions whose caption is empty or has <unk>.
+    end_penalty: float = 0.0  # Taken off the end token's log-probability.
+    # Leave out, after NMS and before the limit, regions whose caption is not readable.
     readable_only: bool = False
     # Add `region_features`, the codes V.
     with_features: bool = False
@@ -51,7 +50,10 @@ class Options:
 
 
 def best_regions(
-    describe: Callable[[list[Tensor]], list[Instances]], scores: list[Tensor], options: Options
+    describe: Callable[[list[Tensor]], list[Instances]],
+    is_readable: Callable[[str], bool],
+    scores: list[Tensor],
+    options: Options,
 ) -> list[Instances]:
     """Each image's predictions after NMS, describing as few proposals as that takes.
 
@@ -70,7 +72,7 @@ def best_regions(
         if kept:
             described = [Instances.cat(pair) for pair in zip(kept, described, strict=True)]
         kept = [_suppress(regions, options.nms_thresh) for regions in described]
-        shown = [_readable(regions) if options.readable_only else regions for regions in kept]
+        shown = [_readable(r, is_readable) if options.readable_only else r for r in kept]
         waiting = [
             rows[:0] if 0 <= options.limit <= len(regions) else rows[size:]
             for rows, regions in zip(waiting, shown, strict=True)
@@ -85,12 +87,13 @@ def _suppress(regions: Instances, nms_thresh: float) -> Instances:
     height, width = regions.image_size
     boxes = regions.pred_boxes.tensor
     finite = boxes.isfinite().all(dim=1)
+    # `Boxes.clip` would raise for a box that is not finite.
     boxes[:, 0::2].clamp_(0, width)
     boxes[:, 1::2].clamp_(0, height)
     rows = (finite & regions.pred_boxes.nonempty()).nonzero().squeeze(1)
     return regions[rows[nms(boxes[rows], regions.scores[rows], nms_thresh)]]
 
 
-def _readable(regions: Instances) -> Instances:
-    keep = [bool(caption) and UNKNOWN not in caption for caption in regions.pred_captions]
+def _readable(regions: Instances, is_readable: Callable[[str], bool]) -> Instances:
+    keep = [is_readable(caption) for caption in regions.pred_captions]
     return regions[torch.tensor(keep, dtype=torch.bool, device=regions.scores.device)]

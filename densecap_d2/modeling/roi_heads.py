@@ -10,24 +10,20 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from detectron2.modeling.box_regression import Box2BoxTransform
-from detectron2.modeling.matcher import Matcher
-from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
-from torch import Tensor, nn
-from torch.nn import functional as F
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import DenseCapError
-from ..structures import END, Captions, Vocabulary
+from ..structures import Captions
 from .context import ContextSource, Scene, build_context, geometry_of
-from .decoder import Decoder
-from .entry import RegionCodes, build_entry
-from .locator import build_locator
+from .decoders import BoxTargets, CaptionDecoder, RegionCodes
+from .fast_cpu import forget_derived
+from .layers import draw_normal
+from .parts import build_decoder, build_encoder, build_matcher, build_scorer
 from .prediction import Options, best_regions
 from .region_encoder import RegionEncoder
-from .search import beam_search, greedy_search
-from .weights import stored_vocabulary
-
-REGION = 0  # The one class. As everywhere in Detectron2, the background comes after the classes.
+from .scorer import REGION
 
 
 class Encoded(NamedTuple):
@@ -38,14 +34,7 @@ class Encoded(NamedTuple):
     image_index: Tensor  # (R,)
     scene: Scene
     scene_boxes: list[Boxes]
-    hints: Tensor  # (R, D), or (R, 0)
-
-
-class FairMatcher(Matcher):
-    """Of several phrases for one box, each proposal draws its own. `Matcher` takes the first."""
-
-    def __call__(self, iou: Tensor) -> tuple[Tensor, Tensor]:
-        return super().__call__(iou * (1 + 1e-4 * torch.rand_like(iou)))
+    extras: dict[str, Tensor]
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -68,7 +57,7 @@ class DenseCapROIHeads(ROIHeads):
         *,
         encoder: RegionEncoder,
         context: ContextSource,
-        decoder: Decoder,
+        decoder: CaptionDecoder,
         box2box_transform: Box2BoxTransform,
         init_std: float,
         detection_loss_weight: float,
@@ -78,45 +67,49 @@ class DenseCapROIHeads(ROIHeads):
         options: Options,
         **sampling: Any,
     ) -> None:
-        """config.py describes the options. `sampling` goes to Detectron2's `ROIHeads`."""
+        """
+        Args:
+            encoder: from boxes to fc7 and codes.
+            context: from codes and objects to each region's context.
+            decoder: from both to captions and box offsets.
+            box2box_transform: between boxes and offsets.
+            init_std: if not 0, new weights after fc7 are drawn from N(0, init_std^2).
+            detection_loss_weight: alpha, the weight of the scorer's loss.
+            graded_scores: whether the scorer learns overlap in place of the papers' yes or no.
+            box_loss_weight: beta, the weight of the box loss.
+            smooth_l1_beta: the error at which that loss turns from square to linear.
+            options: how to predict.
+            sampling: the arguments of Detectron2's `ROIHeads`.
+        """
         super().__init__(**sampling)
         self.encoder = encoder
-        self.scorer = nn.Linear(encoder.fc7.out_features, 2)
+        self.scorer = build_scorer(encoder.fc7.out_features, graded_scores)
         self.context = context
         self.decoder = decoder
         self.box2box_transform = box2box_transform
         self.detection_loss_weight = detection_loss_weight
-        self.graded_scores = graded_scores
         self.box_loss_weight = box_loss_weight
         self.smooth_l1_beta = smooth_l1_beta
         self.options = options
+        self.register_load_state_dict_post_hook(forget_derived)
         if init_std > 0:
-            for part in (encoder.fc8, self.scorer, context, decoder):
-                _initialise(part, init_std)
+            for part in (encoder.fc8, self.scorer, context):
+                draw_normal(part, init_std)
+            decoder.initialise(init_std)
 
     @classmethod
     def from_config(
-        cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], vocabulary: Vocabulary | None = None
+        cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], vocabulary: Any = None
     ) -> dict:
         """The vocabulary sizes the decoder. Unless given, it is read from MODEL.WEIGHTS."""
-        options, heads, box_options = (
-            cfg.MODEL.DENSECAP,
-            cfg.MODEL.ROI_HEADS,
-            cfg.MODEL.ROI_BOX_HEAD,
-        )
+        options, box_options = cfg.MODEL.DENSECAP, cfg.MODEL.ROI_BOX_HEAD
         return {
             **super().from_config(cfg),
             "num_classes": 1,
-            "proposal_matcher": FairMatcher(heads.IOU_THRESHOLDS, heads.IOU_LABELS),
-            "encoder": RegionEncoder(cfg, input_shape),
+            "proposal_matcher": build_matcher(cfg),
+            "encoder": build_encoder(cfg, input_shape),
             "context": build_context(cfg),
-            "decoder": Decoder(
-                vocabulary=vocabulary or stored_vocabulary(cfg.MODEL.WEIGHTS),
-                dim=options.DIM,
-                entry=build_entry(cfg),
-                locator=build_locator(cfg),
-                emit_unknown=options.EMIT_UNKNOWN,
-            ),
+            "decoder": build_decoder(cfg, vocabulary),
             "box2box_transform": Box2BoxTransform(box_options.BBOX_REG_WEIGHTS),
             "init_std": options.INIT_STD,
             "detection_loss_weight": options.DETECTION_LOSS_WEIGHT,
@@ -125,6 +118,10 @@ class DenseCapROIHeads(ROIHeads):
             "smooth_l1_beta": box_options.SMOOTH_L1_BETA,
             "options": Options.from_config(cfg),
         }
+
+    def train(self, mode: bool = True) -> "DenseCapROIHeads":
+        forget_derived(self)
+        return super().train(mode)
 
     def forward(
         self,
@@ -154,7 +151,7 @@ class DenseCapROIHeads(ROIHeads):
         """From each image's encoded proposals to its predictions."""
         scores = self.score(encoded).split([len(b) for b in boxes])
         describe = partial(self._describe, encoded, sizes, boxes, scores, options)
-        return best_regions(describe, list(scores), options)
+        return best_regions(describe, self.decoder.is_readable, list(scores), options)
 
     def forward_with_given_boxes(
         self,
@@ -195,57 +192,50 @@ class DenseCapROIHeads(ROIHeads):
             )
         ]
         pairs = list(zip(boxes, scene_boxes, strict=True))
-        outputs = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
-        lengths = [len(part) for pair in pairs for part in pair]
-        fc7, codes, hints = (values.split(lengths) for values in outputs)
-        counts = torch.tensor(lengths, device=boxes[0].device)
-        scene = Scene(
-            codes=pad_sequence(list(codes[1::2]), batch_first=True),
-            geometry=pad_sequence(
-                list(map(geometry_of, scene_boxes, image_sizes)), batch_first=True
-            ),
-            counts=counts[1::2],
+        fc7, codes, extras = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
+
+        # Each image has its regions' rows, and then its scene's.
+        rows = torch.arange(len(codes), device=codes.device).split(
+            [len(a) + len(b) for a, b in pairs]
         )
-        image_index = torch.repeat_interleave(counts[::2])
-        fc7, codes, hints = (torch.cat(parts[::2]) for parts in (fc7, codes, hints))
-        return Encoded(fc7, codes, image_index, scene, scene_boxes, hints)
+        regions = torch.cat([r[: len(b)] for r, b in zip(rows, boxes, strict=True)])
+        scene_codes = [codes[r[len(b) :]] for r, b in zip(rows, boxes, strict=True)]
+        geometry = list(map(geometry_of, scene_boxes, image_sizes))
+        scene = Scene(
+            codes=pad_sequence(scene_codes, batch_first=True),
+            geometry=pad_sequence(geometry, batch_first=True),
+            counts=regions.new_tensor([len(b) for b in scene_boxes]),
+        )
+        image_index = torch.repeat_interleave(regions.new_tensor([len(b) for b in boxes]))
+        extras = {name: values[regions] for name, values in extras.items()}
+        return Encoded(fc7[regions], codes[regions], image_index, scene, scene_boxes, extras)
 
     def score(self, encoded: Encoded) -> Tensor:
-        """How likely (R,) each box is a region. Neither caption nor context has a say."""
-        return self.scorer(encoded.fc7).float().softmax(dim=1)[:, REGION]
+        """How likely (R,) each box is a region."""
+        return self.scorer.score(encoded.fc7)
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         codes = encoded.codes[rows]
         context = self.context(codes, encoded.image_index[rows], encoded.scene)
-        return RegionCodes(encoded.fc7[rows], codes, context, encoded.hints[rows])
+        extras = {name: values[rows] for name, values in encoded.extras.items()}
+        return RegionCodes(encoded.fc7[rows], codes, context, extras)
 
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
-        vocabulary = self.decoder.vocabulary
-        if not vocabulary.words:
-            raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
         labels = torch.cat([p.gt_classes for p in proposals])
-        targets = torch.cat(list(map(_graded_labels, proposals))) if self.graded_scores else labels
-        detection = F.cross_entropy(self.scorer(encoded.fc7), targets, reduction="sum")
+        count = max(len(labels), 1)
+        detection = self.detection_loss_weight * self.scorer.loss(encoded.fc7, proposals) / count
 
         # Only foreground proposals have a caption and a box to learn.
         foreground = [p[p.gt_classes == REGION] for p in proposals if p.has("gt_captions")]
-        captions = [vocabulary.encode(text) for p in foreground for text in p.gt_captions]
-        forced = self.decoder(self.with_context(encoded, labels == REGION), captions)
-        caption = F.cross_entropy(forced.logits, forced.targets, reduction="sum")
-
+        regions = self.with_context(encoded, labels == REGION)
+        texts = [text for p in foreground for text in p.gt_captions]
         none = proposals[0].proposal_boxes[:0]
-        true_offsets = self.box2box_transform.get_deltas(
+        offsets = self.box2box_transform.get_deltas(
             Boxes.cat([none, *(p.proposal_boxes for p in foreground)]).tensor,
             Boxes.cat([none, *(p.gt_boxes for p in foreground)]).tensor,
         )
-        box = F.smooth_l1_loss(
-            forced.offsets, true_offsets, beta=self.smooth_l1_beta, reduction="sum"
-        )
-        return {
-            "loss_caption": caption / max(len(forced.targets), 1),
-            "loss_detection": self.detection_loss_weight * detection / max(len(labels), 1),
-            "loss_box": self.box_loss_weight * box / max(len(labels), 1),
-        }
+        boxes = BoxTargets(offsets, self.box_loss_weight / count, self.smooth_l1_beta)
+        return self.decoder.losses(regions, texts, boxes) | {"loss_detection": detection}
 
     def _describe(
         self,
@@ -260,23 +250,17 @@ class DenseCapROIHeads(ROIHeads):
         starts = accumulate(map(len, boxes), initial=0)
         chosen = torch.cat([r + start for r, start in zip(rows, starts, strict=False)])
         regions = self.with_context(encoded, chosen)
-        search = (
-            greedy_search
-            if options.beam_size == 1
-            else partial(beam_search, beams=options.beam_size)
-        )
-        decoded = search(self.decoder, regions, options.max_tokens, end_penalty=options.end_penalty)
-        words = (decoded.tokens != END).sum(dim=1)
-        offsets = decoded.offsets if options.move_empty else decoded.offsets * (words > 0)[:, None]
+        captions, confidences, offsets = self.decoder.generate(regions, options)
+        if not options.move_empty:
+            offsets = offsets * offsets.new_tensor([bool(text) for text in captions])[:, None]
         fields = {
             "pred_boxes": Boxes(
                 self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor[chosen])
             ),
             "scores": torch.cat(list(scores))[chosen],
             "pred_classes": torch.full_like(chosen, REGION),
-            "pred_captions": Captions(map(self.decoder.vocabulary.decode, decoded.tokens.tolist())),
-            # The geometric mean of the tokens' probabilities.
-            "caption_scores": (decoded.log_probs / (words + 1).clamp(max=options.max_tokens)).exp(),
+            "pred_captions": Captions(captions),
+            "caption_scores": confidences,
             **({"region_features": regions.code} if options.with_features else {}),
         }
         bounds = pairwise(accumulate(map(len, rows), initial=0))
@@ -284,21 +268,3 @@ class DenseCapROIHeads(ROIHeads):
             Instances(size, **{name: values[start:end] for name, values in fields.items()})
             for size, (start, end) in zip(image_sizes, bounds, strict=True)
         ]
-
-
-def _graded_labels(proposals: Instances) -> Tensor:
-    """Probabilities (R, 2) of region and background, by overlap. See config.py."""
-    iou = torch.zeros_like(proposals.objectness_logits, dtype=torch.float)
-    if proposals.has("gt_boxes"):
-        iou = pairwise_iou(proposals.proposal_boxes, proposals.gt_boxes).diagonal()
-    region = (2 * iou - 0.5).clamp(0, 1)
-    return torch.stack([region, 1 - region], dim=1)
-
-
-def _initialise(module: nn.Module, std: float) -> None:
-    """Draw the module's weight matrices from N(0, std^2), and zero its biases."""
-    for name, parameter in module.named_parameters():
-        if parameter.dim() > 1:
-            nn.init.normal_(parameter, std=std)
-        elif "bias" in name:
-            nn.init.zeros_(parameter)

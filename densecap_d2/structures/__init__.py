@@ -1,15 +1,18 @@
 """Plain values that every other part shares. Nothing here needs PyTorch."""
 
 from .captions import Captions
+from .pixels import Pixels
 from .regions import ImageId, RegionFilter, Regions, prediction_dicts, to_bbox, to_corners
-from .vocabulary import END, TOKENIZERS, UNKNOWN, Vocabulary
+from .vocabulary import END, TOKENIZERS, UNKNOWN, Corpus, Vocabulary
 
 __all__ = [
     "END",
     "TOKENIZERS",
     "UNKNOWN",
     "Captions",
+    "Corpus",
     "ImageId",
+    "Pixels",
     "RegionFilter",
     "Regions",
     "Vocabulary",

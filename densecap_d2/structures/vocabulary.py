@@ -1,10 +1,10 @@
 """From phrases to words, and from words to token ids."""
 
-import json
 import string
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ..errors import choose
 
@@ -30,6 +30,13 @@ def unicode_words(phrase: str) -> list[str]:
 TOKENIZERS: dict[str, Callable[[str], list[str]]] = {"ascii": ascii_words, "unicode": unicode_words}
 
 
+class Corpus(NamedTuple):
+    """The training phrases, read only when they are asked for. By default there are none."""
+
+    phrases: Callable[[], Iterable[str]] = tuple
+    word_counts: Callable[[], Counter[str]] = Counter  # Cached, and so faster than counting.
+
+
 class Vocabulary:
     """The words that a model knows, as tokens 2 and up, with the rule that splits its phrases."""
 
@@ -52,7 +59,7 @@ class Vocabulary:
         return len(self.tokens)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and self.to_bytes() == other.to_bytes()
+        return isinstance(other, Vocabulary) and self.to_dict() == other.to_dict()
 
     def encode(self, phrase: str) -> list[int]:
         """The phrase's tokens, without start or end."""
@@ -63,9 +70,6 @@ class Vocabulary:
         length = ids.index(END) if END in ids else len(ids)
         return " ".join(self.tokens[i] for i in ids[:length])
 
-    def to_bytes(self) -> bytes:
-        return json.dumps({"tokenizer": self.tokenizer, "words": self.words}).encode()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Vocabulary":
-        return cls(**json.loads(data))
+    def to_dict(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON can hold them."""
+        return {"tokenizer": self.tokenizer, "words": list(self.words)}

@@ -5,10 +5,10 @@ import torch
 from helpers import CONTEXT, WORDS, flat, read_json, refusal, run, tiny_config, tiny_model, train
 
 from densecap_d2 import DenseCapError, DenseCapTrainer, register_densecap_dataset
+from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.config import load_config
-from densecap_d2.engine.model_file import save_model
 from densecap_d2.engine.solver import build_optimizer, build_schedule
-from densecap_d2.engine.warm_start import initialise
 
 pytestmark = pytest.mark.usefixtures("quick_meteor")
 

@@ -6,8 +6,9 @@ from helpers import CONTEXT, ROOT, WORDS, flat, model_input, tiny_model
 from densecap_d2 import DenseCapError
 from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.backbones import VGG, TimmBackbone, trunk_of
-from densecap_d2.modeling.feature_cache import FeatureCache, without_padding
+from densecap_d2.modeling.backbones.feature_cache import FeatureCache, without_padding
+from densecap_d2.modeling.backbones.timm import TimmBackbone
+from densecap_d2.modeling.backbones.vgg import VGG
 from densecap_d2.structures import Vocabulary
 
 PAPER_MODELS = ["baseline", "slstm", "sclstm", "tlstm", "jivc", "imgg", "maxpool", "cocd", "cocg"]
@@ -132,7 +133,19 @@ def test_cached_features_are_those_of_the_image_alone(tmp_path):
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_feature_cache_serves_any_backbone(backbone, tmp_path):
     model = tiny_model(BACKBONES[backbone])
-    trunk = trunk_of(model.backbone)
+    trunk = model.trunk
     trunk.forward = FeatureCache(trunk, tmp_path, model.backbone.size_divisibility)
     train_and_predict(model)
     assert len(list(tmp_path.glob("*/*"))) == 2
+
+
+def test_a_timm_backbone_that_was_first_used_in_inference_mode_trains():
+    options = BACKBONES["timm"] | {"MODEL.BACKBONE.FREEZE_AT": 2}
+    with torch.inference_mode():
+        model = tiny_model(options)
+        model([model_input()])
+    train_and_predict(model)
+    learning = [p.grad is not None for p in model.trunk.parameters()]
+    assert any(learning) and not all(learning)
+    pairs = zip(model.parameters(), tiny_model(options).parameters(), strict=True)
+    assert all(ours.requires_grad == usual.requires_grad for ours, usual in pairs)

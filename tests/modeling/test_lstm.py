@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from densecap_d2.modeling.lstm import GuidedLSTM
+from densecap_d2.modeling.decoders.lstm.cell import GuidedLSTM
 
 
 @torch.no_grad()

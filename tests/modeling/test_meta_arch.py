@@ -11,7 +11,7 @@ from detectron2.utils.visualizer import Visualizer
 from helpers import CONTEXT, model_input, random_boxes, tiny_config, tiny_model
 
 from densecap_d2 import DenseCapError, add_densecap_config
-from densecap_d2.modeling.meta_arch import Pixels
+from densecap_d2.structures import Pixels
 
 PICTURE = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
 

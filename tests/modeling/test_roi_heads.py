@@ -5,14 +5,16 @@ import pytest
 import torch
 from detectron2.layers import nms
 from detectron2.structures import Boxes, Instances
-from helpers import CONTEXT, cuda, model_input, random_boxes, tiny_model
+from helpers import CONTEXT, WORDS, cuda, model_input, random_boxes, tiny_config, tiny_model
 from plain import PlainCOCG
 from torch.nn import functional as F
 
 from densecap_d2 import DenseCapError
-from densecap_d2.modeling import search
+from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.context import geometry_of
-from densecap_d2.modeling.search import beam_search, greedy_search, phrase_scores
+from densecap_d2.modeling.decoders.lstm import search
+from densecap_d2.modeling.decoders.lstm.search import beam_search, greedy_search, phrase_scores
+from densecap_d2.structures import Vocabulary
 
 FUSIONS = [f"{when}_{how}" for when in ("early", "late") for how in ("concat", "sum", "product")]
 CONTEXTS = [
@@ -117,14 +119,16 @@ def test_images_without_regions_or_objects_train(counts, graded, storage):
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
 
-def test_proposals_on_a_box_with_several_phrases_learn_all_of_them(storage):
-    head, truth = tiny_model().roi_heads, model_input(3)["instances"]
+@pytest.mark.parametrize(("fair", "learned"), [(True, 3), (False, 1)])
+def test_proposals_on_a_box_with_several_phrases_learn_all_of_them(fair, learned, storage):
+    head = tiny_model({"MODEL.DENSECAP.FAIR_MATCHING": fair}).roi_heads
+    truth = model_input(3)["instances"]
     truth.gt_boxes = truth.gt_boxes[[0, 0, 0]]
     proposals = Instances(
         (64, 64), proposal_boxes=truth.gt_boxes[[0] * 40], objectness_logits=torch.zeros(40)
     )
     (sampled,) = head.label_and_sample_proposals([proposals], [truth])
-    assert set(sampled.gt_captions) == set(truth.gt_captions)
+    assert set(sampled.gt_captions) == set(truth.gt_captions[:learned])
 
 
 def test_losses_follow_their_definitions(storage):
@@ -227,7 +231,7 @@ def test_phrase_scores_equal_teacher_forcing_above_the_floor(rivals, monkeypatch
     regions, start = codes_of(head), torch.randn(30)
     exact = start + forced_log_probs(head.decoder, regions, [[2, 3, 5]] * 30)
     floor = exact.mean().item()
-    scores = phrase_scores(head.decoder, regions, [2, 3, 5], start, floor)
+    scores = start + phrase_scores(head.decoder, regions, [2, 3, 5], floor - start)
     torch.testing.assert_close(scores, exact.where(exact >= floor, -torch.inf))
 
 
@@ -333,3 +337,20 @@ def test_mixed_precision_trains_and_predicts(device, storage):
         losses = model.train()([model_input(), model_input(0, 0)])
     assert len(output["instances"]) > 0
     assert sum(losses.values()).isfinite()
+
+
+def test_graded_scores_follow_the_overlap():
+    truth = Boxes(torch.tensor([[0.0, 0, 100, 10]] * 4))
+    boxes = Boxes(torch.tensor([[0.0, 0, width, 10] for width in (20, 40, 60, 90)]))
+    proposals = Instances((10, 100), proposal_boxes=boxes, gt_boxes=truth)
+    proposals.objectness_logits = torch.zeros(4)
+    targets = tiny_model().roi_heads.scorer.targets(proposals)
+    assert targets[:, 0].tolist() == pytest.approx([0, 0.3, 0.7, 1])
+
+
+def test_init_std_draws_the_papers_new_layers():
+    cfg = tiny_config({"MODEL.DENSECAP.INIT_STD": 0.01})
+    head = DenseCapRCNN(cfg, vocabulary=Vocabulary(WORDS)).roi_heads
+    drawn = {n for n, p in head.named_parameters() if p.dim() > 1 and 0.007 < p.std() < 0.013}
+    others = {n for n, p in head.named_parameters() if p.dim() > 1} - drawn
+    assert others == {"encoder.fc6.weight", "encoder.fc7.weight"}

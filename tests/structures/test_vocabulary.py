@@ -3,6 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from densecap_d2.checkpoint.model_file import pack_json, unpack_json
 from densecap_d2.structures import TOKENIZERS, RegionFilter, Regions, Vocabulary
 
 
@@ -29,7 +30,7 @@ def test_vocabulary_keeps_the_commonest_words_and_its_rule():
     assert (
         Vocabulary.from_counts(counts, size=99, min_count=2, tokenizer="ascii").words[-1] == "cat"
     )
-    restored = Vocabulary.from_bytes(vocabulary.to_bytes())
+    restored = Vocabulary(**unpack_json(pack_json(vocabulary.to_dict())))
     assert restored.encode("A café cat") == [2, 3, 1]
     assert restored.decode([2, 1, 0, 4]) == "a <unk>"
 

@@ -3,17 +3,18 @@
 import logging
 import re
 from pathlib import Path
+from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.modeling import ResNet
 from torch import Tensor, nn
 
 from ..errors import DenseCapError, first_line
-from ..modeling import DenseCapRCNN
-from ..modeling.backbones import VGG, TimmBackbone, trunk_of
-from ..modeling.meta_arch import Pixels
-from ..modeling.weights import load_detectron2_weights, local_path, read_checkpoint
+from ..structures import Pixels
 from .caffemodel import read_caffemodel
+from .detectron2_weights import load_detectron2_weights
+from .locations import local_path
+from .model_file import ModelFile, State
 
 logger = logging.getLogger(__name__)
 
@@ -38,34 +39,50 @@ _RESNET_NAMES = (
 )
 _FILE_ENDINGS = (".bin", ".caffemodel", ".pkl", ".pt", ".pth", ".safetensors")
 
-State = dict[str, Tensor]
 
-
-def load_imagenet(cfg: CfgNode, model: DenseCapRCNN) -> None:
-    """Load MODEL.BACKBONE.WEIGHTS into the trunk and, for VGG, into fc6 and fc7."""
-    trunk, name = trunk_of(model.backbone), cfg.MODEL.BACKBONE.WEIGHTS
-    if not name or not trunk.state_dict():
+def load_imagenet(cfg: CfgNode, model: Any) -> None:
+    """Load MODEL.BACKBONE.WEIGHTS into the trunk and, if they have them, into fc6 and fc7."""
+    name = cfg.MODEL.BACKBONE.WEIGHTS
+    if not name or not model.trunk.state_dict():
         return
-    if name == "imagenet":
-        name = _usual_weights(cfg, trunk)
+    # backbones/__init__.py lists what a trunk may declare. Detectron2's own declares nothing.
+    declared = _ResNetWeights(cfg) if isinstance(model.trunk, ResNet) else model.trunk
+    if name == "imagenet" and not (name := getattr(declared, "imagenet_weights", "")):
+        raise DenseCapError(
+            f"No ImageNet weights are known for {cfg.MODEL.BACKBONE.NAME}. "
+            'Set MODEL.BACKBONE.WEIGHTS to a file, or to "" for random weights.'
+        )
     logger.info("Starting the backbone from %s", name)
     if name.endswith(".pkl"):  # Detectron2's own format, which goes with the config's pixels.
-        _require(load_detectron2_weights(trunk, local_path(name)), name)
+        _require(load_detectron2_weights(model.trunk, local_path(name)), name)
         return
-    state, pixels = _read(name, trunk)
-    if isinstance(trunk, VGG):
+    state, pixels = _read(name, getattr(declared, "file_pixels", TORCHVISION_PIXELS))
+    if getattr(declared, "brings_fc", False):
         _load_fc(model.roi_heads.encoder, state, name)
-    elif isinstance(trunk, TimmBackbone):
-        # A timm feature extractor flattens its top level: "blocks.0" can become "blocks_0".
-        names = {key.replace("_", "."): key for key in trunk.net.state_dict()}
-        state = {f"net.{names.get(k.replace('_', '.'), k)}": v for k, v in state.items()}
-    elif isinstance(trunk, ResNet):
-        state = _for_detectron2_resnet(cfg, state, name)
-    wanted = {k: v for k, v in trunk.state_dict().items() if not k.endswith("num_batches_tracked")}
+    state = getattr(declared, "rename", dict)(state)
+    wanted = {k: v for k, v in model.trunk.state_dict().items() if "num_batches_tracked" not in k}
     _require([k for k, v in wanted.items() if k not in state or state[k].shape != v.shape], name)
-    trunk.load_state_dict({key: state[key] for key in wanted}, strict=False)
+    model.trunk.load_state_dict({key: state[key] for key in wanted}, strict=False)
     if cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS:
         model.set_pixels(pixels)
+
+
+class _ResNetWeights:
+    """What Detectron2's ResNet would declare."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        self.options = cfg.MODEL.RESNETS
+        self.imagenet_weights = f"detectron2://ImageNetPretrained/MSRA/R-{self.options.DEPTH}.pkl"
+
+    def rename(self, state: State) -> State:
+        if self.options.STRIDE_IN_1X1 and self.options.DEPTH >= 50:
+            raise DenseCapError(
+                "The ResNet in MODEL.BACKBONE.WEIGHTS strides in its 3 x 3 convolutions. "
+                "Set MODEL.RESNETS.STRIDE_IN_1X1 False."
+            )
+        for pattern, replacement in _RESNET_NAMES:
+            state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
+        return state
 
 
 def caffe_vgg_state(layers: dict[str, list[Tensor]]) -> State:
@@ -82,27 +99,12 @@ def caffe_vgg_state(layers: dict[str, list[Tensor]]) -> State:
     return state
 
 
-def _usual_weights(cfg: CfgNode, trunk: nn.Module) -> str:
-    if isinstance(trunk, VGG):
-        return "vgg16.tv_in1k"
-    if isinstance(trunk, TimmBackbone):
-        return trunk.name
-    if isinstance(trunk, ResNet):
-        return f"detectron2://ImageNetPretrained/MSRA/R-{cfg.MODEL.RESNETS.DEPTH}.pkl"
-    raise DenseCapError(
-        f"No ImageNet weights are known for {cfg.MODEL.BACKBONE.NAME}. "
-        'Set MODEL.BACKBONE.WEIGHTS to a file, or to "" for random weights.'
-    )
-
-
-def _read(name: str, trunk: nn.Module) -> tuple[State, Pixels]:
+def _read(name: str, file_pixels: Pixels) -> tuple[State, Pixels]:
     if not name.endswith(_FILE_ENDINGS) and not Path(name).is_file():
-        return _download(name), _timm_pixels(name)
-    path = local_path(name)
+        return _download(name), timm_pixels(name)
     if name.endswith(".caffemodel"):
-        return caffe_vgg_state(read_caffemodel(path)), CAFFE_PIXELS
-    pixels = _timm_pixels(trunk.name) if isinstance(trunk, TimmBackbone) else TORCHVISION_PIXELS
-    return read_checkpoint(path)["model"], pixels
+        return caffe_vgg_state(read_caffemodel(local_path(name))), CAFFE_PIXELS
+    return ModelFile.read(local_path(name)).state, file_pixels
 
 
 def _download(name: str) -> State:
@@ -117,12 +119,12 @@ def _download(name: str) -> State:
         ) from error
 
 
-def _timm_pixels(name: str) -> Pixels:
+def timm_pixels(name: str) -> Pixels:
     import timm
 
     if (known := timm.get_pretrained_cfg(name.removeprefix("timm/"))) is None:
         return TORCHVISION_PIXELS
-    return Pixels("RGB", [255 * v for v in known.mean], [255 * v for v in known.std])
+    return Pixels.from_unit_rgb(known.mean, known.std)
 
 
 def _load_fc(encoder: nn.Module, state: State, name: str) -> None:
@@ -134,16 +136,6 @@ def _load_fc(encoder: nn.Module, state: State, name: str) -> None:
                 logger.warning("fc6 and fc7 start at random: in %s they have another size.", name)
                 return
             layer.load_state_dict({"weight": weight, "bias": state[f"{source}.bias"]})
-
-
-def _for_detectron2_resnet(cfg: CfgNode, state: State, name: str) -> State:
-    if cfg.MODEL.RESNETS.STRIDE_IN_1X1 and cfg.MODEL.RESNETS.DEPTH >= 50:
-        raise DenseCapError(
-            f"{name} strides in its 3 x 3 convolutions. Set MODEL.RESNETS.STRIDE_IN_1X1 False."
-        )
-    for pattern, replacement in _RESNET_NAMES:
-        state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
-    return state
 
 
 def _require(missing: list[str], name: str) -> None:

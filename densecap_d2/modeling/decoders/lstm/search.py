@@ -1,16 +1,15 @@
 """Word by word: each region's likeliest caption, and the likelihood of a given one."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..structures import END
-from .decoder import Decoder
-from .entry import RegionCodes
-from .layers import row_maxima
+from ....structures import END
+from ...fast_cpu import row_maxima
+from ..base import RegionCodes
+from .network import LSTMNetwork
 
 # How often to ask which captions have ended. On a GPU the answer makes the host wait, which costs
 # more than a few needless rows.
@@ -25,7 +24,7 @@ class Decoded(NamedTuple):
 
 
 def greedy_search(
-    decoder: Decoder, regions: RegionCodes, max_tokens: int, end_penalty: float = 0.0
+    decoder: LSTMNetwork, regions: RegionCodes, max_tokens: int, end_penalty: float = 0.0
 ) -> Decoded:
     """Take the likeliest word at each step. Captions that have ended leave the batch."""
     states = decoder.start(regions)
@@ -55,7 +54,11 @@ def greedy_search(
 
 
 def beam_search(
-    decoder: Decoder, regions: RegionCodes, max_tokens: int, beams: int, end_penalty: float = 0.0
+    decoder: LSTMNetwork,
+    regions: RegionCodes,
+    max_tokens: int,
+    beams: int,
+    end_penalty: float = 0.0,
 ) -> Decoded:
     """Keep each region's `beams` likeliest beginnings, and return its likeliest caption."""
     count, device = len(regions.code), regions.code.device
@@ -87,37 +90,36 @@ def beam_search(
 
 
 def phrase_scores(
-    decoder: Decoder, regions: RegionCodes, phrase: Sequence[int], start: Tensor, floor: float
+    decoder: LSTMNetwork, regions: RegionCodes, phrase: Sequence[int], floor: Tensor
 ) -> Tensor:
-    """`start` (R,) plus each region's log-probability of the phrase, or -inf if under `floor`.
+    """Each region's log-probability (R,) of the phrase, or -inf if it is under its `floor` (R,).
 
     With only the commonest words as its rivals, a word is likelier and much cheaper to score.
     A region that is under the floor even so needs no second look.
     """
     vocabulary = range(len(decoder.vocabulary))
     few = sorted({*vocabulary[:RIVALS], *phrase})
-    if floor > -math.inf and len(few) < len(vocabulary):
-        bounds = _read_phrase(decoder, regions, phrase, start, floor, few)
-        start = start.masked_fill(bounds < floor, -torch.inf)
-    return _read_phrase(decoder, regions, phrase, start, floor)
+    if floor.isfinite().any() and len(few) < len(vocabulary):
+        bounds = _read_phrase(decoder, regions, phrase, floor, few)
+        floor = floor.masked_fill(bounds < floor, torch.inf)
+    return _read_phrase(decoder, regions, phrase, floor)
 
 
 def _read_phrase(
-    decoder: Decoder,
+    decoder: LSTMNetwork,
     regions: RegionCodes,
     phrase: Sequence[int],
-    start: Tensor,
-    floor: float,
+    floor: Tensor,
     among: list[int] | None = None,
 ) -> Tensor:
     """Every word lowers the sum, so a region is dropped as soon as it falls under the floor."""
-    scores = start.clone()
+    scores = torch.zeros_like(floor)
     rows = (scores >= floor).nonzero().squeeze(1)
     states = decoder.start(regions.select(rows), decoder.entry.lstms)
     for previous, token in zip([END, *phrase], [*phrase, END], strict=True):
         states, log_probs = decoder.step(states, torch.full_like(rows, previous), among)
         scores[rows] += log_probs[:, among.index(token) if among else token]
-        keep = (scores[rows] >= floor).nonzero().squeeze(1)
+        keep = (scores[rows] >= floor[rows]).nonzero().squeeze(1)
         if len(keep) < len(rows):
             rows, states = rows[keep], states.select(keep)
     return scores.masked_fill(scores < floor, -torch.inf)

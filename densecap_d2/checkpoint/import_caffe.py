@@ -1,7 +1,9 @@
 """Converting a model of the JIVC authors' Caffe implementation."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -9,7 +11,6 @@ from torch import Tensor
 
 from ..config import load_config
 from ..errors import DenseCapError
-from ..modeling import DenseCapRCNN
 from ..structures import UNKNOWN, Vocabulary
 from .caffemodel import read_caffemodel
 from .imagenet import CAFFE_PIXELS, caffe_vgg_state
@@ -29,8 +30,13 @@ _LINEAR = {
 }
 
 
-def import_caffe(model_file: Path, words_file: Path, output: Path, fusion: str | None) -> CfgNode:
-    """Write a model file with the authors' test settings. Sizes are read off the weights."""
+def import_caffe(
+    model_file: Path, words_file: Path, output: Path, fusion: str | None, build: Callable[..., Any]
+) -> CfgNode:
+    """Write a model file with the authors' test settings. Sizes are read off the weights.
+
+    `build(cfg, vocabulary=...)` makes the model, which they must fit.
+    """
     layers = read_caffemodel(model_file)
     if "predict" in layers:  # Its name in a model without context.
         layers["predict2"] = layers["predict"]
@@ -42,7 +48,7 @@ def import_caffe(model_file: Path, words_file: Path, output: Path, fusion: str |
                 f"{tokens - 1}. Give the vocabulary.txt that the model was trained with."
             )
         cfg = _config(layers, _entry(layers, fusion, model_file))
-        model = DenseCapRCNN(cfg, vocabulary=vocabulary)
+        model = build(cfg, vocabulary=vocabulary)
         model.set_pixels(CAFFE_PIXELS)
         own = {k: v for k, v in model.state_dict().items() if re.search("^pixel_|[.]words$", k)}
         model.load_state_dict(own | _state(layers))

@@ -1,4 +1,4 @@
-"""VGG, and the convolutional networks of timm, as Detectron2 backbones."""
+"""The convolutional networks of timm as Detectron2 backbones."""
 
 from collections.abc import Sequence
 
@@ -6,48 +6,23 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from ..errors import DenseCapError, first_line
-from .layers import Conv3x3, MaxPool2x2
-
-
-class VGG(Backbone):
-    """VGG up to the ReLU of its last convolution. `features` is numbered as in torchvision."""
-
-    def __init__(
-        self, *, in_channels: int, widths: Sequence[int], depths: Sequence[int], freeze_at: int
-    ) -> None:
-        super().__init__()
-        self.features = nn.Sequential()
-        for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
-            if stage > 0:
-                self.features.append(MaxPool2x2())
-            for _ in range(depth):
-                conv = Conv3x3(in_channels, width)
-                nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
-                self.features.append(conv.requires_grad_(stage >= freeze_at))
-                self.features.append(nn.ReLU(inplace=True))
-                in_channels = width
-        self._name = f"conv{len(widths)}"
-        self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
-
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return {self._name: self.features(images)}
-
-    def output_shape(self) -> dict[str, ShapeSpec]:
-        return {self._name: self._shape}
+from ...checkpoint.imagenet import timm_pixels
+from ...errors import DenseCapError, first_line
 
 
 class TimmBackbone(Backbone):
     """The feature maps of a timm model at the given strides. Batch-norm statistics stay fixed."""
 
+    @torch.inference_mode(False)  # Freezing asks autograd, and so will training.
     def __init__(self, *, name: str, strides: Sequence[int], freeze_at: int) -> None:
         import timm  # Takes seconds, so only those who use it wait.
 
         super().__init__()
-        self.name = name
+        self.name = self.imagenet_weights = name
+        self.file_pixels = timm_pixels(name)
         try:
             with torch.device("meta"):
                 maps = timm.create_model(name, features_only=True).feature_info
@@ -83,6 +58,11 @@ class TimmBackbone(Backbone):
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.requires_grad_(gradient is None)
 
+    def rename(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        # A timm feature extractor flattens its top level: "blocks.0" can become "blocks_0".
+        names = {key.replace("_", "."): key for key in self.net.state_dict()}
+        return {f"net.{names.get(k.replace('_', '.'), k)}": v for k, v in state.items()}
+
     def train(self, mode: bool = True) -> "TimmBackbone":
         self.training = mode  # The network inside stays in evaluation mode.
         return self
@@ -115,21 +95,6 @@ class OpenFPN(FPN):
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return super().output_shape() | self.bottom_up.output_shape()
-
-
-def trunk_of(backbone: Backbone) -> Backbone:
-    """The part of a backbone that ImageNet weights cover: all but the FPN."""
-    return getattr(backbone, "bottom_up", backbone)
-
-
-@BACKBONE_REGISTRY.register()
-def build_vgg_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> VGG:
-    return VGG(
-        in_channels=input_shape.channels,
-        widths=cfg.MODEL.VGG.WIDTHS,
-        depths=cfg.MODEL.VGG.DEPTHS,
-        freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
-    )
 
 
 @BACKBONE_REGISTRY.register()

@@ -9,8 +9,8 @@ from detectron2.structures import Boxes
 from helpers import WORDS, flat, reference, tiny_config
 
 from densecap_d2 import DenseCapError
+from densecap_d2.checkpoint.imagenet import load_imagenet
 from densecap_d2.config import load_config
-from densecap_d2.engine.imagenet import load_imagenet
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.structures import Vocabulary
 

@@ -1,15 +1,13 @@
 """The guided LSTM (COCG, equations 1 to 5)."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from .derived import derived
-from .layers import linear, tanh
+from ...fast_cpu import linear, map_rows, tanh
 
 
 class State(NamedTuple):
@@ -65,9 +63,9 @@ class GuidedLSTM(nn.Module):
         """The gates' share (..., 4D) of inputs (..., D)."""
         return linear(inputs, self._weight("weight_ih")[:, : self.dim])
 
-    def table(self, words: Tensor) -> Tensor:
-        """`project` of all embedded words, computed once."""
-        return derived(partial(self.project, words), self._weight("weight_ih"), words)
+    def project_words(self, embedding: nn.Embedding, tokens: Tensor) -> Tensor:
+        """`project` of the embedded tokens (R,)."""
+        return map_rows(self.project, embedding.weight, tokens, self._weight("weight_ih"))
 
     def _weight(self, name: str) -> Tensor:
         return getattr(self.lstm, f"{name}_l0")

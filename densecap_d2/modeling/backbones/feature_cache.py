@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..files import atomic_write
+from ...files import atomic_write
 
-FORMAT = 1
+FORMAT = 2
 
 Encode = Callable[[Tensor], dict[str, Tensor]]
 
@@ -46,8 +46,8 @@ def _stack(maps: list[Tensor]) -> Tensor:
 class FeatureCache:
     """Stands in for a frozen trunk's `forward` during training.
 
-    Files are named by a hash of the trunk and the input's pixels, so none is ever out of date, and
-    runs can share a folder. Features are stored in half precision.
+    Files are named by a hash of the trunk's weights and the input's pixels, so none is ever out of
+    date, and runs can share a folder. Features are stored in half precision.
     """
 
     def __init__(self, trunk: Backbone, folder: Path, divisibility: int) -> None:
@@ -56,8 +56,8 @@ class FeatureCache:
         self.trunk = trunk
         self.encode: Encode = trunk.forward
         identity = hashlib.sha1(f"{FORMAT} {trunk}".encode())
-        for tensor in trunk.state_dict().values():
-            identity.update(tensor.cpu().numpy().tobytes())
+        for tensor in (trunk.state_dict() | getattr(trunk, "frozen_state", dict)()).values():
+            identity.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
         self.folder = folder / identity.hexdigest()[:16]
 
     @torch.no_grad()

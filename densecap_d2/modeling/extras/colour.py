@@ -1,4 +1,4 @@
-"""A picture's colours as a feature map. DINOv2's own features keep little of them."""
+"""A picture's colours as a feature map. A vision transformer's features keep little of them."""
 
 import colorsys
 from collections.abc import Sequence

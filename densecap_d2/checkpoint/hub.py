@@ -1,27 +1,39 @@
 """Pretrained models from huggingface.co."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..errors import DenseCapError, first_line
 
+# The commits that the shipped models were trained on.
+PINNED = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+}
 
-def load_pretrained(kind: str, name: str, option: str) -> Any:
+
+def pinned(name: str, revision: str = "") -> str:
+    return revision or PINNED.get(name, "main")
+
+
+def load_pretrained(kind: str, name: str, option: str, revision: str = "", **more: Any) -> Any:
     """`transformers.<kind>.from_pretrained(name)`, using the network only the first time."""
     import transformers  # Takes seconds, so only those who use it wait.
 
-    loader = getattr(transformers, kind)
+    loader = getattr(transformers, kind).from_pretrained
+    load = partial(loader, name, revision=pinned(name, revision), **more)
     bars = transformers.utils.logging
     shown = bars.is_progress_bar_enabled()
     try:
         bars.disable_progress_bar()
         with suppress(OSError, ValueError):
-            return loader.from_pretrained(name, local_files_only=True)
+            return load(local_files_only=True)
     finally:
         if shown:
             bars.enable_progress_bar()
     try:
-        return loader.from_pretrained(name)
+        return load()
     except (OSError, ValueError) as error:
         raise DenseCapError(
             f"Cannot load {name} ({first_line(error)}). It is downloaded from huggingface.co on "

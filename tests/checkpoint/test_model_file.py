@@ -5,7 +5,7 @@ import torch
 from helpers import refusal, run, write_picture
 
 from densecap_d2 import DenseCapError, DenseCaptioner
-from densecap_d2.modeling.weights import FORMAT_KEY
+from densecap_d2.checkpoint.model_file import FORMAT_KEY
 
 
 def test_a_checkpoint_is_stripped_to_a_model_file(trained, scenes, tmp_path):

@@ -1,0 +1,15 @@
+"""Weights on disk: finding, reading, checking and writing them. Nothing here builds a model."""
+
+from .locations import BEST, DEFAULT_MODEL, SHIPPED, find_model, local_path
+from .model_file import Checkpointer, ModelFile, save_model
+
+__all__ = [
+    "BEST",
+    "DEFAULT_MODEL",
+    "SHIPPED",
+    "Checkpointer",
+    "ModelFile",
+    "find_model",
+    "local_path",
+    "save_model",
+]

@@ -1,0 +1,128 @@
+"""Whether a config describes the model that some weights were trained as.
+
+Shapes do not show it: other anchors, or other layers of a ViT, load without complaint and give
+nonsense. So every key under MODEL must be as in training, unless it is declared here to be free.
+"""
+
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..config import default_config
+from .hub import pinned
+from .model_file import ModelFile
+
+# Patterns of keys under MODEL. In order: the run; what the weights hold themselves; training;
+# predicting; and the parts of Detectron2 that our model lacks.
+FREE = """
+    DEVICE  WEIGHTS  META_ARCHITECTURE  ROI_HEADS.NAME  DENSECAP.FREE_KEYS
+
+    RESNETS.NORM  RESNETS.OUT_FEATURES
+
+    BACKBONE.FREEZE_AT  BACKBONE.WEIGHTS  BACKBONE.PIXELS_FROM_WEIGHTS  RPN.BOUNDARY_THRESH
+    R*.*LOSS_*  R*.SMOOTH_L1_BETA  R*.IOU_*  R*.BATCH_SIZE_PER_IMAGE  R*.POSITIVE_FRACTION
+    ROI_HEADS.PROPOSAL_APPEND_GT  DENSECAP.DETECTION_LOSS_WEIGHT  DENSECAP.DROPOUT
+    DENSECAP.INIT_STD  DENSECAP.FAIR_MATCHING  DENSECAP.GRADED_SCORES
+
+    PROPOSAL_GENERATOR.MIN_SIZE  RPN.*NMS_*  ROI_HEADS.*_THRESH_TEST  DENSECAP.MAX_TOKENS
+    DENSECAP.EMIT_UNKNOWN  DENSECAP.END_PENALTY  DENSECAP.BEAM_SIZE  DENSECAP.MOVE_EMPTY
+    DENSECAP.CONTEXT.NUM_OBJECTS  DENSECAP.DETECTOR.*
+
+    *_ON  LOAD_PROPOSALS  ANCHOR_GENERATOR.ANGLES  ROI_HEADS.NUM_CLASSES  PANOPTIC_FPN.*
+    RETINANET.*  SEM_SEG_HEAD.*  ROI_MASK_HEAD.*  ROI_KEYPOINT_HEAD.*  ROI_BOX_CASCADE_HEAD.*
+    ROI_BOX_HEAD.NAME  ROI_BOX_HEAD.NUM_*  ROI_BOX_HEAD.CONV_DIM  ROI_BOX_HEAD.NORM
+    ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG  ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES  ROI_BOX_HEAD.USE_*
+"""
+
+# Keys that only some choices read. Each such key is free under the other choices listed here.
+# A choice that is not listed, such as a user's own part, may read any.
+READ_BY = {
+    "BACKBONE.NAME": {
+        "build_vgg_backbone": "VGG.*",
+        "build_timm_backbone": "TIMM.*",
+        "build_timm_fpn_backbone": "TIMM.* FPN.OUT_CHANNELS FPN.NORM FPN.FUSE_TYPE",
+        "build_resnet_backbone": "RESNETS.*",
+        "build_resnet_fpn_backbone": "RESNETS.* FPN.*",
+        "build_hub_vit_backbone": "VIT.* FPN.OUT_CHANNELS",
+        "build_dinov2_backbone": "DINOV2.* FPN.OUT_CHANNELS",
+    },
+    "DENSECAP.CONTEXT.SOURCE": {
+        "": "",
+        "ImageContext": "",
+        "RegionImageContext": "",
+        "MaxPoolContext": "DENSECAP.CONTEXT.GEOMETRY",
+        "ObjectLSTMContext": "DENSECAP.CONTEXT.GEOMETRY DENSECAP.CONTEXT.ORDER",
+    },
+}
+
+
+def _either_is_a_folder(trained: str, now: str) -> bool:
+    """A folder is taken to hold a copy of the hub's model."""
+    return any(name.startswith(("/", ".")) or Path(name).is_dir() for name in (trained, now))
+
+
+# Other values that mean the same to the weights, given the trained value and the present one.
+HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
+    "DINOV2.NAME": _either_is_a_folder,
+    "VIT.NAME": _either_is_a_folder,
+    "TIMM.NAME": lambda trained, now: trained.split(".")[0] == now.split(".")[0],
+    "TIMM.STRIDES": lambda trained, now: sorted(trained) == sorted(now),
+    # The layers that these add are zero if the weights lack them. See fit.py.
+    "DINOV2.NECK_COLOUR": lambda trained, now: now,
+    "VIT.NECK_COLOUR": lambda trained, now: now,
+    "DENSECAP.HINT_FEATURES": lambda trained, now: set(trained) <= set(now),
+    # Where it matters, it changes a shape.
+    "DENSECAP.CONTEXT.GUIDE_LOCATION": lambda trained, now: True,
+}
+
+
+def design_difference(cfg: CfgNode, file: ModelFile) -> str | None:
+    """The keys by which the config's model differs from the file's, with both values."""
+    if file.trained_with is None:
+        return None
+    # A key that is newer than the file has the default that keeps older models as they were.
+    trained = dict(_flatten(default_config().MODEL)) | dict(_flatten(file.trained_with["MODEL"]))
+    now = dict(_flatten(cfg.MODEL))
+    for keys in (trained, now):
+        keys["VIT.REVISION"] = pinned(trained["VIT.NAME"], keys["VIT.REVISION"])
+    differences = [
+        f"MODEL.{key} {trained[key]!r}, not {value!r}"
+        for key, value in now.items()
+        if trained.get(key, value) != value and _matters(key, now)
+        if not (key in HARMLESS and HARMLESS[key](trained[key], value))
+    ]
+    return "it was trained with " + "; and with ".join(differences) if differences else None
+
+
+def _matters(key: str, now: dict[str, Any]) -> bool:
+    def among(patterns: str) -> bool:
+        return any(fnmatchcase(key, pattern.removeprefix("MODEL.")) for pattern in patterns.split())
+
+    if among(" ".join(now["DENSECAP.FREE_KEYS"])):
+        return False
+    if key.startswith("PIXEL_"):  # The weights hold them, but one backbone's colours need them too.
+        return now["BACKBONE.NAME"] == "build_dinov2_backbone"
+    for choice, readers in READ_BY.items():
+        read_by_some = any(map(among, readers.values()))
+        if read_by_some and now[choice] in readers and not among(readers[now[choice]]):
+            return False
+    return not among(FREE)
+
+
+def _flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        # A decoder's own options count as one, since leaving any of them out is a change too.
+        if isinstance(value, dict) and prefix + key != "DENSECAP.DECODER.OPTIONS":
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """As YAML gives it back."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,39 @@
+"""Weights in Detectron2's own formats, read without running pickled code."""
+
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+
+from ..errors import DenseCapError, first_line
+
+
+class _ArraysOnly(pickle.Unpickler):
+    _ALLOWED = re.compile(
+        r"collections\.OrderedDict|_codecs\.encode|numpy\.(ndarray|dtype)"
+        r"|numpy\._?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer)"
+    )
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not self._ALLOWED.fullmatch(f"{module}.{name}"):
+            raise pickle.UnpicklingError(f"it holds pickled code, {module}.{name}")
+        return super().find_class(module, name)
+
+
+def load_detectron2_weights(module: torch.nn.Module, path: Path) -> list[str]:
+    """Load a file as Detectron2's checkpointer does, and return the keys that it left unloaded."""
+    missing: list[str] = []
+    try:
+        if path.suffix == ".pkl":  # The checkpointer would run whatever is in it.
+            with path.open("rb") as file:
+                _ArraysOnly(file, encoding="latin1").load()
+        with module.register_load_state_dict_post_hook(
+            lambda _, keys: missing.extend(keys.missing_keys)
+        ):
+            DetectionCheckpointer(module).load(str(path))
+    except Exception as error:  # A damaged file can fail in any way.
+        raise DenseCapError(f"Cannot load {path} ({first_line(error)}). Fetch it again.") from error
+    return missing

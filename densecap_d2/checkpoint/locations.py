@@ -1,0 +1,65 @@
+"""From a model's name to its file. Importing this module teaches Detectron2 `densecap://NAME`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from detectron2.utils.file_io import PathHandler, PathManager
+
+from ..errors import DenseCapError, choose, first_line
+
+SCHEME = "densecap://"
+SHIPPED = {"starter": "starter_dinov2"}  # Each model in the package, and its config.
+DEFAULT_MODEL = "starter"
+
+# In training's output folder: the best model, and a file that names the latest.
+BEST = "model_best.pth"
+LAST = "last_checkpoint"
+
+
+class _ShippedModels(PathHandler):
+    def _get_supported_prefixes(self) -> list[str]:
+        return [SCHEME]
+
+    def _get_local_path(self, path: str, **_: Any) -> str:
+        name = path.removeprefix(SCHEME)
+        choose("The shipped model", name, SHIPPED)
+        return str(Path(__file__).parents[1] / f"{name}.pth")
+
+    def _open(self, path: str, mode: str = "r", **_: Any) -> Any:
+        return Path(self._get_local_path(path)).open(mode)
+
+    def _isfile(self, path: str, **_: Any) -> bool:
+        return path.removeprefix(SCHEME) in SHIPPED
+
+    _exists = _isfile
+
+
+PathManager.register_handler(_ShippedModels())
+
+
+def local_path(name: str) -> Path:
+    """The file or shipped model `name`, downloaded first if it is a URL."""
+    if name in SHIPPED and not Path(name).exists():
+        name = SCHEME + name
+    try:
+        return Path(PathManager.get_local_path(name))
+    except OSError as error:
+        raise DenseCapError(
+            f"Cannot download {name} ({first_line(error)}). "
+            "Check the network, or fetch the file elsewhere and give its path."
+        ) from error
+
+
+def find_model(name: str | os.PathLike) -> Path:
+    """The file itself or, in a training output folder, its best model, or else its latest."""
+    path = local_path(os.fspath(name))
+    if not path.is_dir():
+        return path
+    last = (path / LAST).read_text().strip() if (path / LAST).exists() else "model_final.pth"
+    for file in (path / BEST, path / last):
+        if file.is_file():
+            return file
+    if name in SHIPPED:  # Some other folder happens to have its name.
+        return local_path(f"{SCHEME}{name}")
+    raise DenseCapError(f"{path} holds no model. Give a model file, or training's OUTPUT_DIR.")

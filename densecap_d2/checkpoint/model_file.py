@@ -1,0 +1,153 @@
+"""Model files: weights, vocabulary, config and a format version. A checkpoint is one with more."""
+
+import json
+import logging
+import zipfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+import yaml
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
+from safetensors.torch import load_file
+from torch import Tensor
+
+from ..config import default_config
+from ..errors import DenseCapError
+from ..files import atomic_write
+from .locations import LAST, local_path
+
+logger = logging.getLogger(__name__)
+
+FORMAT_KEY = "densecap_d2_format"
+FORMAT = 1
+DECODER = "roi_heads.decoder."
+WORDS_KEY = DECODER + "words"
+
+State = dict[str, Tensor]
+
+# Building a model needs its file at several depths. All get the one that the outermost holds.
+_in_use: WeakValueDictionary[tuple, "ModelFile"] = WeakValueDictionary()
+
+
+@dataclass
+class ModelFile:
+    """A PyTorch file of weights, read without running pickled code. Tensors load when used."""
+
+    path: Path
+    contents: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "ModelFile":
+        if not path.is_file():
+            raise DenseCapError(f"{path}: no such file. Give the path of a model's weights.")
+        stat = path.stat()
+        identity = path, stat.st_ino, stat.st_size, stat.st_mtime_ns
+        return _in_use.get(identity) or _in_use.setdefault(identity, cls(path, _read(path)))
+
+    @classmethod
+    def named_by(cls, cfg: CfgNode) -> "ModelFile":
+        """MODEL.WEIGHTS, or a file without tensors if it names none that could be a model."""
+        path = local_path(cfg.MODEL.WEIGHTS)
+        if path.suffix == ".pkl" or not path.is_file():
+            return cls(path, {"model": {}})
+        return cls.read(path)
+
+    @property
+    def state(self) -> State:
+        return self.contents["model"]
+
+    def vocabulary_for(self, decoder: str) -> Any:
+        """The stored vocabulary. None if there is none, or it is known to be another decoder's."""
+        if self.trained_with and decoder != self.config().MODEL.DENSECAP.DECODER.NAME:
+            return None
+        return unpack_json(self.state[WORDS_KEY]) if WORDS_KEY in self.state else None
+
+    @cached_property
+    def trained_with(self) -> dict[str, Any] | None:
+        """The config as it is stored. The stock checkpointer stores none."""
+        return yaml.safe_load(self.contents["config"]) if FORMAT_KEY in self.contents else None
+
+    def config(self) -> CfgNode:
+        """The model's config, with this file as its weights and with this machine's device."""
+        if self.trained_with is None:
+            raise DenseCapError(
+                f"{self.path} is not a densecap_d2 model file. "
+                "Give one from training or `import-caffe`."
+            )
+        cfg = default_config()
+        device = cfg.MODEL.DEVICE
+        cfg.set_new_allowed(True)  # Another version of Detectron2 may have written more options.
+        cfg.merge_from_other_cfg(CfgNode(self.trained_with))
+        cfg.set_new_allowed(False)
+        cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, str(self.path)
+        return cfg
+
+
+def _read(path: Path) -> dict[str, Any]:
+    data: Any
+    try:
+        if path.suffix == ".safetensors":
+            data = load_file(path)
+        else:
+            data = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        data = dict(data if "model" in data else {"model": data})
+        data["model"] = {key.removeprefix("module."): v for key, v in data["model"].items()}
+    except Exception as error:  # A damaged file can fail in any way.
+        raise DenseCapError(
+            f"{path} is not a PyTorch weights file, or is cut short, or holds pickled code. "
+            "Copy it again, or give a .pth file that training or `import-caffe` wrote."
+        ) from error
+    if data.get(FORMAT_KEY, FORMAT) > FORMAT:
+        raise DenseCapError(
+            f"{path} has format {data[FORMAT_KEY]}, and this release reads up to {FORMAT}. "
+            "Upgrade densecap_d2."
+        )
+    return data
+
+
+def pack_json(value: Any) -> Tensor:
+    """Checkpointers store tensors only, so a vocabulary travels as one."""
+    return torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8).clone()
+
+
+def unpack_json(packed: Tensor) -> Any:
+    return json.loads(packed.cpu().numpy().tobytes())
+
+
+def save_model(path: Path, state: State, cfg: CfgNode, **more: Any) -> None:
+    with atomic_write(path) as file:
+        torch.save({FORMAT_KEY: FORMAT, "config": cfg.dump(), "model": state, **more}, file)
+
+
+def export_model(path: Path, state: State, cfg: CfgNode, half: bool = False) -> None:
+    """Write a model alone: no training state, and no paths of the run."""
+    cfg = cfg.clone()
+    cfg.MODEL.WEIGHTS = cfg.SOLVER.FEATURE_CACHE = ""
+    cfg.MODEL.DEVICE, cfg.OUTPUT_DIR = "cpu", "./output"
+    for key, value in state.items():
+        is_matrix = value.is_floating_point() and value.dim() > 1 and "pixel_" not in key
+        state[key] = value.to("cpu", torch.half if half and is_matrix else None)
+    save_model(path, state, cfg)
+
+
+class Checkpointer(DetectionCheckpointer):
+    """Writes model files, and never leaves one half written."""
+
+    def __init__(self, cfg: CfgNode, model: torch.nn.Module, **checkpointables: Any) -> None:
+        super().__init__(model, cfg.OUTPUT_DIR, **checkpointables)
+        self.cfg = cfg
+
+    def save(self, name: str, **more: Any) -> None:
+        if not self.save_to_disk:
+            return
+        path = Path(self.save_dir, f"{name}.pth")
+        logger.info("Saving %s", path)
+        states = {key: part.state_dict() for key, part in self.checkpointables.items()}
+        save_model(path, self.model.state_dict(), self.cfg, **states, **more)
+        with atomic_write(path.with_name(LAST)) as file:
+            file.write(path.name.encode())

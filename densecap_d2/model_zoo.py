@@ -1,0 +1,48 @@
+"""The shipped configs and models by name, as in `detectron2.model_zoo`.
+
+A name is a shipped model's ("starter"), a shipped config's ("cocg_vgg16"), or a config's path.
+"""
+
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from torch import nn
+
+from .checkpoint.locations import SCHEME, SHIPPED
+from .config import find_config, load_config
+from .errors import DenseCapError
+from .modeling import load_for_inference
+
+__all__ = ["get", "get_checkpoint_url", "get_config", "get_config_file"]
+
+
+def get_config_file(config_path: str) -> str:
+    """The path of the config's YAML file."""
+    return str(find_config(SHIPPED.get(config_path, config_path)))
+
+
+def get_checkpoint_url(config_path: str) -> str:
+    """What to set MODEL.WEIGHTS to, for the model that ships with this config."""
+    file = Path(get_config_file(config_path)).resolve()
+    for model, config in SHIPPED.items():
+        if file == find_config(config).resolve():
+            return SCHEME + model
+    raise DenseCapError(
+        f"No trained model ships for {config_path}. Train it, or use one of {', '.join(SHIPPED)}."
+    )
+
+
+def get_config(config_path: str, trained: bool = False) -> CfgNode:
+    """The config. With `trained`, its MODEL.WEIGHTS is the shipped model."""
+    cfg = load_config(get_config_file(config_path))
+    if trained:
+        cfg.MODEL.WEIGHTS = get_checkpoint_url(config_path)
+    return cfg
+
+
+def get(config_path: str, trained: bool = False, device: str | None = None) -> nn.Module:
+    """The model itself: with the shipped weights and ready to predict, or else with random ones."""
+    cfg = get_config(config_path, trained)
+    cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
+    return load_for_inference(cfg) if trained else build_model(cfg)

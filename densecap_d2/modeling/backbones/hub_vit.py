@@ -1,0 +1,114 @@
+"""Any vision transformer from huggingface.co as a frozen trunk."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import Backbone
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...checkpoint.hub import load_pretrained
+from ...errors import DenseCapError
+from ...structures import Pixels
+from .feature_cache import without_padding
+
+STRIDE = 16  # ROIPooler needs a power of two, so images are scaled until a patch has this size.
+
+
+class HubViT(Backbone):
+    """Some layers' patch features, stacked. The network comes from the hub on first use.
+
+    It is no submodule, so it stays frozen and out of checkpoints.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        layers: Sequence[int],
+        revision: str = "",
+        feature: str = "vit",
+        section: str = "MODEL.VIT",
+        width: int | None = None,
+        pixels: Pixels | None = None,
+    ) -> None:
+        """
+        Args:
+            name: the model's name on the hub, or a folder.
+            layers: the layers to read, counted from 1.
+            revision: the hub's commit, if not the pinned or the latest one.
+            feature: the output's name.
+            section: where these options are in the config, for messages.
+            width: the size of a patch's features, if it is not to be read from the model.
+            pixels: the normalisation, likewise.
+        """
+        super().__init__()
+        self.name, self.revision, self.section = name, revision, section
+        self.layers = layers
+        self.feature = feature
+        self.width = width or _vision_part(self._load("AutoConfig"), "config").hidden_size
+        if pixels is None:
+            processor = self._load("AutoImageProcessor")
+            pixels = Pixels.from_unit_rgb(processor.image_mean, processor.image_std)
+        self.pixels = pixels
+
+    def extra_repr(self) -> str:
+        return f"{self.name}, layers {self.layers}, as {self.feature}"
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        # Attention would spread a batch's padding over the whole picture.
+        return without_padding(self._encode, images, STRIDE)
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {self.feature: ShapeSpec(channels=self.width * len(self.layers), stride=STRIDE)}
+
+    @property
+    def size_divisibility(self) -> int:
+        return STRIDE
+
+    def frozen_state(self) -> dict[str, Tensor]:
+        return self.net.state_dict()
+
+    def _encode(self, images: Tensor) -> dict[str, Tensor]:
+        net = self.net.to(images.device)
+        rows, columns = (side // STRIDE for side in images.shape[2:])
+        if (patch := net.config.patch_size) != STRIDE:
+            size = rows * patch, columns * patch
+            images = F.interpolate(images, size, mode="bilinear", antialias=True)
+        # Some networks adapt their position embeddings to the image's size only when told to.
+        told = inspect.signature(net.forward).parameters.keys() & {"interpolate_pos_encoding"}
+        states = net(images, output_hidden_states=True, **dict.fromkeys(told, True)).hidden_states
+        norm = getattr(net, "layernorm", None) or net.post_layernorm
+        # Class and register tokens, however many, come before the patches.
+        patches = torch.cat([norm(states[i][:, -rows * columns :]) for i in self.layers], dim=2)
+        return {self.feature: patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
+
+    @cached_property
+    @torch.inference_mode(False)  # Whoever uses it first, it must serve training too.
+    def net(self) -> Any:
+        net = _vision_part(self._load("AutoModel", dtype=torch.float), "model")
+        config = net.config
+        if not hasattr(config, "patch_size") or hasattr(config, "window_size"):
+            raise DenseCapError(
+                f"{self.name} is not a plain vision transformer. "
+                f"Set {self.section}.NAME to one such as facebook/dinov2-small."
+            )
+        if config.hidden_size != self.width or max(self.layers) > config.num_hidden_layers:
+            raise DenseCapError(
+                f"{self.name} has {config.num_hidden_layers} layers of width "
+                f"{config.hidden_size}. Set the options under {self.section} to fit."
+            )
+        return net.eval().requires_grad_(False)
+
+    def _load(self, kind: str, **options: Any) -> Any:
+        return load_pretrained(kind, self.name, f"{self.section}.NAME", self.revision, **options)
+
+
+def _vision_part(whole: Any, kind: str) -> Any:
+    """Of the "model" or "config" of one that may also read text."""
+    return getattr(whole, f"vision_{kind}", whole)

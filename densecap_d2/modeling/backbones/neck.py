@@ -1,0 +1,103 @@
+"""A small trained neck on a frozen vision transformer."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...structures import Pixels
+from ..extras.colour import ColourMap
+from .hub_vit import STRIDE, HubViT
+
+
+class Neck(Backbone):
+    """Gives "p4", learned from the trunk's layers; the last of them, normalised; and "colour"."""
+
+    def __init__(
+        self, *, bottom_up: HubViT, channels: int, blocks: int, reads_colour: bool
+    ) -> None:
+        """
+        Args:
+            bottom_up: the trunk.
+            channels: of "p4".
+            blocks: how many 3 x 3 convolutions mix neighbouring patches.
+            reads_colour: whether "p4" also learns from the colours.
+        """
+        super().__init__()
+        self.bottom_up = bottom_up
+        self.colour = ColourMap(mean=bottom_up.pixels.mean, std=bottom_up.pixels.std)
+        self.channels = channels
+        self.reduce = nn.Conv2d(bottom_up.width * len(bottom_up.layers), channels, 1)
+        self.position = nn.Conv2d(2, channels, 1, bias=False)
+        colours = self.colour.shape.channels
+        self.tint = nn.Conv2d(colours, channels, 2, stride=2) if reads_colour else None
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.GELU(), nn.Conv2d(channels, channels, 3, padding=1))
+            for _ in range(blocks)
+        )
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        name, width = self.bottom_up.feature, self.bottom_up.width
+        patches = self.bottom_up(images)[name]
+        inside = patches[:, :1].ne(0) | patches[:, 1:2].ne(0)  # Padding is zero, and is kept so.
+        each_layer = patches.permute(0, 2, 3, 1).unflatten(3, (-1, width))
+        layers = F.layer_norm(each_layer, [width]).flatten(3).permute(0, 3, 1, 2)
+        where = [inside.cumsum(d) / inside.sum(d, keepdim=True).clamp(min=1) for d in (2, 3)]
+        colour = self.colour(images)
+        p4 = self.reduce(layers) + self.position(2 * torch.cat(where, dim=1) - 1)
+        p4 = (p4 + self.tint(colour) if self.tint else p4) * inside
+        for block in self.blocks:
+            p4 = p4 + block(p4) * inside
+        return {"p4": p4, name: layers[:, -width:], "colour": colour}
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {
+            "p4": ShapeSpec(channels=self.channels, stride=STRIDE),
+            self.bottom_up.feature: ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
+            "colour": self.colour.shape,
+        }
+
+    @property
+    def size_divisibility(self) -> int:
+        return STRIDE
+
+
+@BACKBONE_REGISTRY.register()
+def build_hub_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
+    options = cfg.MODEL.VIT
+    trunk = HubViT(
+        name=options.NAME,
+        layers=options.LAYERS,
+        revision=options.REVISION,
+        pixels=None if cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS else _pixels_of(cfg),
+    )
+    return _build_neck(cfg, options, trunk)
+
+
+@BACKBONE_REGISTRY.register()
+def build_dinov2_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
+    options = cfg.MODEL.DINOV2
+    trunk = HubViT(
+        name=options.NAME,
+        layers=options.LAYERS,
+        feature="dinov2",
+        section="MODEL.DINOV2",
+        width=options.WIDTH,
+        pixels=_pixels_of(cfg),
+    )
+    return _build_neck(cfg, options, trunk)
+
+
+def _pixels_of(cfg: CfgNode) -> Pixels:
+    return Pixels(cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
+
+
+def _build_neck(cfg: CfgNode, options: CfgNode, trunk: HubViT) -> Neck:
+    return Neck(
+        bottom_up=trunk,
+        channels=cfg.MODEL.FPN.OUT_CHANNELS,
+        blocks=options.NECK_BLOCKS,
+        reads_colour=options.NECK_COLOUR,
+    )

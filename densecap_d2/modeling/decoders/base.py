@@ -1,0 +1,120 @@
+"""What the rest of the package knows of a decoder. It speaks text, and keeps tokens to itself."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from detectron2.config import CfgNode
+from detectron2.utils.registry import Registry
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...checkpoint.model_file import State, pack_json, unpack_json
+from ...errors import DenseCapError
+from ...structures import Corpus
+from ..prediction import Options
+
+DECODER_REGISTRY = Registry("DENSECAP_DECODER")
+DECODER_REGISTRY.__doc__ = "Subclasses of `CaptionDecoder`, each built as `cls(cfg, vocabulary)`."
+
+
+class RegionCodes(NamedTuple):
+    """All that a decoder knows of R regions."""
+
+    fc7: Tensor  # (R, F)
+    code: Tensor  # (R, D): V
+    context: Tensor  # (R, D): C, or (R, 0) in a model without context
+    extras: dict[str, Tensor]  # Whatever more the encoder gives. Nothing in the papers' models.
+
+    def select(self, rows: Tensor) -> "RegionCodes":
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return RegionCodes(self.fc7[rows], self.code[rows], self.context[rows], extras)
+
+    def blank(self, count: int = 1) -> "RegionCodes":
+        """Regions like these of which nothing is known."""
+
+        def zeros(like: Tensor) -> Tensor:
+            return like.new_zeros(count, like.shape[1])
+
+        extras = {name: zeros(values) for name, values in self.extras.items()}
+        return RegionCodes(zeros(self.fc7), zeros(self.code), zeros(self.context), extras)
+
+
+class BoxTargets(NamedTuple):
+    """The true offsets from R proposals to their regions, and how much an error counts."""
+
+    offsets: Tensor  # (R, 4)
+    weight: float
+    beta: float
+
+    def loss(self, predicted: Tensor) -> Tensor:
+        errors = F.smooth_l1_loss(predicted, self.offsets, beta=self.beta, reduction="sum")
+        return self.weight * errors
+
+
+class CaptionDecoder(nn.Module):
+    """Gives regions their captions and box offsets. R may be 0 in every method.
+
+    Subclasses write `losses`, `generate`, `score_phrase` and `offsets_for`, and
+    `learn_vocabulary` if they have one. The other methods have defaults.
+    """
+
+    def __init__(self, cfg: CfgNode, vocabulary: Any) -> None:
+        """`vocabulary` is what `learn_vocabulary` gave. It is saved with the weights."""
+        super().__init__()
+        self.register_buffer("words", pack_json(vocabulary))
+
+    @classmethod
+    def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> Any:
+        """Any value that JSON can hold. The corpus is empty for a model that has no weights."""
+        return {}
+
+    def losses(
+        self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
+    ) -> dict[str, Tensor]:
+        """By name, such as "loss_caption" and "loss_box", which is `boxes.loss(offsets)`."""
+        raise NotImplementedError
+
+    def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
+        """Captions, their confidences (R,) from 0 to 1, and box offsets (R, 4)."""
+        raise NotImplementedError
+
+    def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
+        """ln P(text | region) (R,). Where that is under `floor` (R,), -inf will do."""
+        raise NotImplementedError
+
+    def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
+        """The offsets (R, 4) from each region's box to that of what its text describes."""
+        raise NotImplementedError
+
+    def initialise(self, std: float) -> None:
+        """Called on a new model if MODEL.DENSECAP.INIT_STD is not 0. By default, it is ignored."""
+
+    def adopt(self, old: State) -> State:
+        """What a warm start may take of an older decoder's weights, where names and shapes fit."""
+        return old if old["words"].equal(self.get_buffer("words").cpu()) else {}
+
+    def is_readable(self, caption: str) -> bool:
+        """Whether a caption is worth showing."""
+        return bool(caption)
+
+    def read_query(self, text: str) -> str:
+        """The text to search for when a user asks for this one. It may warn, or raise."""
+        return text
+
+    def searchable(self, regions: RegionCodes) -> RegionCodes:
+        """What `score_phrase` and `offsets_for` need of the regions, and so what is cached."""
+        return regions
+
+    def use_vocabulary(self, vocabulary: Any) -> None:
+        """Called if weights are loaded whose vocabulary is not the one that it was built with."""
+        raise DenseCapError(
+            "These weights have another vocabulary than the model. Set MODEL.WEIGHTS to their "
+            "file before building it."
+        )
+
+    def _load_from_state_dict(self, state: State, prefix: str, *more: Any) -> None:
+        own = self.get_buffer("words")
+        loaded = state.get(prefix + "words", own)
+        if loaded.shape == own.shape and not loaded.to(own).equal(own):
+            self.use_vocabulary(unpack_json(loaded))
+        super()._load_from_state_dict(state, prefix, *more)

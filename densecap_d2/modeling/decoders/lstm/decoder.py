@@ -1,0 +1,115 @@
+"""The LSTM decoder as the rest of the package sees it: in text."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+from torch.nn import functional as F
+
+from ....checkpoint.model_file import State, unpack_json
+from ....errors import DenseCapError
+from ....structures import END, TOKENIZERS, UNKNOWN, Corpus, Vocabulary
+from ...layers import draw_normal
+from ...prediction import Options
+from ..base import DECODER_REGISTRY, BoxTargets, RegionCodes
+from .network import LSTMNetwork
+from .search import beam_search, greedy_search, phrase_scores
+
+logger = logging.getLogger(__name__)
+
+_PER_TOKEN = ("embedding.", "classifier.")  # Tensors with one row for each token.
+
+
+@DECODER_REGISTRY.register()
+class LSTMDecoder(LSTMNetwork):
+    """The decoder of both papers. Its tokens are whole words."""
+
+    @classmethod
+    def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
+        options, counts = cfg.INPUT.DENSECAP, corpus.word_counts()
+        vocabulary = Vocabulary.from_counts(
+            counts,
+            size=options.VOCABULARY_SIZE,
+            min_count=options.MIN_WORD_COUNT,
+            tokenizer=options.TOKENIZER,
+        )
+        if counts and not vocabulary.words:
+            raise DenseCapError(
+                f"{list(cfg.DATASETS.TRAIN)} leaves no words to learn. "
+                "Check MIN_WORD_COUNT and VOCABULARY_SIZE under INPUT.DENSECAP."
+            )
+        return vocabulary.to_dict()
+
+    def losses(
+        self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
+    ) -> dict[str, Tensor]:
+        if not self.vocabulary.words:
+            raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
+        forced = self(regions, [self.vocabulary.encode(text) for text in texts])
+        caption = F.cross_entropy(forced.logits, forced.targets, reduction="sum")
+        return {
+            "loss_caption": caption / max(len(forced.targets), 1),
+            "loss_box": boxes.loss(forced.offsets),
+        }
+
+    def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
+        """A caption's confidence is the geometric mean of its tokens' probabilities."""
+        limit, penalty = options.max_tokens, options.end_penalty
+        if options.beam_size == 1:
+            decoded = greedy_search(self, regions, limit, penalty)
+        else:
+            decoded = beam_search(self, regions, limit, options.beam_size, penalty)
+        lengths = ((decoded.tokens != END).sum(dim=1) + 1).clamp(max=limit)
+        captions = [self.vocabulary.decode(row) for row in decoded.tokens.tolist()]
+        return captions, (decoded.log_probs / lengths).exp(), decoded.offsets
+
+    def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
+        return phrase_scores(self, regions, self.vocabulary.encode(text), floor)
+
+    def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
+        return self(regions, [self.vocabulary.encode(text) for text in texts]).offsets
+
+    def initialise(self, std: float) -> None:
+        draw_normal(self, std)
+
+    def adopt(self, old: State) -> State:
+        """Words that both vocabularies have keep their weights."""
+        stored = unpack_json(old["words"])
+        if not isinstance(stored, dict) or "words" not in stored:  # Another kind of decoder.
+            return {}
+        old_ids, ids = Vocabulary(stored["words"]).ids, self.vocabulary.ids
+        shared = [(i, old_ids[word]) for word, i in ids.items() if word in old_ids]
+        logger.info("%d of the %d words are known already.", len(shared) - 2, len(ids) - 2)
+        rows, old_rows = torch.tensor(shared).T
+        adopted = dict(old)
+        for key, new in self.state_dict().items():
+            if key not in old or not new.is_floating_point():
+                continue
+            new, before = new.cpu(), old[key].to(new.dtype)
+            if key.startswith(_PER_TOKEN) and before.shape[1:] == new.shape[1:]:
+                adopted[key] = new.index_copy(0, rows, before[old_rows])
+            elif key.endswith("weight_ih_l0") and new.shape == (len(before), 2 * before.shape[1]):
+                # An LSTM gains guidance. With zero weights for it, it starts as it was.
+                logger.info("%s keeps its weights, and those for the guidance are new.", key)
+                adopted[key] = torch.cat([before, torch.zeros_like(before)], dim=1)
+        return adopted
+
+    def is_readable(self, caption: str) -> bool:
+        return bool(caption) and UNKNOWN not in caption
+
+    def read_query(self, text: str) -> str:
+        """Words that the model does not know are named, and left out."""
+        words, ids = TOKENIZERS[self.vocabulary.tokenizer](text), self.vocabulary.ids
+        known = " ".join(word for word in words if word in ids)
+        if not known:
+            raise DenseCapError(f"The model knows no word of {text!r}. Try commoner words.")
+        if unknown := ", ".join(dict.fromkeys(repr(word) for word in words if word not in ids)):
+            logger.warning("The model does not know %s, and searches for %r.", unknown, known)
+        return known
+
+    def searchable(self, regions: RegionCodes) -> RegionCodes:
+        if "fc7" in self.locator.inputs:
+            return regions
+        return regions._replace(fc7=regions.fc7[:, :0])  # It is large.

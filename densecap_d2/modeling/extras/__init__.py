@@ -1,0 +1,1 @@
+"""What the small shipped models add. No model of the papers uses any of it."""

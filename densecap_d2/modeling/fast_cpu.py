@@ -1,0 +1,132 @@
+"""Every trick that makes predicting faster on an x86 CPU, and every private PyTorch operator.
+
+Each function gives the result of the plain one that its docstring names. The plain one runs in
+training, on other devices, where this PyTorch lacks an operator, and if `enabled` is False, which
+DENSECAP_FAST_CPU=0 in the environment sets. benchmarks/kernels.py measures each trick.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.weak import WeakIdKeyDictionary
+
+enabled = os.getenv("DENSECAP_FAST_CPU") != "0"
+
+_MOST_PACKED = 2**23  # Elements. Larger weights gain nothing from a packed copy.
+_derived = WeakIdKeyDictionary()
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. oneDNN multiplies large weights with few rows up to twice as fast as MKL does."""
+    if _applies(inputs) and _works(_onednn_linear, F.linear, (2, 3), (4, 3), (4,)):
+        return _onednn_linear(inputs, weight, bias)
+    return F.linear(inputs, weight, bias)
+
+
+def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if isinstance(weight, nn.Parameter) and weight.numel() <= _MOST_PACKED:
+        weight = derived(partial(torch.ops.mkldnn._reorder_linear_weight, weight), weight)
+    else:
+        weight = weight.contiguous()  # For a slice, oneDNN has only its very slow reference code.
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.conv2d` with padding 1. NNPACK's Winograd transform multiplies a fifth as often."""
+    # NNPACK has no wider kernels than AVX2's, and on small maps its set-up outweighs the gain.
+    large = len(weight) >= 128 and inputs.shape[2] * inputs.shape[3] >= 4096
+    pays = large and _applies(inputs, ("AVX2",))
+    if pays and _works(_winograd, _plain_conv3x3, (1, 2, 9, 9), (3, 2, 3, 3), (3,)):
+        return _winograd(inputs, weight, bias)
+    return _plain_conv3x3(inputs, weight, bias)
+
+
+def _plain_conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.conv2d(inputs.contiguous(memory_format=torch.channels_last), weight, bias, padding=1)
+
+
+def _winograd(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    torch._nnpack_available()  # Starts the library.
+    images = inputs.contiguous().split(1)  # For a batch it would take a slower algorithm.
+    maps = [torch._nnpack_spatial_convolution(image, weight, bias, 1) for image in images]
+    return maps[0] if len(maps) == 1 else torch.cat(maps)
+
+
+def max_pool2x2(maps: Tensor) -> Tensor:
+    """`F.max_pool2d` with `ceil_mode`, whose kernel also finds indices, which takes longer."""
+    if not _applies(maps):
+        return F.max_pool2d(maps, 2, ceil_mode=True)
+    return _maxima_of_row_pairs(_maxima_of_row_pairs(maps).mT).mT
+
+
+def _maxima_of_row_pairs(maps: Tensor) -> Tensor:
+    even, odd = maps[:, :, 0::2], maps[:, :, 1::2]
+    pairs = odd.shape[2]
+    maxima = torch.maximum(even[:, :, :pairs], odd)
+    return maxima if pairs == even.shape[2] else torch.cat([maxima, even[:, :, pairs:]], dim=2)
+
+
+def row_maxima(values: Tensor) -> tuple[Tensor, Tensor]:
+    """`values.max(dim=1)`, which NumPy does faster."""
+    if not _applies(values):
+        return values.max(dim=1)
+    columns = torch.from_numpy(values.numpy().argmax(axis=1))
+    return values.gather(1, columns[:, None]).squeeze(1), columns
+
+
+def tanh(values: Tensor) -> Tensor:
+    """`torch.tanh`, by way of the sigmoid, whose kernel is faster."""
+    if not _applies(values):
+        return values.tanh()
+    return (2 * values).sigmoid_().mul_(2).sub_(1)
+
+
+def map_rows(
+    function: Callable[[Tensor], Tensor], table: Tensor, rows: Tensor, weight: Tensor
+) -> Tensor:
+    """`function(table[rows])`, for a function of `weight`. It maps the whole table, once."""
+    if not enabled or torch.is_grad_enabled():
+        return function(table[rows])
+    return derived(partial(function, table), weight, table).index_select(0, rows)
+
+
+def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> Tensor:
+    """What `compute` gives, kept with `weight` until it or the others change."""
+    version = [(w.data_ptr(), w.is_inference() or w._version) for w in (weight, *others)]
+    entry = _derived.get(weight)
+    if entry is None or entry[0] != version:
+        with torch.no_grad(), torch.autocast(weight.device.type, enabled=False):
+            entry = _derived[weight] = version, compute()
+    return entry[1]
+
+
+def forget_derived(module: nn.Module, *_: object) -> None:
+    """Fused optimisers and edits through `.data` change weights without raising their versions."""
+    for weight in module.parameters():
+        _derived.pop(weight, None)
+
+
+def _applies(inputs: Tensor, kinds: tuple[str, ...] = ("AVX2", "AVX512")) -> bool:
+    return (
+        enabled
+        and inputs.is_cpu
+        and inputs.dtype == torch.float
+        and not torch.is_grad_enabled()
+        and not torch.is_autocast_enabled("cpu")
+        and torch.backends.cpu.get_cpu_capability() in kinds
+    )
+
+
+@cache
+def _works(fast: Callable, plain: Callable, *shapes: tuple[int, ...]) -> bool:
+    """Private operators change without notice, so each is first tried on a small case."""
+    random = torch.Generator().manual_seed(0)
+    arguments = [nn.Parameter(torch.rand(shape, generator=random)) for shape in shapes]
+    try:
+        return torch.allclose(fast(*arguments), plain(*arguments), atol=1e-3)
+    except (AttributeError, RuntimeError, TypeError):
+        return False

@@ -1,0 +1,60 @@
+"""Which class a config asks for in each place of the ROI head."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling.matcher import Matcher
+from torch import Tensor
+
+from ..checkpoint import ModelFile
+from ..errors import registered
+from ..structures import Corpus
+from .decoders import DECODER_REGISTRY, CaptionDecoder
+from .decoders.lstm import LSTMDecoder
+from .extras.graded import GradedScorer
+from .extras.hints import HintedDecoder, HintedEncoder
+from .region_encoder import RegionEncoder
+from .scorer import Scorer
+
+
+class FairMatcher(Matcher):
+    """Of several phrases for one box, each proposal draws its own. `Matcher` takes the first."""
+
+    def __call__(self, iou: Tensor) -> tuple[Tensor, Tensor]:
+        return super().__call__(iou * (1 + 1e-4 * torch.rand_like(iou)))
+
+
+def build_matcher(cfg: CfgNode) -> Matcher:
+    matcher = FairMatcher if cfg.MODEL.DENSECAP.FAIR_MATCHING else Matcher
+    return matcher(cfg.MODEL.ROI_HEADS.IOU_THRESHOLDS, cfg.MODEL.ROI_HEADS.IOU_LABELS)
+
+
+def build_encoder(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> RegionEncoder:
+    has_extras = cfg.MODEL.DENSECAP.EXTRA_FEATURES or cfg.MODEL.DENSECAP.HINT_FEATURES
+    return (HintedEncoder if has_extras else RegionEncoder)(cfg, input_shape)
+
+
+def build_scorer(fc_dim: int, graded: bool) -> Scorer:
+    return (GradedScorer if graded else Scorer)(fc_dim)
+
+
+def decoder_class(cfg: CfgNode) -> type[CaptionDecoder]:
+    options = cfg.MODEL.DENSECAP
+    decoder = registered("MODEL.DENSECAP.DECODER.NAME", options.DECODER.NAME, DECODER_REGISTRY)
+    return HintedDecoder if decoder is LSTMDecoder and options.HINT_FEATURES else decoder
+
+
+def build_decoder(cfg: CfgNode, vocabulary: Any = None) -> CaptionDecoder:
+    """Unless it is given, the vocabulary is that of MODEL.WEIGHTS, or else an empty one.
+
+    `DefaultPredictor` builds a model before it loads weights, and then skips tensors of another
+    shape. So the decoder has to be sized from the file while it is being built.
+    """
+    decoder = decoder_class(cfg)
+    if vocabulary is None:
+        vocabulary = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME)
+    if vocabulary is None:
+        vocabulary = decoder.learn_vocabulary(cfg, Corpus())
+    return decoder(cfg, vocabulary)

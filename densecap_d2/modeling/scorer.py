@@ -1,0 +1,26 @@
+"""How likely a box is a region. Neither caption nor context has a say."""
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+REGION = 0  # The one class. As everywhere in Detectron2, the background comes after the classes.
+
+
+class Scorer(nn.Linear):
+    """A softmax over region and background, from fc7."""
+
+    def __init__(self, fc_dim: int) -> None:
+        super().__init__(fc_dim, 2)
+
+    def score(self, fc7: Tensor) -> Tensor:
+        return self(fc7).float().softmax(dim=1)[:, REGION]
+
+    def loss(self, fc7: Tensor, proposals: list[Instances]) -> Tensor:
+        """Summed over the proposals."""
+        targets = torch.cat([self.targets(p) for p in proposals])
+        return F.cross_entropy(self(fc7), targets, reduction="sum")
+
+    def targets(self, proposals: Instances) -> Tensor:
+        return proposals.gt_classes

@@ -1,0 +1,17 @@
+"""How a backbone wants its pixels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Pixels(NamedTuple):
+    """A normalisation, on a scale of 0 to 255."""
+
+    order: str  # "BGR" or "RGB", which `mean` and `std` follow
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    @classmethod
+    def from_unit_rgb(cls, mean: Sequence[float], std: Sequence[float]) -> "Pixels":
+        """From the scale of 0 to 1 that timm and Hugging Face use."""
+        return cls("RGB", [255 * value for value in mean], [255 * value for value in std])

@@ -1,0 +1,79 @@
+"""A config that does not fit the weights raises, and one that does still loads."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultPredictor
+from helpers import CONTEXT, flat, tiny_config, tiny_model
+
+from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
+from densecap_d2.checkpoint import ModelFile, local_path, save_model
+from densecap_d2.checkpoint.design import design_difference
+from densecap_d2.config import load_config
+
+PICTURE = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("key", "trained", "now"),
+    [
+        ("MODEL.DENSECAP.LAYER_NORM", True, False),
+        ("MODEL.DINOV2.LAYERS", [8, 12], [6, 12]),
+        ("MODEL.DINOV2.NAME", "facebook/dinov2-small", "facebook/dinov2-with-registers-small"),
+        ("MODEL.DINOV2.NECK_COLOUR", True, False),
+        ("MODEL.ANCHOR_GENERATOR.SIZES", [[24, 48, 96, 192]], [[32, 64, 128, 256]]),
+        ("MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO", 1, 2),
+        ("MODEL.RPN.BBOX_REG_WEIGHTS", [1.0] * 4, [2.0] * 4),
+        ("MODEL.PIXEL_STD", [58.395, 57.12, 57.375], [1.0] * 3),
+    ],
+)
+def test_the_key_and_both_values_are_named(key, trained, now):
+    cfg = model_zoo.get_config("starter", trained=True)
+    cfg.merge_from_list([key, now])
+    message = re.escape(f"{key} {trained!r}, not {now!r}")
+    with pytest.raises(DenseCapError, match=message):
+        DefaultPredictor(cfg)(PICTURE)
+    with pytest.raises(DenseCapError, match=message):
+        DenseCaptioner(cfg)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0.2, "MODEL.RPN.POST_NMS_TOPK_TEST": 7},
+        {"INPUT.MAX_SIZE_TEST": 512, "INPUT.FORMAT": "BGR", "MODEL.DEVICE": "cuda"},
+        {"MODEL.DENSECAP.DROPOUT": 0.5, "MODEL.RPN.LOSS_WEIGHT": 2.0, "SOLVER.BASE_LR": 1.0},
+        {"MODEL.VGG.WIDTHS": [1], "MODEL.RESNETS.DEPTH": 101, "MODEL.FPN.NORM": "GN"},
+        {f"{CONTEXT}.ORDER": "area", "MODEL.ROI_MASK_HEAD.NUM_CONV": 9},
+        {"MODEL.DINOV2.NAME": "/a/folder/with/a/copy", "MODEL.DINOV2.LAYERS": (8, 12)},
+    ],
+)
+def test_what_leaves_the_weights_their_meaning_is_free(options):
+    cfg = load_config("starter_dinov2", flat(options))
+    assert design_difference(cfg, ModelFile.read(local_path("starter"))) is None
+
+
+def test_the_order_of_objects_counts_where_an_lstm_reads_them(model_file):
+    cfg = tiny_config({f"{CONTEXT}.ORDER": "area"})
+    assert "ORDER 'location', not 'area'" in design_difference(cfg, ModelFile.read(model_file))
+
+
+def test_a_new_key_is_checked_unless_it_is_declared_free(tmp_path):
+    cfg, file = tiny_config({"MODEL.WEIGHTS": tmp_path / "m.pth"}), tmp_path / "m.pth"
+    cfg.MODEL.MINE = CfgNode({"GAIN": 1})
+    save_model(file, tiny_model().state_dict(), cfg)
+    cfg.MODEL.MINE.GAIN = 2
+    with pytest.raises(DenseCapError, match=r"MODEL\.MINE\.GAIN 1, not 2"):
+        DenseCaptioner(cfg)
+    cfg.MODEL.DENSECAP.FREE_KEYS = ["MODEL.MINE.*"]
+    assert len(DenseCaptioner(cfg).describe(PICTURE, keep_all=True))
+
+
+def test_loading_reads_the_file_once(model_file, monkeypatch):
+    reads, load = [], torch.load
+    monkeypatch.setattr(torch, "load", lambda *a, **k: reads.append(a) or load(*a, **k))
+    DenseCaptioner.load(model_file)
+    assert len(reads) == 1

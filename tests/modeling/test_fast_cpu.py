@@ -1,0 +1,75 @@
+import pytest
+import torch
+from helpers import model_input, tiny_model
+
+from densecap_d2.modeling import fast_cpu
+from densecap_d2.modeling.layers import Conv3x3, Linear, MaxPool2x2
+
+x86 = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="not a recent x86"
+)
+
+
+@pytest.fixture(autouse=True)
+def every_trick(monkeypatch):
+    """Also the one that pays only without AVX-512."""
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(fast_cpu, "enabled", True)
+    yield
+    fast_cpu._works.cache_clear()
+
+
+def operators(run):
+    with torch.profiler.profile(acc_events=True) as profile:
+        run()
+    return " ".join(event.key for event in profile.key_averages())
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        *((Linear(40, 30), (rows, 40)) for rows in (0, 1, 17)),
+        *((Conv3x3(8, 128), shape) for shape in [(1, 8, 70, 61), (2, 8, 64, 64), (1, 8, 1, 5000)]),
+        *((MaxPool2x2(), (2, 3, *size)) for size in [(1, 1), (6, 9), (7, 4)]),
+        (fast_cpu.tanh, (30, 20)),
+        *((lambda x: tuple(fast_cpu.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
+    ],
+)
+def test_each_trick_agrees_with_the_plain_path(layer, shape):
+    inputs = torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))  # Not contiguous.
+    fast = layer(inputs)
+    fast_cpu.enabled = False
+    torch.testing.assert_close(fast, layer(inputs), atol=1e-4, rtol=0)
+
+
+@x86
+def test_the_switch_removes_the_private_operators_and_changes_no_result():
+    model, inputs, found = tiny_model({"MODEL.VGG.WIDTHS": [128, 4, 8, 8]}), [model_input()], []
+    fast = operators(lambda: found.extend(model(inputs)))
+    fast_cpu.enabled = False
+    plain = operators(lambda: found.extend(model(inputs)))
+    assert "_linear_pointwise" in fast and "_nnpack_spatial" in fast
+    assert "_linear_pointwise" not in plain and "_nnpack_spatial" not in plain
+    a, b = (output["instances"] for output in found)
+    assert a.pred_captions == b.pred_captions
+    torch.testing.assert_close(a.pred_boxes.tensor, b.pred_boxes.tensor, atol=1e-3, rtol=0)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("changed", [None, lambda inputs, weight, *_: 0 * inputs @ weight.T])
+def test_an_operator_that_is_gone_or_has_changed_is_not_used(changed, monkeypatch):
+    fast_cpu._works.cache_clear()
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed, raising=False)
+    layer, inputs = Linear(5, 4), torch.randn(3, 5)
+    torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)
+
+
+def test_a_model_forgets_only_its_own_tables():
+    first, second = tiny_model(), tiny_model()
+    for model in (first, second):
+        model([model_input()])
+    first.eval()
+    kept = [any(p in fast_cpu._derived for p in model.parameters()) for model in (first, second)]
+    assert kept == [False, True]

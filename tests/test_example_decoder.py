@@ -1,0 +1,67 @@
+"""A decoder in one file outside the package does all that the built-in one does."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from detectron2.engine import DefaultPredictor
+from helpers import ROOT, TINY, flat, model_input, read_json, refusal, run, tiny_config
+
+from densecap_d2 import DenseCapError, DenseCaptioner
+from densecap_d2.checkpoint.warm_start import initialise
+from densecap_d2.data.pictures import read_picture
+from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.plugins import import_plugins
+
+EXAMPLE = ROOT / "examples/subword_decoder.py"
+SUBWORDS = {"MODEL.DENSECAP.DECODER.NAME": "SubwordDecoder"}
+
+
+@pytest.fixture(scope="module")
+def output(few_scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("subwords")
+    options = TINY | {"SOLVER.MAX_ITER": 120, "DATASETS.TEST": (), "OUTPUT_DIR": folder}
+    options |= {"MODEL.DENSECAP.DIM": 32, "MODEL.DENSECAP.MAX_TOKENS": 12}
+    config = "--config-file", EXAMPLE.with_suffix(".yaml")
+    command = ROOT / "tools/train_net.py", "--import", EXAMPLE, *config, "--data", few_scenes
+    subprocess.run([sys.executable, *command, *flat(options)], check=True, capture_output=True)
+    return folder
+
+
+def test_it_trains_exports_predicts_and_searches(output, few_scenes, tmp_path):
+    photo, model, plugin = few_scenes / "images/1.png", tmp_path / "m.pth", ("--import", EXAMPLE)
+    run("export", output, "--output", model, *plugin)
+    run("predict", photo, "--model", model, "--top-k", 3, "--json", tmp_path / "p.json", *plugin)
+    captions = [row["caption"] for row in read_json(tmp_path / "p.json")]
+    assert len(captions) == 3 and all(c.startswith(("a big", "a small")) for c in captions)
+    run("search", "a größer zebra", photo, "--model", model, "--json", tmp_path / "s.json", *plugin)
+    assert read_json(tmp_path / "s.json")[0]["caption"] == "a größer zebra"
+
+    captioner = DenseCaptioner.load(model)
+    found = DefaultPredictor(captioner.cfg)(read_picture(photo))["instances"]
+    assert found.pred_captions[:3] == captions
+    assert captioner.explain(photo, [5, 5, 40, 40]).words[0] == "a"
+    captioner.cfg.MODEL.DENSECAP.DECODER.OPTIONS.LAYERS = 3
+    with pytest.raises(DenseCapError, match="LAYERS"):
+        DenseCaptioner(captioner.cfg)
+
+
+def test_without_its_module_the_message_names_the_flag(output, few_scenes):
+    command = "predict", few_scenes / "images/1.png", "--model", output
+    result = subprocess.run([sys.executable, "-m", "densecap_d2", *command], capture_output=True)
+    assert result.returncode == 1 and b"'SubwordDecoder'" in result.stderr
+    assert b"--import" in result.stderr and b"Traceback" not in result.stderr
+    assert "--import absent.py failed" in refusal(*command, "--import", "absent.py")
+
+
+def test_it_keeps_its_own_first_weights_and_takes_none_of_an_lstms(model_file, storage):
+    import_plugins([str(EXAMPLE)])
+    options = SUBWORDS | {"MODEL.DENSECAP.INIT_STD": 0.01, "MODEL.WEIGHTS": model_file}
+    model = DenseCapRCNN(cfg := tiny_config(options))
+    with pytest.raises(DenseCapError, match="'LSTMDecoder', not 'SubwordDecoder'"):
+        model.eval()([model_input()])
+    new = initialise(cfg, model)
+    assert model.roi_heads.decoder.embedding.weight.std() > 0.9
+    assert {key.split(".")[1] for key in new} == {"decoder"}
+    assert torch.stack(list(model.train()([model_input(0)]).values())).isfinite().all()
