@@ -1,5 +1,6 @@
 """The options that this plugin adds to Detectron2's config, and reading config files."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -39,12 +40,14 @@ def add_densecap_config(cfg: CfgNode) -> None:
 
     # build_hub_vit_backbone: a frozen vision transformer from huggingface.co or a folder, the
     # layers to read, and the 3 x 3 convolutions of the neck, which has MODEL.FPN.OUT_CHANNELS
-    # channels. The outputs are "p4", "vit" and "colour".
+    # channels. The outputs are "p4", "vit", "patches" and "colour".
     cfg.MODEL.VIT = CfgNode()
     cfg.MODEL.VIT.NAME = "facebook/dinov2-small"
     # A commit of that model. "" is the latest or, for a shipped model's backbone, the pinned one.
     cfg.MODEL.VIT.REVISION = ""
     cfg.MODEL.VIT.LAYERS = [8, 12]
+    # Compute in bfloat16 on a CPU or GPU that has it. That takes about half the time.
+    cfg.MODEL.VIT.BFLOAT16 = False
     cfg.MODEL.VIT.NECK_BLOCKS = 2
     # Whether the neck also reads the colours, and so can tell whose colour each is.
     cfg.MODEL.VIT.NECK_COLOUR = False
@@ -88,6 +91,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Teach the score how well a proposal overlaps its region, in place of yes or no: the target
     # rises from 0 at IoU 0.25 to 1 at 0.75, as the share of the metric's thresholds that it passes.
     head.GRADED_SCORES = False
+    # For training sets that each label only some kinds of region: a weight for each. Each set then
+    # teaches a graded score of its own, and a region's score is their weighted mean.
+    head.SOURCE_WEIGHTS = []
     # Decoding stops after this many tokens, the end token included.
     head.MAX_TOKENS = 15
     # Whether a caption may hold <unk>, as in the papers. If not, the next best word stands in.
@@ -106,6 +112,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DECODER = CfgNode()
     # Any name in DECODER_REGISTRY.
     head.DECODER.NAME = "LSTMDecoder"
+    # For NamingDecoder: how much SigLIP's own choice of a name counts, beside the learned one, for
+    # a region that fills the picture. It counts less for smaller ones.
+    head.DECODER.ZERO_SHOT_WEIGHT = 1.0
     # For a decoder of your own: a config file may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
@@ -148,6 +157,10 @@ def add_densecap_config(cfg: CfgNode) -> None:
     data.VOCABULARY_SIZE = 10000
     # each seen at least this often.
     data.MIN_WORD_COUNT = 1
+    # For NamingDecoder, text files with one entry on each line, and no pictures: names of things,
+    # which it can then say, and phrases, from which it learns words and their order.
+    data.NAMES = ""
+    data.PHRASES = ""
     # Whether a horizontal flip swaps the words "left" and "right".
     data.FLIP_WORDS = True
     # COCO instances files, whose true boxes replace detected objects (COCG&GT).
@@ -177,6 +190,16 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.PRECISION = "auto"
     # Evaluate captions alone: the model is given the true boxes, and only METEOR is reported.
     cfg.TEST.TRUE_BOXES = False
+
+    # What `predict` and `DenseCaptioner` show unless they are asked for something else.
+    shown = cfg.TEST.SHOWN = CfgNode()
+    # At most this many regions, each with more than this score.
+    shown.REGIONS = 8
+    shown.SCORE_THRESH = 0.5
+    # Leave out regions that say what a better one has said. This also holds for `top_k`.
+    shown.DISTINCT = False
+    # A search returns the regions that score above this.
+    shown.SEARCH_THRESH = -math.inf
 
 
 def default_config() -> CfgNode:

@@ -1,4 +1,4 @@
-"""Writing files whole, and finding a place for what is derived from a dataset."""
+"""Reading text, writing files whole, and finding a place for what is derived from a dataset."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from charset_normalizer import from_bytes
 from platformdirs import user_cache_path
 
 from .errors import DenseCapError
@@ -31,6 +32,16 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_text(file: Path) -> str:
+    """A user's text file, as editors and spreadsheets save one."""
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    if (
+        text := from_bytes(file.read_bytes(), 5, cp_isolation=encodings, threshold=1).best()
+    ) is None:
+        raise DenseCapError(f"{file} is not text in a known encoding. Save it in UTF-8.")
+    return str(text)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -22,6 +22,9 @@ EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 def test_examples_run(page, tmp_path, monkeypatch, quick_meteor, forget):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "configs", "configs")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "my_names.txt").write_text("capybara\n")
+    (tmp_path / "my_phrases.txt").write_text("a capybara in the water\n")
     for name in ("photo.jpg", "photos/1.jpg", *(f"my_data/images/{i}.jpg" for i in range(3))):
         write_picture(tmp_path / name, (320, 60))
     rows = [f"images/{i}.jpg,12,10,140,40,a brown dog" for i in range(3)]
@@ -51,6 +54,12 @@ def test_examples_run(page, tmp_path, monkeypatch, quick_meteor, forget):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_figure_4_quotes_lines_that_exist():
+    rows = re.findall(r"\]\((.+?)\) \| `(.+)` \|", (ROOT / "docs/figure-4.md").read_text())
+    assert len(rows) == 20
+    assert [line for file, line in rows if line not in (ROOT / "docs" / file).read_text()] == []
 
 
 def test_every_published_row_builds():

@@ -128,6 +128,7 @@ def export_model(path: Path, state: State, cfg: CfgNode, half: bool = False) -> 
     """Write a model alone: no training state, and no paths of the run."""
     cfg = cfg.clone()
     cfg.MODEL.WEIGHTS = cfg.SOLVER.FEATURE_CACHE = ""
+    cfg.INPUT.DENSECAP.NAMES = cfg.INPUT.DENSECAP.PHRASES = ""
     cfg.MODEL.DEVICE, cfg.OUTPUT_DIR = "cpu", "./output"
     for key, value in state.items():
         is_matrix = value.is_floating_point() and value.dim() > 1 and "pixel_" not in key

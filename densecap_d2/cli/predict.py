@@ -28,6 +28,12 @@ def configure(parser: ArgumentParser) -> None:
         help="caption the boxes in this list of {file_name, bbox}",
     )
     add("--score-thresh", type=float, metavar="S", help="the regions that score above S")
+    add(
+        "--caption-thresh",
+        type=float,
+        metavar="P",
+        help="hide captions with less confidence, 0 to 1",
+    )
     add("--nms-thresh", type=float, metavar="IOU", help="the most that regions may overlap")
     add("--beam-size", type=positive, metavar="N", help="captions to weigh for each region")
     add(
@@ -81,6 +87,7 @@ def run(args: Namespace) -> None:
         top_k=args.top_k,
         keep_all=args.all,
         score_thresh=args.score_thresh,
+        caption_thresh=args.caption_thresh,
         nms_thresh=args.nms_thresh,
         beam_size=args.beam_size,
     )

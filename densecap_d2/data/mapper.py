@@ -80,6 +80,8 @@ class DenseCapMapper:
                 phrases = [swap_left_and_right(phrase) for phrase in phrases]
             regions = Instances(shape, gt_boxes=move(boxes), gt_captions=Captions(phrases))
             regions.gt_classes = torch.zeros(len(phrases), dtype=torch.long)
+            if "source_index" in image:  # Which of several training sets it is from.
+                regions.gt_sources = torch.full_like(regions.gt_classes, image["source_index"])
             result["instances"] = regions[regions.gt_boxes.nonempty()]
         return result
 

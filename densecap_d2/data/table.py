@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from charset_normalizer import from_bytes
-
 from ..errors import DenseCapError
+from ..files import read_text
 from .jsonio import check_size, expecting, to_id, to_number
 from .records import Record
 from .report import Report
@@ -47,12 +46,7 @@ def read_table(files: tuple[Path, ...], report: Report) -> Iterator[Record]:
 
 def _read_rows(file: Path) -> tuple[Rows, str]:
     check_size(file, file.stat().st_size, MAX_BYTES)
-    text = from_bytes(
-        file.read_bytes(), 5, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if text is None:
-        raise DenseCapError(f"{file} is not text in a known encoding. Save it as CSV in UTF-8.")
-    lines = io.StringIO(str(text), newline=None).readlines()
+    lines = io.StringIO(read_text(file), newline=None).readlines()
     start, delimiter, header = _find_header(file, lines)
     positions = [header.index(_plain(column)) for column in COLUMNS]
     rows = []

@@ -43,10 +43,12 @@ def build_vocabulary(cfg: CfgNode) -> Any:
 
 def training_images(cfg: CfgNode) -> list[DatasetDict]:
     images = []
-    for name in cfg.DATASETS.TRAIN:
+    scored_apart = len(cfg.MODEL.DENSECAP.SOURCE_WEIGHTS) == len(cfg.DATASETS.TRAIN)
+    for number, name in enumerate(cfg.DATASETS.TRAIN):
         _, empty = count_words(name, region_filter(cfg))
         skipped = empty if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS else ()
-        images += [i for i in with_objects(cfg, name, detect=True) if i["image_id"] not in skipped]
+        kept = [i for i in with_objects(cfg, name, detect=True) if i["image_id"] not in skipped]
+        images += [{**i, "source_index": number} for i in kept] if scored_apart else kept
     return images
 
 

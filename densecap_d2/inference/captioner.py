@@ -26,9 +26,6 @@ from .result import Description
 from .runner import Sample, predict
 from .sources import Input, OnError, fail, to_picture
 
-# Unless asked for something else, show at most this many regions, each with more than this score.
-CONFIDENT_REGIONS, CONFIDENT_SCORE = 8, 0.5
-
 
 class DenseCaptioner:
     """Describes pictures and finds phrases in them.
@@ -50,7 +47,7 @@ class DenseCaptioner:
     def load(
         cls, model: str | os.PathLike | None = None, device: str | None = None
     ) -> "DenseCaptioner":
-        """From a model file or a training output folder; by default, the starter model."""
+        """From a model file or a training output folder, or by a shipped model's name."""
         file = ModelFile.read(find_model(model or DEFAULT_MODEL))
         cfg = file.config()
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
@@ -64,6 +61,7 @@ class DenseCaptioner:
         objects: Any = None,
         top_k: int | None = None,
         score_thresh: float | None = None,
+        caption_thresh: float | None = None,
         keep_all: bool = False,
         nms_thresh: float | None = None,
         beam_size: int | None = None,
@@ -75,13 +73,17 @@ class DenseCaptioner:
         objects: context objects by falling confidence, in place of the model's detector.
         top_k: the best so many regions, whatever their scores.
         score_thresh: all regions that score above this, or with `top_k` the best of them.
+        caption_thresh: leave out regions whose caption has less confidence than this, from 0 to 1.
+            A given box stays, with an empty caption.
         keep_all: every region that evaluation would see, also those with an empty or <unk> caption.
         nms_thresh: the most that two regions may overlap, as IoU.
         beam_size: how many captions to weigh for each region; 1 is greedy.
         features: also return the region codes.
         """
         sample = Sample(self.cfg, to_picture(image), boxes, objects)
-        options = self._options(top_k, score_thresh, keep_all, nms_thresh, beam_size, features)
+        options = self._options(
+            top_k, score_thresh, caption_thresh, keep_all, nms_thresh, beam_size, features
+        )
         return predict(self.model, [sample], options)[0]
 
     def describe_all(
@@ -96,6 +98,7 @@ class DenseCaptioner:
         progress: bool = False,
         top_k: int | None = None,
         score_thresh: float | None = None,
+        caption_thresh: float | None = None,
         keep_all: bool = False,
         nms_thresh: float | None = None,
         beam_size: int | None = None,
@@ -114,15 +117,26 @@ class DenseCaptioner:
             for p in tqdm(pictures, unit=" pictures", disable=not progress)
         )
         batches = iter(lambda: list(islice(samples, batch_size)), [])
-        options = self._options(top_k, score_thresh, keep_all, nms_thresh, beam_size, features)
+        options = self._options(
+            top_k, score_thresh, caption_thresh, keep_all, nms_thresh, beam_size, features
+        )
         return chain.from_iterable(predict(self.model, batch, options) for batch in batches)
 
-    def find(self, image: Input, phrase: str, *, top_k: int = 5) -> Description:
-        """The regions of one picture that fit a phrase best, best first."""
+    def find(
+        self, image: Input, phrase: str, *, top_k: int = 5, score_thresh: float | None = None
+    ) -> Description:
+        """The regions of one picture that fit a phrase best, best first.
+
+        Only those that score above `score_thresh` count. By default that is the model's own.
+        """
         picture = to_picture(image)
         query = self.model.roi_heads.decoder.read_query(phrase)
         hits = best_hits(
-            self.model, query, [(picture, self._candidates(picture))], _positive(top_k)
+            self.model,
+            query,
+            [(picture, self._candidates(picture))],
+            _positive(top_k),
+            self._floor(score_thresh),
         )
         return _to_description(picture, phrase, hits)
 
@@ -132,12 +146,14 @@ class DenseCaptioner:
         phrase: str,
         *,
         top_k: int = 10,
+        score_thresh: float | None = None,
         on_error: OnError = fail,
         progress: bool = False,
     ) -> list[Description]:
         """The regions over many pictures that fit a phrase best, each as a result of its own.
 
-        What is computed for a file is cached, and used again until the file or the model changes.
+        `score_thresh` is as in `find`. What is computed for a file is cached, and used again until
+        the file or the model changes.
         """
         query = self.model.roi_heads.decoder.read_query(phrase)
         items = list(sources.expand(inputs, on_error))
@@ -154,7 +170,9 @@ class DenseCaptioner:
                     yield from ((p, self._candidates(p)) for p in sources.read([item], 1, on_error))
 
         with closing(RegionCache(self._identity)) as cache:
-            hits = best_hits(self.model, query, candidates(cache), _positive(top_k))
+            hits = best_hits(
+                self.model, query, candidates(cache), _positive(top_k), self._floor(score_thresh)
+            )
         return [_to_description(to_picture(hit.picture), phrase, [hit]) for hit in hits]
 
     def explain(self, image: Input, box: Any, *, objects: Any = None) -> Explanation:
@@ -164,25 +182,39 @@ class DenseCaptioner:
     def _candidates(self, item: Input | sources.Picture) -> Candidates:
         return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
 
+    def _floor(self, score_thresh: float | None) -> float:
+        return self.cfg.TEST.SHOWN.SEARCH_THRESH if score_thresh is None else score_thresh
+
     def _options(
         self,
         top_k: int | None,
         score_thresh: float | None,
+        caption_thresh: float | None,
         keep_all: bool,
         nms_thresh: float | None,
         beam_size: int | None,
         features: bool,
     ) -> Options:
+        if caption_thresh is not None and not 0 <= caption_thresh <= 1:
+            raise DenseCapError(f"caption_thresh is {caption_thresh}. Give a value from 0 to 1.")
+        shown = self.cfg.TEST.SHOWN
         options = replace(
-            self.model.roi_heads.options, readable_only=not keep_all, with_features=features
+            self.model.roi_heads.options,
+            readable_only=not keep_all,
+            distinct=shown.DISTINCT
+            and not keep_all
+            and score_thresh is None
+            and nms_thresh is None,
+            with_features=features,
         )
         if top_k is None and score_thresh is None and not keep_all:
-            top_k, score_thresh = CONFIDENT_REGIONS, CONFIDENT_SCORE
+            top_k, score_thresh = shown.REGIONS, shown.SCORE_THRESH
         elif top_k is not None and score_thresh is None:
             score_thresh = -1.0
         given: dict[str, Any] = {
             "limit": None if top_k is None else _positive(top_k),
             "score_thresh": score_thresh,
+            "caption_thresh": caption_thresh,
             "nms_thresh": nms_thresh,
             "beam_size": beam_size,
         }

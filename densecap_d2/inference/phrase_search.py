@@ -16,7 +16,7 @@ from .runner import Sample, encode
 
 CANDIDATES = 50  # For each picture: the best-scored proposals that overlap by at most
 CANDIDATE_NMS = 0.6
-_PICTURES_AT_ONCE = 32
+_PICTURES_AT_ONCE = 64
 _EXTRA = "extras."
 
 # What a search needs of one picture: "size" (2,), and for each candidate its "boxes" in original
@@ -34,9 +34,11 @@ class Hit(NamedTuple):
 @torch.no_grad()
 def find_candidates(model: DenseCapRCNN, sample: Sample) -> Candidates:
     head = model.roi_heads
-    boxes, encoded = encode(model, sample)
+    boxes, encoded = encode(model, sample, whole_picture=head.decoder.searches_whole_pictures)
     scores = head.score(encoded)
     keep = nms(boxes.tensor, scores, CANDIDATE_NMS)[:CANDIDATES]
+    if head.decoder.searches_whole_pictures:
+        keep = torch.cat([keep, keep.new_zeros(1)]).unique()
     fields = head.decoder.searchable(head.with_context(encoded, keep))._asdict()
     fields |= {_EXTRA + name: values for name, values in fields.pop("extras").items()}
     return {
@@ -53,12 +55,13 @@ def best_hits(
     phrase: str,
     pictures: Iterable[tuple[Any, Candidates]],
     top_k: int,
+    floor: float = -math.inf,
 ) -> list[Hit]:
-    """The `top_k` regions over all pictures, best first, in constant memory."""
+    """The `top_k` regions over all pictures that reach the floor, in constant memory."""
     hits: list[Hit] = []
     pictures = iter(pictures)
     while chunk := list(islice(pictures, _PICTURES_AT_ONCE)):
-        floor = hits[-1].score if len(hits) == top_k else -math.inf
+        floor = hits[-1].score if len(hits) == top_k else floor
         hits += _search(model.roi_heads, phrase, chunk, floor, top_k, model.device)
         hits = sorted(hits, key=lambda hit: -hit.score)[:top_k]
     return hits
@@ -84,11 +87,12 @@ def _search(
     scores = start + log_probs
 
     # Each picture's best region survives NMS, so none under the `top_k`th of those can be a hit.
-    counts = [len(c["scores"]) for _, c in chunk]
-    bests = sorted((part.max().item() for part in scores.split(counts) if len(part)), reverse=True)
-    least = bests[top_k - 1] if len(bests) >= top_k else -math.inf
+    counts = torch.tensor([len(c["scores"]) for _, c in chunk])
+    owners = torch.repeat_interleave(counts).to(device)
+    bests = scores.new_full([len(chunk) + 1], -torch.inf).scatter_reduce(0, owners, scores, "amax")
+    least = bests.topk(min(top_k, len(bests))).values[-1].clamp(min=floor)
     rows = (scores.isfinite() & (scores >= least)).nonzero().squeeze(1)
-    owners = torch.repeat_interleave(torch.tensor(counts, device=device))[rows]
+    owners = owners[rows]
 
     # The location LSTM reads the phrase, and so moves each box to what the phrase describes.
     offsets = head.decoder.offsets_for(regions.select(rows), [phrase] * len(rows))

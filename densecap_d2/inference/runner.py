@@ -71,29 +71,39 @@ def predict(model: DenseCapRCNN, samples: Sequence[Sample], options: Options) ->
         ]
         found = model.inference([s.input for s in batch], given or None, False, options)
         results.update(zip(batch, found, strict=True))
-    return [_describe(sample, results[sample].to("cpu")) for sample in samples]
+    return [_describe(sample, results[sample].to("cpu"), options) for sample in samples]
 
 
 @torch.no_grad()
-def encode(model: DenseCapRCNN, sample: Sample) -> tuple[Boxes, Encoded]:
-    """The sample's boxes, or else its proposals, up to the point where decoding would start."""
+def encode(
+    model: DenseCapRCNN, sample: Sample, whole_picture: bool = False
+) -> tuple[Boxes, Encoded]:
+    """The sample's boxes, or else its proposals, up to the point where decoding would start.
+
+    With `whole_picture`, that comes before them as one more box.
+    """
     images = model.preprocess_image([sample.input])
     features = model.backbone(images.tensor)
     if sample.boxes is None:
         boxes = model.proposal_generator(images, features)[0][0].proposal_boxes
     else:
         boxes = sample.to_model(sample.boxes).to(model.device)
+    if whole_picture:
+        height, width = sample.size
+        boxes = Boxes.cat([Boxes(boxes.tensor.new_tensor([[0, 0, width, height]])), boxes])
     objects = model.context_objects([sample.input])
     return boxes, model.roi_heads.encode(features, [sample.size], [boxes], objects)
 
 
-def _describe(sample: Sample, regions: Instances) -> Description:
+def _describe(sample: Sample, regions: Instances, options: Options) -> Description:
+    # Given boxes all come back, so there a doubtful caption is still to be taken out.
+    confident = regions.caption_scores.ge(options.caption_thresh).tolist()
     return Description(
         boxes=sample.to_original(regions.pred_boxes.tensor)
         if sample.boxes is None
         else sample.boxes,
         scores=regions.scores.numpy(),
-        captions=list(regions.pred_captions),
+        captions=[c if ok else "" for c, ok in zip(regions.pred_captions, confident, strict=True)],
         caption_scores=regions.caption_scores.numpy(),
         image=sample.picture.bgr,
         file_name=sample.picture.file_name,

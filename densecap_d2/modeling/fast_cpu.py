@@ -110,6 +110,11 @@ def forget_derived(module: nn.Module, *_: object) -> None:
         _derived.pop(weight, None)
 
 
+def has_native_bfloat16() -> bool:
+    """Whether this CPU multiplies in bfloat16 faster than in float32."""
+    return enabled and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
 def _applies(inputs: Tensor, kinds: tuple[str, ...] = ("AVX2", "AVX512")) -> bool:
     return (
         enabled

@@ -1,5 +1,6 @@
 """Which class a config asks for in each place of the ROI head."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,8 +14,10 @@ from ..errors import registered
 from ..structures import Corpus
 from .decoders import DECODER_REGISTRY, CaptionDecoder
 from .decoders.lstm import LSTMDecoder
-from .extras.graded import GradedScorer
+from .extras.graded import GradedScorer, SourceScorer
 from .extras.hints import HintedDecoder, HintedEncoder
+from .extras.naming import NamingDecoder
+from .extras.siglip import SiglipEncoder
 from .region_encoder import RegionEncoder
 from .scorer import Scorer
 
@@ -32,11 +35,15 @@ def build_matcher(cfg: CfgNode) -> Matcher:
 
 
 def build_encoder(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> RegionEncoder:
+    if issubclass(decoder_class(cfg), NamingDecoder):
+        return SiglipEncoder(cfg, input_shape)
     has_extras = cfg.MODEL.DENSECAP.EXTRA_FEATURES or cfg.MODEL.DENSECAP.HINT_FEATURES
     return (HintedEncoder if has_extras else RegionEncoder)(cfg, input_shape)
 
 
-def build_scorer(fc_dim: int, graded: bool) -> Scorer:
+def build_scorer(fc_dim: int, graded: bool, source_weights: Sequence[float]) -> Scorer:
+    if source_weights:
+        return SourceScorer(fc_dim, source_weights)
     return (GradedScorer if graded else Scorer)(fc_dim)
 
 

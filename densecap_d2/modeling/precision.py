@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
+from .fast_cpu import has_native_bfloat16
+
 
 def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
@@ -14,3 +16,9 @@ def mixed_precision(device: torch.device, wanted: bool) -> AbstractContextManage
     if wanted and has_bfloat16(device):
         return torch.autocast("cuda", torch.bfloat16)
     return nullcontext()
+
+
+def frozen_dtype(device: torch.device, bfloat16: bool) -> torch.dtype:
+    """For a frozen network's weights: bfloat16 where it is wanted and fast."""
+    fast = has_native_bfloat16() if device.type == "cpu" else has_bfloat16(device)
+    return torch.bfloat16 if bfloat16 and fast else torch.float

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from detectron2.config import CfgNode
 from detectron2.layers import nms
 from detectron2.structures import Instances
@@ -26,6 +25,9 @@ class Options:
     end_penalty: float = 0.0  # Taken off the end token's log-probability.
     # Leave out, after NMS and before the limit, regions whose caption is not readable.
     readable_only: bool = False
+    # Likewise those whose caption has less confidence than this, and those that add nothing new.
+    caption_thresh: float = 0.0
+    distinct: bool = False
     # Add `region_features`, the codes V.
     with_features: bool = False
 
@@ -51,15 +53,16 @@ class Options:
 
 def best_regions(
     describe: Callable[[list[Tensor]], list[Instances]],
-    is_readable: Callable[[str], bool],
+    show: Callable[[Instances], Instances],
     scores: list[Tensor],
     options: Options,
 ) -> list[Instances]:
     """Each image's predictions after NMS, describing as few proposals as that takes.
 
-    `describe` captions and moves the given proposals of each image. Scores do not depend on
-    captions, and only a better-scored box can suppress another. So going by falling score and
-    stopping when enough have survived gives exactly the result of describing them all.
+    `describe` captions and moves the given proposals of each image, and `show` picks among those
+    that survive. Scores do not depend on captions, and only a better-scored box can suppress
+    another. So going by falling score and stopping when enough are shown gives exactly the result
+    of describing them all.
     """
     waiting = [s.argsort(descending=True, stable=True) for s in scores]
     waiting = [
@@ -72,7 +75,7 @@ def best_regions(
         if kept:
             described = [Instances.cat(pair) for pair in zip(kept, described, strict=True)]
         kept = [_suppress(regions, options.nms_thresh) for regions in described]
-        shown = [_readable(r, is_readable) if options.readable_only else r for r in kept]
+        shown = list(map(show, kept))
         waiting = [
             rows[:0] if 0 <= options.limit <= len(regions) else rows[size:]
             for rows, regions in zip(waiting, shown, strict=True)
@@ -92,8 +95,3 @@ def _suppress(regions: Instances, nms_thresh: float) -> Instances:
     boxes[:, 1::2].clamp_(0, height)
     rows = (finite & regions.pred_boxes.nonempty()).nonzero().squeeze(1)
     return regions[rows[nms(boxes[rows], regions.scores[rows], nms_thresh)]]
-
-
-def _readable(regions: Instances, is_readable: Callable[[str], bool]) -> Instances:
-    keep = [is_readable(caption) for caption in regions.pred_captions]
-    return regions[torch.tensor(keep, dtype=torch.bool, device=regions.scores.device)]

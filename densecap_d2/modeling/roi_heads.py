@@ -24,6 +24,7 @@ from .parts import build_decoder, build_encoder, build_matcher, build_scorer
 from .prediction import Options, best_regions
 from .region_encoder import RegionEncoder
 from .scorer import REGION
+from .showing import worth_showing
 
 
 class Encoded(NamedTuple):
@@ -65,6 +66,7 @@ class DenseCapROIHeads(ROIHeads):
         box_loss_weight: float,
         smooth_l1_beta: float,
         options: Options,
+        source_weights: Sequence[float] = (),
         **sampling: Any,
     ) -> None:
         """
@@ -79,11 +81,12 @@ class DenseCapROIHeads(ROIHeads):
             box_loss_weight: beta, the weight of the box loss.
             smooth_l1_beta: the error at which that loss turns from square to linear.
             options: how to predict.
+            source_weights: if any, the scorer has one score for each training set.
             sampling: the arguments of Detectron2's `ROIHeads`.
         """
         super().__init__(**sampling)
         self.encoder = encoder
-        self.scorer = build_scorer(encoder.fc7.out_features, graded_scores)
+        self.scorer = build_scorer(encoder.fc7.out_features, graded_scores, source_weights)
         self.context = context
         self.decoder = decoder
         self.box2box_transform = box2box_transform
@@ -114,6 +117,7 @@ class DenseCapROIHeads(ROIHeads):
             "init_std": options.INIT_STD,
             "detection_loss_weight": options.DETECTION_LOSS_WEIGHT,
             "graded_scores": options.GRADED_SCORES,
+            "source_weights": options.SOURCE_WEIGHTS,
             "box_loss_weight": box_options.BBOX_REG_LOSS_WEIGHT,
             "smooth_l1_beta": box_options.SMOOTH_L1_BETA,
             "options": Options.from_config(cfg),
@@ -151,7 +155,8 @@ class DenseCapROIHeads(ROIHeads):
         """From each image's encoded proposals to its predictions."""
         scores = self.score(encoded).split([len(b) for b in boxes])
         describe = partial(self._describe, encoded, sizes, boxes, scores, options)
-        return best_regions(describe, self.decoder.is_readable, list(scores), options)
+        show = partial(worth_showing, self.decoder, options)
+        return best_regions(describe, show, list(scores), options)
 
     def forward_with_given_boxes(
         self,

@@ -11,8 +11,8 @@ REGION = 0  # The one class. As everywhere in Detectron2, the background comes a
 class Scorer(nn.Linear):
     """A softmax over region and background, from fc7."""
 
-    def __init__(self, fc_dim: int) -> None:
-        super().__init__(fc_dim, 2)
+    def __init__(self, fc_dim: int, outputs: int = 2) -> None:
+        super().__init__(fc_dim, outputs)
 
     def score(self, fc7: Tensor) -> Tensor:
         return self(fc7).float().softmax(dim=1)[:, REGION]

@@ -1,6 +1,7 @@
 """Plain values that every other part shares. Nothing here needs PyTorch."""
 
 from .captions import Captions
+from .names import Names
 from .pixels import Pixels
 from .regions import ImageId, RegionFilter, Regions, prediction_dicts, to_bbox, to_corners
 from .vocabulary import END, TOKENIZERS, UNKNOWN, Corpus, Vocabulary
@@ -12,6 +13,7 @@ __all__ = [
     "Captions",
     "Corpus",
     "ImageId",
+    "Names",
     "Pixels",
     "RegionFilter",
     "Regions",

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError
 from ...structures import Pixels
+from ..precision import frozen_dtype
 from .feature_cache import without_padding
 
 STRIDE = 16  # ROIPooler needs a power of two, so images are scaled until a patch has this size.
@@ -31,6 +32,7 @@ class HubViT(Backbone):
         name: str,
         layers: Sequence[int],
         revision: str = "",
+        bfloat16: bool = False,
         feature: str = "vit",
         section: str = "MODEL.VIT",
         width: int | None = None,
@@ -41,6 +43,7 @@ class HubViT(Backbone):
             name: the model's name on the hub, or a folder.
             layers: the layers to read, counted from 1.
             revision: the hub's commit, if not the pinned or the latest one.
+            bfloat16: whether to compute in it where that is fast.
             feature: the output's name.
             section: where these options are in the config, for messages.
             width: the size of a patch's features, if it is not to be read from the model.
@@ -49,6 +52,7 @@ class HubViT(Backbone):
         super().__init__()
         self.name, self.revision, self.section = name, revision, section
         self.layers = layers
+        self.bfloat16 = bfloat16
         self.feature = feature
         self.width = width or _vision_part(self._load("AutoConfig"), "config").hidden_size
         if pixels is None:
@@ -57,7 +61,7 @@ class HubViT(Backbone):
         self.pixels = pixels
 
     def extra_repr(self) -> str:
-        return f"{self.name}, layers {self.layers}, as {self.feature}"
+        return f"{self.name}, layers {self.layers}, as {self.feature}, bfloat16 {self.bfloat16}"
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
@@ -72,21 +76,23 @@ class HubViT(Backbone):
         return STRIDE
 
     def frozen_state(self) -> dict[str, Tensor]:
-        return self.net.state_dict()
+        """In bfloat16 if the network may have been cast to it, so that using it changes nothing."""
+        return {k: v.bfloat16() if self.bfloat16 else v for k, v in self.net.state_dict().items()}
 
     def _encode(self, images: Tensor) -> dict[str, Tensor]:
-        net = self.net.to(images.device)
+        net = self.net.to(images.device, frozen_dtype(images.device, self.bfloat16))
         rows, columns = (side // STRIDE for side in images.shape[2:])
         if (patch := net.config.patch_size) != STRIDE:
             size = rows * patch, columns * patch
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
         # Some networks adapt their position embeddings to the image's size only when told to.
         told = inspect.signature(net.forward).parameters.keys() & {"interpolate_pos_encoding"}
+        images = images.to(net.dtype)
         states = net(images, output_hidden_states=True, **dict.fromkeys(told, True)).hidden_states
         norm = getattr(net, "layernorm", None) or net.post_layernorm
         # Class and register tokens, however many, come before the patches.
         patches = torch.cat([norm(states[i][:, -rows * columns :]) for i in self.layers], dim=2)
-        return {self.feature: patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
+        return {self.feature: patches.float().unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
 
     @cached_property
     @torch.inference_mode(False)  # Whoever uses it first, it must serve training too.

@@ -13,7 +13,10 @@ from .hub_vit import STRIDE, HubViT
 
 
 class Neck(Backbone):
-    """Gives "p4", learned from the trunk's layers; the last of them, normalised; and "colour"."""
+    """Gives "p4", learned from the trunk's layers, and "colour".
+
+    It also gives the last of those layers: normalised, under the trunk's name, and as "patches".
+    """
 
     def __init__(
         self, *, bottom_up: HubViT, channels: int, blocks: int, reads_colour: bool
@@ -50,12 +53,18 @@ class Neck(Backbone):
         p4 = (p4 + self.tint(colour) if self.tint else p4) * inside
         for block in self.blocks:
             p4 = p4 + block(p4) * inside
-        return {"p4": p4, name: layers[:, -width:], "colour": colour}
+        return {
+            "p4": p4,
+            name: layers[:, -width:],
+            "patches": patches[:, -width:],
+            "colour": colour,
+        }
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {
             "p4": ShapeSpec(channels=self.channels, stride=STRIDE),
             self.bottom_up.feature: ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
+            "patches": ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
             "colour": self.colour.shape,
         }
 
@@ -71,6 +80,7 @@ def build_hub_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
         name=options.NAME,
         layers=options.LAYERS,
         revision=options.REVISION,
+        bfloat16=options.BFLOAT16,
         pixels=None if cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS else _pixels_of(cfg),
     )
     return _build_neck(cfg, options, trunk)

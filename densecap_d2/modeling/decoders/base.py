@@ -58,6 +58,9 @@ class CaptionDecoder(nn.Module):
     `learn_vocabulary` if they have one. The other methods have defaults.
     """
 
+    # Whether a search also tries each picture as a whole.
+    searches_whole_pictures = False
+
     def __init__(self, cfg: CfgNode, vocabulary: Any) -> None:
         """`vocabulary` is what `learn_vocabulary` gave. It is saved with the weights."""
         super().__init__()
@@ -96,6 +99,10 @@ class CaptionDecoder(nn.Module):
     def is_readable(self, caption: str) -> bool:
         """Whether a caption is worth showing."""
         return bool(caption)
+
+    def subject_of(self, caption: str) -> str:
+        """What a caption is about. Nested regions with one subject count as one."""
+        return caption
 
     def read_query(self, text: str) -> str:
         """The text to search for when a user asks for this one. It may warn, or raise."""

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
-from torch.nn import functional as F
 
 from ....checkpoint.model_file import State, unpack_json
 from ....errors import DenseCapError
-from ....structures import END, TOKENIZERS, UNKNOWN, Corpus, Vocabulary
+from ....structures import END, UNKNOWN, Corpus, Vocabulary
 from ...layers import draw_normal
 from ...prediction import Options
 from ..base import DECODER_REGISTRY, BoxTargets, RegionCodes
 from .network import LSTMNetwork
+from .query import known_words
 from .search import beam_search, greedy_search, phrase_scores
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,11 @@ class LSTMDecoder(LSTMNetwork):
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
         options, counts = cfg.INPUT.DENSECAP, corpus.word_counts()
+        if options.NAMES or options.PHRASES:
+            raise DenseCapError(
+                "Only NamingDecoder learns from INPUT.DENSECAP.NAMES and PHRASES. "
+                'Start from the config general_siglip, or set both to "".'
+            )
         vocabulary = Vocabulary.from_counts(
             counts,
             size=options.VOCABULARY_SIZE,
@@ -48,11 +53,7 @@ class LSTMDecoder(LSTMNetwork):
         if not self.vocabulary.words:
             raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
         forced = self(regions, [self.vocabulary.encode(text) for text in texts])
-        caption = F.cross_entropy(forced.logits, forced.targets, reduction="sum")
-        return {
-            "loss_caption": caption / max(len(forced.targets), 1),
-            "loss_box": boxes.loss(forced.offsets),
-        }
+        return {"loss_caption": forced.loss(), "loss_box": boxes.loss(forced.offsets)}
 
     def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
         """A caption's confidence is the geometric mean of its tokens' probabilities."""
@@ -100,14 +101,7 @@ class LSTMDecoder(LSTMNetwork):
         return bool(caption) and UNKNOWN not in caption
 
     def read_query(self, text: str) -> str:
-        """Words that the model does not know are named, and left out."""
-        words, ids = TOKENIZERS[self.vocabulary.tokenizer](text), self.vocabulary.ids
-        known = " ".join(word for word in words if word in ids)
-        if not known:
-            raise DenseCapError(f"The model knows no word of {text!r}. Try commoner words.")
-        if unknown := ", ".join(dict.fromkeys(repr(word) for word in words if word not in ids)):
-            logger.warning("The model does not know %s, and searches for %r.", unknown, known)
-        return known
+        return known_words(self.vocabulary, text)
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
         if "fc7" in self.locator.inputs:

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ....structures import END, UNKNOWN, Vocabulary
 from ...fast_cpu import linear
@@ -36,6 +37,11 @@ class Forced(NamedTuple):
     logits: Tensor  # (W, vocabulary): for each token, caption after caption
     targets: Tensor  # (W,)
     offsets: Tensor  # (R, 4)
+
+    def loss(self) -> Tensor:
+        """The mean cross-entropy of a token."""
+        total = F.cross_entropy(self.logits, self.targets, reduction="sum")
+        return total / max(len(self.targets), 1)
 
 
 class LSTMNetwork(CaptionDecoder):

@@ -1,0 +1,50 @@
+# The default model. tools/train_general.py trains it. See docs/general-model.md.
+_BASE_: Base-CPU.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_hub_vit_backbone
+  VIT:
+    NAME: google/siglip-base-patch16-224
+    REVISION: 7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
+    LAYERS: [6, 12]
+    BFLOAT16: True
+    NECK_COLOUR: True
+  ANCHOR_GENERATOR:
+    SIZES: [[16, 32, 64, 128, 208]]
+  RPN:
+    LOSS_WEIGHT: 1.0
+    POST_NMS_TOPK_TEST: 300
+    PRE_NMS_TOPK_TEST: 2000
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 48
+    POSITIVE_FRACTION: 0.3
+    NMS_THRESH_TEST: 0.5
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 4
+    FC_DIM: 384
+    BBOX_REG_LOSS_WEIGHT: 0.5
+  DENSECAP:
+    BOX_FROM: region
+    LAYER_NORM: True
+    EXTRA_FEATURES: [[vit, 1], [colour, 3]]
+    HINT_FEATURES: [colour]
+    DETECTION_LOSS_WEIGHT: 1.5
+    SOURCE_WEIGHTS: [1.0, 1.0, 1.0]  # COCO, ADE20K and Flickr.
+    MAX_TOKENS: 12
+    CONTEXT:
+      SOURCE: RegionImageContext
+      ENTRY: guidance
+    DECODER:
+      NAME: NamingDecoder
+INPUT:
+  FORMAT: RGB
+  RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
+  MIN_SIZE_TRAIN: (224,)
+  MIN_SIZE_TEST: 224
+  DENSECAP:
+    VOCABULARY_SIZE: 10000
+SOLVER:
+  DECODER_LR_FACTOR: 2.5
+  MAX_ITER: 6000
+  FEATURE_CACHE: output/feature_cache
+OUTPUT_DIR: output/general_siglip

@@ -1,0 +1,36 @@
+"""Putting a user's search into the words that a model knows."""
+
+import logging
+
+from ....errors import DenseCapError
+from ....structures import TOKENIZERS, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+# Words that say nothing of what to look for.
+_FUNCTION_WORDS = """
+    a an the this that these those some any one two three his her its their my of and or with
+    without in on at by to for from near next over under behind is are has have there
+"""
+
+
+def known_words(vocabulary: Vocabulary, text: str) -> str:
+    """Unknown words give way to a known form, such as their singular, or are named and left out."""
+    words = TOKENIZERS[vocabulary.tokenizer](text)
+    forms = {word: word for word in words if word in vocabulary.ids}
+    if len(forms) < len(set(words)):
+        from nltk.stem import PorterStemmer  # Takes a second, so only these searches wait.
+
+        stem = PorterStemmer().stem
+        commonest = {stem(word): word for word in reversed(vocabulary.words)}
+        forms = {word: commonest[stem(word)] for word in words if stem(word) in commonest} | forms
+    known = [forms[word] for word in words if word in forms]
+    unknown = ", ".join(dict.fromkeys(repr(word) for word in words if word not in forms))
+    if not known or (unknown and set(known) <= set(_FUNCTION_WORDS.split())):
+        raise DenseCapError(
+            f"The model knows no word of {text!r} to search for: it lacks {unknown or 'all'}. "
+            "Try commoner words, or the model `general`, which takes any phrase."
+        )
+    if unknown:
+        logger.warning("The model does not know %s, and searches for %r.", unknown, " ".join(known))
+    return " ".join(known)

@@ -1,0 +1,67 @@
+"""Choosing what a region is called, among thousands of names, most of which no label has."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..decoders import RegionCodes
+
+_LEARNED_SCALE = 30  # Of a cosine, where training starts.
+_SIGLIP_SCALE = 117  # SigLIP's own.
+_DOUBT = 0.05  # The least probability that training leaves any name, for a whole picture.
+
+
+class Namer(nn.Module):
+    """Compares a region's embedding with each name's, as it is and with a learned correction.
+
+    The correction is far better on small regions and on the names in the training data, and learns
+    that all other names are wrong. SigLIP alone knows them all, given a large region. So the two
+    are multiplied, and the larger the region, the more SigLIP counts.
+    """
+
+    vectors: Tensor  # (names, C): each name's embedding, or zeros until it is computed
+    centre: Tensor  # (C,): the running mean of regions' embeddings
+
+    def __init__(self, *, names: int, width: int, dim: int, zero_shot_weight: float) -> None:
+        """
+        Args:
+            names: how many there are.
+            width: C, the size of an embedding.
+            dim: D, the size of a code.
+            zero_shot_weight: the exponent of SigLIP's probabilities, for a whole picture.
+        """
+        super().__init__()
+        self.register_buffer("vectors", torch.zeros(names, width))
+        self.register_buffer("centre", torch.zeros(width))
+        self.hidden = nn.Sequential(nn.Linear(width + 2 * dim + 1, dim), nn.ReLU(), nn.Dropout(0.2))
+        self.correction = nn.Linear(dim, width)
+        nn.init.zeros_(self.correction.weight)
+        self.prior = nn.Parameter(torch.zeros(names))
+        self.zero_shot_weight = zero_shot_weight
+
+    def directions(self) -> Tensor:
+        """What sets each name (names, C) apart from the others."""
+        return F.normalize(self.vectors - self.vectors.mean(dim=0))
+
+    def centred(self, embeddings: Tensor) -> Tensor:
+        """What sets each region (R, C) apart from the usual one."""
+        return F.normalize(embeddings - self.centre)
+
+    def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
+        """The learned logits (R, names)."""
+        if self.training and len(embeddings):
+            self.centre.lerp_(embeddings.mean(dim=0), 0.02)
+        centred = self.centred(embeddings)
+        context = regions.context if regions.context.shape[1] else regions.code
+        unit_variance = centred * centred.shape[1] ** 0.5
+        inputs = [unit_variance, regions.code, context, regions.extras["area"].log() + 3]
+        query = _LEARNED_SCALE * centred + self.correction(self.hidden(torch.cat(inputs, dim=1)))
+        return query @ self.directions().T + 10 * self.prior  # AdamW moves a bias slowly.
+
+    def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Each region's likeliest name (R,): its probability and its number."""
+        area = regions.extras["area"]
+        learned = self(regions, embeddings).float().softmax(dim=1) + _DOUBT * area**2
+        zero_shot = _SIGLIP_SCALE * (embeddings - self.centre / 2) @ self.vectors.T
+        logits = learned.log() + self.zero_shot_weight * area.sqrt() * zero_shot
+        return logits.softmax(dim=1).max(dim=1)

@@ -1,0 +1,233 @@
+"""The general model's decoder. It first names a region, and then words a phrase around the name."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...checkpoint.model_file import ModelFile, State, unpack_json
+from ...errors import DenseCapError
+from ...files import read_text
+from ...structures import END, TOKENIZERS, UNKNOWN, Corpus, Names, Vocabulary
+from ..decoders import DECODER_REGISTRY, BoxTargets, RegionCodes
+from ..decoders.lstm.network import States
+from ..prediction import Options
+from .hints import HintedDecoder
+from .namer import Namer
+from .siglip import Siglip
+
+NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
+PHRASES_A_STEP = 48  # Of those without pictures.
+_REPEATABLE = ("a", "an", "the")
+_BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
+
+
+@DECODER_REGISTRY.register()
+class NamingDecoder(HintedDecoder):
+    """P(caption | region) = P(name | region) P("a white <name> on a table" | name, region).
+
+    The LSTM is told the name and the region by their SigLIP embeddings. A phrase's own embedding
+    can stand in for a region's, so it also learns from text alone.
+    """
+
+    searches_whole_pictures = True
+
+    @classmethod
+    def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
+        """Words and names: those of the model that training starts from, and then the new ones."""
+        options = cfg.INPUT.DENSECAP
+        old = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME) or {}
+        listed, unpictured = (
+            _read_lines(f, options.TOKENIZER) for f in (options.NAMES, options.PHRASES)
+        )
+        names = Names([*old.get("names", ()), *map(" ".join, listed)])
+        counts, subjects = Counter(chain(*listed)), set()
+        for words in chain(map(TOKENIZERS[options.TOKENIZER], corpus.phrases()), unpictured):
+            counts.update([*words, NAME])
+            subjects.add(" ".join(words[names.subject(words)]))
+        new = Vocabulary.from_counts(
+            counts,
+            size=options.VOCABULARY_SIZE,
+            min_count=options.MIN_WORD_COUNT,
+            tokenizer=options.TOKENIZER,
+        )
+        return {
+            "tokenizer": options.TOKENIZER,
+            "words": list(dict.fromkeys([NAME, *old.get("words", ()), *new.words])),
+            "names": Names([*names.names, *sorted(subjects)]).names,
+        }
+
+    def __init__(self, cfg: CfgNode, vocabulary: dict) -> None:
+        super().__init__(cfg, vocabulary)
+        options = cfg.MODEL.DENSECAP
+        self.siglip = Siglip.from_config(cfg)
+        self.namer = Namer(
+            names=len(self.names),
+            width=self.siglip.width,
+            dim=options.DIM,
+            zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+        )
+        self.briefing = nn.Linear(2 * self.siglip.width, options.DIM)
+        self._phrases_file, self._cache = cfg.INPUT.DENSECAP.PHRASES, cfg.SOLVER.FEATURE_CACHE
+
+    def use_vocabulary(self, vocabulary: dict) -> None:
+        super().use_vocabulary(vocabulary)
+        self.names = Names(vocabulary["names"])
+
+    def losses(
+        self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
+    ) -> dict[str, Tensor]:
+        if not self.names:
+            raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
+        self._embed_new_names()
+        embeddings, (names, captions) = self._embed(regions), self._split(texts)
+        naming = F.cross_entropy(self.namer(regions, embeddings), names, reduction="sum")
+
+        seeing = torch.rand(len(names), 1, device=names.device) > _BLIND_SHARE
+        partly_blind = regions._replace(
+            code=regions.code * seeing, context=regions.context * seeing
+        )
+        forced = self(self._briefed(partly_blind, self.namer.centred(embeddings), names), captions)
+        losses = {
+            "loss_name": 0.5 * naming / max(len(names), 1),
+            "loss_caption": forced.loss(),
+            "loss_box": boxes.loss(forced.offsets),
+        }
+        if self._phrases_file:
+            losses["loss_phrases"] = 0.5 * self._phrases_loss(regions.blank(PHRASES_A_STEP))
+        return losses
+
+    def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
+        """A caption's confidence is its name's probability times the LSTM's confidence."""
+        embeddings = self._embed(regions)
+        certainty, ids = self.namer.choose(regions, embeddings)
+        names = [self.names.names[i] for i in ids.tolist()]
+        briefed = self._briefed(regions, self.namer.centred(embeddings), ids)
+        said = torch.zeros(len(names), len(self.vocabulary), dtype=torch.bool)
+        for row, name in enumerate(names):
+            said[row, self.vocabulary.encode(name)] = True
+        briefed = briefed._replace(extras=briefed.extras | {"said": said.to(ids.device)})
+        frames, fluency, offsets = super().generate(briefed, options)
+        return list(map(_fill_in, frames, names)), certainty * fluency, offsets
+
+    def step(
+        self, states: States, tokens: Tensor, among: list[int] | None = None
+    ) -> tuple[States, Tensor]:
+        """No word comes twice, and no caption ends without its name."""
+        states, log_probs = super().step(states, tokens)
+        ids = self.vocabulary.ids
+        said = states.extras["said"].scatter(1, tokens[:, None], True)
+        said[:, [ids[word] for word in _REPEATABLE if word in ids]] = False
+        banned = said.scatter(1, tokens[:, None], True)
+        banned[:, END] = ~said[:, ids[NAME]]
+        states = states._replace(extras=states.extras | {"said": said})
+        return states, log_probs.masked_fill_(banned, -torch.inf)
+
+    def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
+        if "offsets" in regions.extras:  # From `searchable`.
+            return regions.extras["offsets"]
+        embeddings = self._embed(regions)
+        _, names = self.namer.choose(regions, embeddings)
+        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
+        return self(briefed, self._split(texts)[1]).offsets
+
+    def searchable(self, regions: RegionCodes) -> RegionCodes:
+        nothing = regions.code[:, :0]
+        offsets = self.offsets_for(regions, [NAME] * len(nothing))
+        extras = {"embedding": self._embed(regions), "offsets": offsets}
+        return RegionCodes(nothing, nothing, nothing, extras)
+
+    def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
+        """By the text tower, which reads any words."""
+        cosines = self._embed(regions) @ _embed_query(self.siglip, text, floor.device)
+        return F.logsigmoid(self.siglip.logits(cosines))
+
+    def subject_of(self, caption: str) -> str:
+        words = caption.split()
+        return " ".join(words[self.names.subject(words)])
+
+    def read_query(self, text: str) -> str:
+        if not TOKENIZERS["unicode"](text):
+            raise DenseCapError(f'{text!r} has no words. Search for a phrase such as "a red car".')
+        return text
+
+    def adopt(self, old: State) -> State:
+        """Names that both vocabularies have keep their weights too."""
+        adopted = super().adopt(old)
+        if "namer.vectors" in adopted and old["namer.centre"].shape == self.namer.centre.shape:
+            old_names = Names(unpack_json(old["words"])["names"])
+            rows = torch.tensor([old_names.ids.get(name, -1) for name in self.names.names])
+            for key in ("namer.vectors", "namer.prior"):  # Row -1 is a new name's: zeros.
+                adopted[key] = torch.cat([old[key], torch.zeros_like(old[key][:1])])[rows]
+        return adopted
+
+    def _embed(self, regions: RegionCodes) -> Tensor:
+        if "embedding" in regions.extras:
+            return regions.extras["embedding"]
+        return self.siglip.embed_regions(regions.extras["pooled"])
+
+    def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
+        """Each text's name (R,), and its tokens with <name> in the name's place."""
+        ids, names, captions = self.vocabulary.ids, [], []
+        for words in map(TOKENIZERS[self.vocabulary.tokenizer], texts):
+            subject = self.names.subject(words)
+            names.append(self.names.ids.get(" ".join(words[subject]), 0))
+            words[subject] = [NAME]
+            captions.append([ids.get(word, ids[UNKNOWN]) for word in words])
+        return self.namer.prior.new_tensor(names, dtype=torch.long), captions
+
+    def _briefed(self, regions: RegionCodes, centred: Tensor, names: Tensor) -> RegionCodes:
+        """The regions, with their embeddings and names added to what the LSTMs read."""
+        both = torch.cat([centred, self.namer.directions()[names]], dim=1)
+        briefing = self.briefing(both * centred.shape[1] ** 0.5 / 2)
+        context = regions.context + briefing if regions.context.shape[1] else regions.context
+        return regions._replace(code=regions.code + briefing, context=context)
+
+    def _phrases_loss(self, blank: RegionCodes) -> Tensor:
+        """Noise makes a phrase's embedding tell only as much as a region's would."""
+        phrases, vectors = self._phrases
+        rows = torch.randint(len(phrases), (len(blank.code),))
+        noisy = F.normalize(vectors[rows] + 1.5 * F.normalize(torch.randn_like(vectors[rows])))
+        names, captions = self._split(phrases[row] for row in rows.tolist())
+        return self(self._briefed(blank, noisy, names), captions).loss()
+
+    @cached_property
+    def _phrases(self) -> tuple[list[str], Tensor]:
+        lines = _read_lines(self._phrases_file, self.vocabulary.tokenizer)
+        phrases = [" ".join(words) for words in lines]
+        vectors = self.siglip.embed_texts(phrases, self.namer.centre.device, self._cache)
+        return phrases, F.normalize(vectors - vectors.mean(dim=0))
+
+    def _embed_new_names(self) -> None:
+        vectors = self.namer.vectors
+        if rows := vectors.any(dim=1).logical_not().nonzero().squeeze(1).tolist():
+            texts = [f"a {self.names.names[row]}" for row in rows]
+            vectors[rows] = self.siglip.embed_texts(texts, vectors.device, self._cache)
+
+
+@lru_cache(maxsize=1)
+def _embed_query(siglip: Siglip, text: str, device: torch.device) -> Tensor:
+    return siglip.embed_texts([text], device)[0]
+
+
+def _fill_in(frame: str, name: str) -> str:
+    """The caption with its name, and with the article that the name needs."""
+    article = "an" if re.match("[aeio]|u(?!ni|te|k)", name) else "a"
+    return re.sub(rf"\ban? (?={NAME})", article + " ", frame).replace(NAME, name)
+
+
+def _read_lines(file: str, tokenizer: str) -> list[list[str]]:
+    """The words of each line that has any, or nothing if no file is named."""
+    if not file:
+        return []
+    lines = read_text(Path(file)).splitlines()
+    if found := list(filter(None, map(TOKENIZERS[tokenizer], lines))):
+        return found
+    raise DenseCapError(f"{file} has no words. Write one name or phrase on each line.")

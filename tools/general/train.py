@@ -1,0 +1,168 @@
+#!/usr/bin/env python
+"""Make the general model: choose its words, label its boxes, train it and export it.
+
+Run it again after an interrupt, and it goes on where it stopped. See docs/general-model.md.
+"""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes
+from labels import Labeller
+from torch import Tensor
+from tqdm import tqdm
+from words import RENAMED, all_names, phrases_by_name, split, usual_phrases
+
+from densecap_d2 import model_zoo, register_densecap_dataset
+from densecap_d2.cli import execute, main
+from densecap_d2.config import override
+from densecap_d2.data.index import Index, open_index
+from densecap_d2.data.jsonio import read_entries
+from densecap_d2.data.source import find_source
+from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.files import atomic_write, read_text, write_json
+from densecap_d2.inference.runner import Sample
+from densecap_d2.inference.sources import to_picture
+from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.modeling.backbones.feature_cache import FeatureCache
+from densecap_d2.modeling.extras.siglip import Siglip
+from densecap_d2.structures import Names, Regions, to_bbox, to_corners
+
+logger = logging.getLogger("densecap_d2")
+
+SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
+FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
+
+Labelled = Iterator[tuple[str, tuple[int, int], Regions]]  # A picture's path, size and regions.
+
+
+def classed_boxes(folder: Path, source: str) -> dict[int, Regions]:
+    """Each photo's boxes from one source, with their classes as phrases."""
+    found = {}
+    for _, image in read_entries(folder / "region_descriptions.json"):
+        if rows := [region for region in image["regions"] if region["source"] == source]:
+            boxes = to_corners([[r["x"], r["y"], r["width"], r["height"]] for r in rows])
+            found[image["id"]] = Regions(boxes, [r["phrase"] for r in rows])
+    return found
+
+
+@torch.no_grad()
+def embed_boxes(cfg: CfgNode, photos: list[tuple[str, Regions]]) -> list[Tensor]:
+    """The embeddings of each photo and then its boxes, less half the mean. Fills the cache."""
+    model, siglip = DenseCapRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
+    trunk = FeatureCache(model.trunk, Path(cfg.SOLVER.FEATURE_CACHE), model.trunk.size_divisibility)
+    embeddings = []
+    for path, regions in tqdm(photos, "Embedding boxes", unit=" photos"):
+        sample = Sample(cfg, to_picture(path))
+        patches = trunk(model.preprocess_image([sample.input]).tensor)["vit"][0, -siglip.width :]
+        boxes: Boxes = sample.to_model(np.vstack([[0, 0, np.inf, np.inf], regions.boxes]))
+        embeddings.append(siglip.embed_regions(siglip.pool(patches, boxes.to(model.device))).cpu())
+    centre = torch.cat(embeddings).mean(dim=0)
+    return [each - centre / 2 for each in embeddings]
+
+
+def model_labelled(
+    cfg: CfgNode, index: Index, classed: dict[int, Regions], labeller: Labeller, merged: bool
+) -> Labelled:
+    training = [(i, path) for i, path in index.with_pictures() if i.split == "train"]
+    photos = [(path, classed[int(i.id)]) for i, path in training if i.id in classed]
+    for (path, (boxes, classes)), embeddings in zip(photos, embed_boxes(cfg, photos), strict=True):
+        bgr = to_picture(path).bgr
+        labels = labeller.label(bgr, boxes, classes, embeddings, merged)
+        repeated = boxes.repeat([len(phrases) for phrases in labels], axis=0)
+        yield path, (bgr.shape[1], bgr.shape[0]), Regions(repeated, list(chain(*labels)))
+
+
+def human_labelled(index: Index, names: Names) -> Labelled:
+    """Flickr's phrases that have a name, less "a man" where its box has a phrase that says more."""
+    training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
+    for _, image, path in training[:FLICKR_PHOTOS]:
+        regions = index.regions(image)
+        regions = regions.select(
+            np.array([bool(names.mentions(split(p))) for p in regions.phrases], bool)
+        )
+        short = np.array([len(split(phrase)) < 3 for phrase in regions.phrases], bool)
+        said_better = (pairwise_iou(regions.boxes, regions.boxes[~short], 0) > 0.7).any(axis=1)
+        yield path, (image.width, image.height), regions.select(~(short & said_better))
+
+
+def write_dataset(file: Path, photos: Labelled) -> None:
+    """COCO-style, with file names relative to the pictures' folder."""
+    images, annotations = [], []
+    for number, (path, (width, height), regions) in enumerate(photos):
+        images.append(
+            {"id": number, "file_name": Path(path).name, "width": width, "height": height}
+        )
+        annotations += [
+            {"image_id": number, "bbox": to_bbox(box), "caption": phrase}
+            for box, phrase in zip(*regions, strict=True)
+        ]
+    write_json(file.with_name("splits.json"), {"train": list(range(len(images)))})
+    write_json(file, {"images": images, "annotations": annotations})
+
+
+def write_lines(file: Path, lines: list[str]) -> None:
+    with atomic_write(file) as out:
+        out.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def run(args: Namespace) -> None:
+    cfg = model_zoo.get_config("general_siglip")
+    override(cfg, args.opts)
+    folder = Path(cfg.OUTPUT_DIR, "data")
+    everyday, flickr = (args.data / name for name in ("everyday", "flickr-regions"))
+    classed = {source: classed_boxes(everyday, source) for source in SOURCES[:2]}
+    classes = {name for photos in classed.values() for r in photos.values() for name in r.phrases}
+    lines = read_text(args.data / "vg-phrases.txt").splitlines()
+    names = all_names(sorted(classes), lines)
+    bank = phrases_by_name(lines, names)
+    write_lines(folder / "names.txt", [name for name in names.names if name not in RENAMED])
+    write_lines(
+        folder / "phrases.txt", [p for n, ps in bank.items() if n not in RENAMED for p in ps]
+    )
+
+    texts = [*(f"a {name}" for name in names.names), *chain(*bank.values())]
+    device, cache = torch.device(cfg.MODEL.DEVICE), cfg.SOLVER.FEATURE_CACHE
+    vectors = Siglip.from_config(cfg).embed_texts(texts, device, cache).cpu()
+    labeller = Labeller(
+        names, usual_phrases(lines, bank, names), dict(zip(texts, vectors, strict=True))
+    )
+    for source in SOURCES:
+        file, root = (
+            folder / source / "annotations.json",
+            flickr if source == "flickr" else everyday,
+        )
+        if not file.exists():
+            logger.info("Labelling %s", source)
+            index = open_index(find_source(root))
+            if source == "flickr":
+                write_dataset(file, human_labelled(index, names))
+            else:
+                merged = source == "ade20k"
+                write_dataset(file, model_labelled(cfg, index, classed[source], labeller, merged))
+        register_densecap_dataset(source, file, image_root=root)
+
+    options = {
+        "DATASETS.TRAIN": tuple(f"{source}_train" for source in SOURCES),
+        "INPUT.DENSECAP.NAMES": folder / "names.txt",
+        "INPUT.DENSECAP.PHRASES": folder / "phrases.txt",
+    }
+    pairs = [str(part) for pair in options.items() for part in pair]
+    main(["train", "--config-file", "general_siglip", "--resume", *pairs, *args.opts])
+    main(["export", cfg.OUTPUT_DIR, "--half", "--output", f"{cfg.OUTPUT_DIR}/general.pth"])
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data", type=Path, help="holds everyday/, flickr-regions/ and vg-phrases.txt"
+    )
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
+    parser.set_defaults(imports=[])
+    execute(run, parser.parse_args())

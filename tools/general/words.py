@@ -1,0 +1,100 @@
+"""The general model's names, and its phrases without pictures."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+
+from colours import COLOUR_WORDS
+from detectron2.data.datasets.lvis_v1_categories import LVIS_CATEGORIES
+
+from densecap_d2.structures import TOKENIZERS, Names
+
+split = TOKENIZERS["unicode"]
+
+# One thing has one name, or the two would split its probability.
+RENAMED = {
+    "cellular telephone": "cell phone",
+    "crt screen": "screen",
+    "laptop computer": "laptop",
+    "motorbike": "motorcycle",
+    "short pants": "shorts",
+    "sofa": "couch",
+    "television set": "tv",
+    "television": "tv",
+    "trade name": "sign",
+}
+PHRASES_A_NAME = 100  # Embedding a phrase takes a tenth of a second, and "man" has thousands.
+_NO_PLURAL = {"baby", "child", "man", "men", "person", "sheep", "water", "woman"}
+_PREPOSITIONS = {"at", "by", "for", "from", "in", "is", "of", "on", "to", "under", "with"}
+_MISSPELT = {"ofa", "par", "th", "tof"}
+_NOT_A_NOUN_PHRASE = {"he", "here", "it", "part", "she", "that", "there", "these", "they", "this"}
+
+
+def all_names(classes: Iterable[str], lines: list[str]) -> Names:
+    """The data's classes, names.txt, LVIS's classes, and the synonyms and plurals in common use."""
+    counts = Counter(word for line in lines for word in split(line))
+    listed = Path(__file__).with_name("names.txt").read_text().splitlines()
+    names = [*classes, *(n for line in listed if line[0] != "#" for n in line.split(", "))]
+    for category in LVIS_CATEGORIES:
+        plain = (re.sub("[_/]", " ", s.partition("(")[0]) for s in category["synonyms"])
+        first, *others = (" ".join(split(synonym)) for synonym in plain)
+        names += [first, *(other for other in others if counts[other] >= 5)]
+    plurals = [plural(name) for name in names if name not in _NO_PLURAL]
+    return Names([*names, *(name for name in plurals if counts[name] >= 5)])
+
+
+def plural(name: str) -> str:
+    return name + ("es" if name.endswith(("ch", "sh", "x", "to")) else "s")
+
+
+def phrases_by_name(lines: list[str], names: Names) -> dict[str, list[str]]:
+    """Short, plain phrases with a name near their start. A word seen once is likely misspelt."""
+    counts = Counter(word for line in lines for word in split(line))
+    plain = (" ".join(split(line)) for line in lines if re.fullmatch(r"[A-Za-z ]+\.?\s*", line))
+    found = defaultdict(list)
+    for phrase in dict.fromkeys(plain):
+        words = phrase.split()
+        mentions = names.mentions(words)
+        if (
+            3 <= len(words) <= 7
+            and words[0] not in _NOT_A_NOUN_PHRASE
+            and min(counts[word] for word in words) > 1
+            and not _MISSPELT & set(words)
+            and mentions
+            and mentions[0].start <= 4
+            and words[mentions[0].stop :][:1] != ["and"]  # As in "an orange and white cat".
+        ):
+            found[" ".join(words[mentions[0]])].append(phrase)
+    return {name: phrases[:PHRASES_A_NAME] for name, phrases in found.items()}
+
+
+def usual_phrases(
+    lines: list[str], bank: dict[str, list[str]], names: Names
+) -> dict[str, list[str]]:
+    """Those that are fit to be labels: about the whole thing, and in words that often go together.
+
+    An odd phrase, such as "a man in the armed forces", is nearest to many boxes that it misnames.
+    """
+
+    def frame(words: list[str]) -> list[str]:
+        words[names.subject(words)] = ["<name>"]
+        return [*words, "<end>"]
+
+    pairs = Counter(pair for line in lines if split(line) for pair in pairwise(frame(split(line))))
+
+    def is_usual(phrase: str) -> bool:
+        words = frame(phrase.split())
+        before = words[: words.index("<name>")]
+        # "The bus is red" can be checked, and "the bus is old" cannot.
+        is_claim = {"is", "are"} & set(words) and not (
+            words[-3] in ("is", "are") and words[-2] in COLOUR_WORDS
+        )
+        return (
+            not _PREPOSITIONS & set(before)
+            and not is_claim
+            and min(pairs[p] for p in pairwise(words)) >= 4
+        )
+
+    return {name: list(filter(is_usual, phrases)) for name, phrases in bank.items()}
