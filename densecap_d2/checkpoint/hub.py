@@ -23,19 +23,22 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
 
     loader = getattr(transformers, kind).from_pretrained
     load = partial(loader, name, revision=pinned(name, revision), **more)
-    bars = transformers.utils.logging
-    shown = bars.is_progress_bar_enabled()
+    logs = transformers.utils.logging
+    verbosity, shows_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()  # It warns of faults in hub configs, which no user can mend.
+    logs.disable_progress_bar()
     try:
-        bars.disable_progress_bar()
         with suppress(OSError, ValueError):
             return load(local_files_only=True)
-    finally:
-        if shown:
-            bars.enable_progress_bar()
-    try:
+        if shows_bars:  # For the download.
+            logs.enable_progress_bar()
         return load()
     except (OSError, ValueError) as error:
         raise DenseCapError(
             f"Cannot load {name} ({first_line(error)}). It is downloaded from huggingface.co on "
             f"first use: check the name and the network, or set {option} to a folder with a copy."
         ) from error
+    finally:
+        logs.set_verbosity(verbosity)
+        if shows_bars:
+            logs.enable_progress_bar()

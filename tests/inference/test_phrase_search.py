@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -77,4 +78,24 @@ def test_the_command_names_unknown_words(model_file, photos, tmp_path, capsys):
     assert "'zebra'" in capsys.readouterr().err
     scores = [row["score"] for row in read_json(tmp_path / "hits.json")]
     assert len(scores) == 3 and scores == sorted(scores, reverse=True)
-    assert "knows no word" in refusal("search", "zebra", *photos, "--model", model_file)
+    for phrase in ("zebra", "a zebra on the pizza"):
+        assert "lacks 'zebra'" in refusal("search", phrase, *photos, "--model", model_file)
+
+
+def test_an_unknown_plural_is_searched_as_its_singular(model_file, photos, caplog):
+    captioner = DenseCaptioner.load(model_file)
+    plural, singular = (captioner.find(photos[0], text) for text in ("Red dogs", "red dog"))
+    assert plural.scores.tolist() == singular.scores.tolist() and len(plural) == 5
+    assert "does not know" not in caplog.text
+
+
+def test_a_threshold_keeps_the_hits_above_it(model_file, photos, capsys):
+    captioner = DenseCaptioner.load(model_file)
+    scores = [hit.scores[0] for hit in captioner.search(photos, "a cat")]
+    found = captioner.search(photos, "a cat", score_thresh=(scores[2] + scores[3]) / 2)
+    assert [hit.scores[0] for hit in found] == pytest.approx(scores[:3], abs=1e-4)
+    assert len(captioner.find(photos[0], "a cat", score_thresh=scores[0] + 1)) == 0
+    capsys.readouterr()
+    run("search", "a cat", *photos, "--model", model_file, "--score-thresh", 99, "--json", "-")
+    out, err = capsys.readouterr()
+    assert json.loads(out) == [] and "Nothing fits" in err

@@ -58,8 +58,9 @@ _NOT_ONE_OF_MANY = {
     "water",
 }
 _COUNTS = {"one", "two", "three", "four", "five", "some", "several", "many", "numerous", "multiple"}
-_BARE_PLACE = re.compile(
-    r"\b(in|on|at|near|over|under|behind|above|along) (?!(an?|the|his|her|its?|front|top|display|of|to|in|on|at|two)\b)"
+_BARE_PLACE = re.compile(  # As in "a cow in field".
+    r"\b(in|on|at|near|over|under|behind|above|along) "
+    r"(?!(an?|the|his|her|its?|front|top|display|of|to|in|on|at|two)\b)"
 )
 _SEEN_NAMES = 12  # So many of SigLIP's best names for a box, or a photo, count as being there.
 

@@ -92,9 +92,8 @@ class LSTMNetwork(CaptionDecoder):
         hidden = {}
         for name, first in self._first_inputs(regions).items():
             inputs = torch.cat([first[:, None], words], dim=1)
-            hidden[name] = self.lstms[name](inputs, guidance=regions.context, lengths=lengths)[
-                :, 1:
-            ]
+            states = self.lstms[name](inputs, guidance=regions.context, lengths=lengths)
+            hidden[name] = states[:, 1:]  # Step 0 gives no word.
 
         extras = {name: values[:, None] for name, values in regions.extras.items()}
         real = torch.arange(steps, device=last.device) <= last[:, None]

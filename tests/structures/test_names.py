@@ -1,0 +1,26 @@
+import pytest
+
+from densecap_d2.structures import Names
+
+NAMES = Names(["cat", "orange", "fire", "fire hydrant", "table", "dining table", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("phrase", "subject"),
+    [
+        ("a cat on a table", "cat"),
+        ("an orange cat", "cat"),
+        ("an orange on a dining table", "orange"),
+        ("red fire hydrant", "fire hydrant"),
+        ("fire", "fire"),
+        ("a small blorp", "blorp"),
+    ],
+)
+def test_the_subject_is_the_first_name_or_else_the_last_word(phrase, subject):
+    words = phrase.split()
+    assert " ".join(words[NAMES.subject(words)]) == subject
+
+
+def test_every_mention_is_found_and_a_name_counts_once():
+    words = ["an", "orange", "cat", "under", "the", "dining", "table"]
+    assert NAMES.mentions(words) == [slice(2, 3), slice(5, 7)] and len(NAMES) == 6

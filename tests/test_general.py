@@ -1,0 +1,144 @@
+"""The default model. These download its backbone."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage
+import torch
+import transformers
+from detectron2.engine import DefaultPredictor
+from detectron2.structures import Boxes
+from helpers import flat, refusal, run, write_dataset
+
+from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
+from densecap_d2.checkpoint import local_path
+from densecap_d2.data.pictures import read_picture
+from densecap_d2.modeling.extras import siglip
+
+PHOTOS = {
+    name: Path(skimage.data_dir, file)
+    for name, file in [
+        ("cat", "chelsea.png"),
+        ("cup", "coffee.png"),
+        ("woman", "astronaut.png"),
+        ("motorcycle", "motorcycle_left.png"),
+    ]
+}
+
+
+@pytest.fixture(scope="module")
+def captioner():
+    return DenseCaptioner.load(device="cpu")
+
+
+def test_the_default_is_small_knows_many_words_and_runs_in_the_stock_predictor(captioner):
+    assert local_path("general").stat().st_size <= 20e6
+    assert len(captioner.model.roi_heads.decoder.vocabulary.words) >= 4000
+    cfg = model_zoo.get_config("general", trained=True)
+    cfg.MODEL.DEVICE = "cpu"
+    assert cfg.TEST.SHOWN == captioner.cfg.TEST.SHOWN
+    found = DefaultPredictor(cfg)(read_picture(PHOTOS["cup"]))["instances"]
+    assert found.pred_captions == captioner.describe(PHOTOS["cup"], keep_all=True).captions
+
+
+@pytest.mark.parametrize("name", ["cat", "cup", "motorcycle"])
+def test_it_names_what_a_photo_shows_in_distinct_captions(captioner, name):
+    captions = captioner.describe(PHOTOS[name]).captions
+    assert any(name in caption.split() for caption in captions[:3])
+    assert len(set(captions)) == len(captions) <= 12
+
+
+@pytest.mark.parametrize("beam_size", [1, 3])
+def test_no_caption_has_a_mark_a_loop_or_the_wrong_article(captioner, beam_size):
+    captions = captioner.describe(PHOTOS["woman"], keep_all=True, beam_size=beam_size).captions
+    assert len(captions) > 20
+    for caption in captions:
+        words = [word for word in caption.split() if word not in ("a", "an", "the")]
+        assert words and len(set(words)) == len(words) and "<" not in caption
+        assert not re.search(r"\b(a|an|the)$", caption)
+
+
+def test_a_threshold_hides_doubtful_captions(captioner):
+    photo = PHOTOS["motorcycle"]
+    every = captioner.describe(photo, score_thresh=0.1)
+    middle = float(np.median(every.caption_scores)) + 1e-4
+    sure = captioner.describe(photo, score_thresh=0.1, caption_thresh=middle)
+    pairs = zip(every.captions, every.caption_scores, strict=True)
+    assert sure.captions == [caption for caption, score in pairs if score >= middle] != []
+    assert captioner.describe(photo, boxes=every.boxes[:1], caption_thresh=1).captions == [""]
+    assert "from 0 to 1" in refusal("predict", photo, "--caption-thresh", 50)
+
+
+def test_search_takes_any_phrase_and_can_find_nothing(captioner):
+    photos = list(PHOTOS.values())
+    assert "espresso" not in captioner.model.roi_heads.decoder.vocabulary.ids
+    for phrase, name in [("an espresso", "cup"), ("a tabby cat", "cat"), ("a spacesuit", "woman")]:
+        assert captioner.search(photos, phrase, top_k=1)[0].file_name == str(PHOTOS[name])
+    assert captioner.search(photos, "a giraffe") == []
+    assert len(captioner.search(photos, "a giraffe", top_k=3, score_thresh=-99)) == 3
+    with pytest.raises(DenseCapError, match="no words"):
+        captioner.find(photos[0], " ?")
+
+
+def test_an_explanation_follows_the_caption(captioner):
+    box = [150, 20, 450, 300]
+    explanation = captioner.explain(PHOTOS["cup"], box)
+    assert [" ".join(explanation.words)] == captioner.describe(PHOTOS["cup"], boxes=[box]).captions
+
+
+@torch.no_grad()
+def test_pooling_is_siglips_own_head_on_the_patches_in_the_box(monkeypatch):
+    monkeypatch.setattr(siglip, "SHARPNESS", 1.0)
+    ours = siglip.Siglip("google/siglip-base-patch16-224", "", bfloat16=False)
+    patches = torch.randn(768, 3, 5)
+    found = ours.embed_regions(ours.pool(patches, Boxes(torch.tensor([[16, 0, 64, 32]]))))
+    expected = ours._net.vision_model.head(patches[:, :2, 1:4].flatten(1).T[None])
+    torch.testing.assert_close(found, expected / expected.norm(), atol=1e-4, rtol=0)
+
+
+def test_text_files_teach_it_words_and_it_keeps_the_old_ones(captioner, tmp_path):
+    data = write_dataset(tmp_path / "data", {1: [(5, 5, 50, 50, "a blorp")]}, size=(256, 32))
+    (tmp_path / "names.txt").write_text("Egyptian Mau\r\n\r\n", "utf-16")
+    (tmp_path / "phrases.txt").write_text("a snoozing egyptian mau\n")
+    options = {f"INPUT.DENSECAP.{k}": tmp_path / f"{k.lower()}.txt" for k in ("NAMES", "PHRASES")}
+    options |= {"MODEL.WEIGHTS": "general", "SOLVER.MAX_ITER": 2, "SOLVER.IMS_PER_BATCH": 1}
+    options |= {"SOLVER.FEATURE_CACHE": tmp_path / "cache", "OUTPUT_DIR": tmp_path / "run"}
+    run(
+        "train",
+        "--config-file",
+        "general_siglip",
+        "--data",
+        data,
+        *flat(options),
+        "DATASETS.TEST",
+        (),
+    )
+
+    taught = DenseCaptioner.load(tmp_path / "run", "cpu")
+    old, new = (c.model.roi_heads.decoder for c in (captioner, taught))
+    assert new.names.names == [*old.names.names, "egyptian mau", "blorp"]
+    assert new.vocabulary.words[: len(old.vocabulary.words)] == old.vocabulary.words
+    assert (
+        "snoozing" in new.vocabulary.ids
+        and "loss_phrases" in (tmp_path / "run/log.txt").read_text()
+    )
+    assert new.namer.vectors[:-2].equal(old.namer.vectors)
+    expected = new.siglip.embed_texts(["a egyptian mau"], torch.device("cpu"))[0]
+    assert new.namer.vectors[-2] @ expected > 0.99
+
+
+def test_only_the_naming_decoder_takes_text_files(few_scenes, tmp_path):
+    options = "INPUT.DENSECAP.PHRASES", "phrases.txt", "OUTPUT_DIR", tmp_path
+    message = refusal("train", "--config-file", "cocg_scenes", "--data", few_scenes, *options)
+    assert "general_siglip" in message
+
+
+def test_without_the_network_the_message_says_what_to_do(monkeypatch):
+    def offline(*_, **__):
+        raise OSError("We couldn't connect to 'https://huggingface.co'")
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", offline)
+    message = refusal("predict", PHOTOS["cat"])
+    assert "huggingface.co on first use" in message and "MODEL.VIT.NAME" in message
