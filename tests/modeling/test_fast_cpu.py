@@ -49,7 +49,9 @@ def test_the_switch_removes_the_private_operators_and_changes_no_result():
     model, inputs, found = tiny_model({"MODEL.VGG.WIDTHS": [128, 4, 8, 8]}), [model_input()], []
     fast = operators(lambda: found.extend(model(inputs)))
     fast_cpu.enabled = False
+    fast_cpu.forget_derived(model)
     plain = operators(lambda: found.extend(model(inputs)))
+    assert not any(weight in fast_cpu._derived for weight in model.parameters())
     assert "_linear_pointwise" in fast and "_nnpack_spatial" in fast
     assert "_linear_pointwise" not in plain and "_nnpack_spatial" not in plain
     a, b = (output["instances"] for output in found)
@@ -58,7 +60,7 @@ def test_the_switch_removes_the_private_operators_and_changes_no_result():
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("changed", [None, lambda inputs, weight, *_: 0 * inputs @ weight.T])
+@pytest.mark.parametrize("changed", [None, lambda inputs, *_: torch.zeros(len(inputs), 4)])
 def test_an_operator_that_is_gone_or_has_changed_is_not_used(changed, monkeypatch):
     fast_cpu._works.cache_clear()
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed, raising=False)

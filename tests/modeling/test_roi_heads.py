@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 from itertools import product
 
@@ -224,7 +225,7 @@ def test_the_end_penalty_lengthens_captions_and_is_no_part_of_their_probability(
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("rivals", [2, 4, 99])
+@pytest.mark.parametrize("rivals", [2, 4, 10, 99])
 def test_phrase_scores_equal_teacher_forcing_above_the_floor(rivals, monkeypatch):
     monkeypatch.setattr(search, "RIVALS", rivals)
     head = tiny_model(HINTS).roi_heads
@@ -290,6 +291,11 @@ def test_decoding_follows_the_weights_when_they_change():
     assert not expected.tokens.equal(first.tokens)
     torch.testing.assert_close(greedy_search(head.decoder, regions, 6), expected)
 
+    head.decoder.embedding.weight.neg_()
+    assert not greedy_search(head.decoder, regions, 6).tokens.equal(expected.tokens)
+    head.decoder.embedding.weight.neg_()
+    torch.testing.assert_close(greedy_search(head.decoder, regions, 6), expected)
+
     head.decoder.embedding.weight.data.zero_()  # Unseen, as by a fused optimiser.
     assert not greedy_search(head.eval().decoder, regions, 6).tokens.equal(expected.tokens)
 
@@ -309,11 +315,12 @@ def test_loading_a_part_of_a_model_leaves_its_optional_layers():
     assert model.roi_heads.encoder.hints["conv4"].weight.all()
 
 
-def test_a_model_that_was_built_in_inference_mode_predicts():
+def test_a_model_that_was_made_in_inference_mode_predicts():
     x = model_input()
     expected, weights = tiny_model()([x])[0]["instances"], tiny_model().state_dict()
     with torch.inference_mode():
-        model = tiny_model(seed=1)
+        model = deepcopy(tiny_model(seed=1))  # A copy's weights have no version counters.
+        assert model.roi_heads.decoder.embedding.weight.is_inference()
         model([x])
         model.load_state_dict(weights)
         assert model([x])[0]["instances"].pred_captions == expected.pred_captions
