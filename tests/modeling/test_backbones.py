@@ -149,3 +149,10 @@ def test_a_timm_backbone_that_was_first_used_in_inference_mode_trains():
     assert any(learning) and not all(learning)
     pairs = zip(model.parameters(), tiny_model(options).parameters(), strict=True)
     assert all(ours.requires_grad == usual.requires_grad for ours, usual in pairs)
+
+
+def test_a_timm_backbone_that_was_built_alone_in_inference_mode_trains():
+    with torch.inference_mode():
+        backbone = TimmBackbone(name="test_efficientnet", strides=[16], freeze_at=2)
+    backbone(torch.randn(1, 3, 32, 32))["stride16"].sum().backward()
+    assert {p.grad is None for p in backbone.parameters()} == {True, False}

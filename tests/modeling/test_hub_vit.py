@@ -41,6 +41,8 @@ def test_the_map_holds_the_networks_own_patches_in_float32(kind, tmp_path):
     scaled = torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
     told = {"interpolate_pos_encoding": True} if kind in ("siglip", "vit") else {}
     expected = net(scaled, **told).last_hidden_state[0, NETWORKS[kind][1] :]
+    assert not found[0, :16].equal(found[0, 16:])
+    assert HubViT(name=str(tmp_path), layers=[1])(images)["vit"].equal(found[:, :16])
     torch.testing.assert_close(found[0, 16:].flatten(1).T, expected, atol=1e-4, rtol=0)
 
 
