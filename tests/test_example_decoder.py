@@ -9,10 +9,13 @@ from detectron2.engine import DefaultPredictor
 from helpers import ROOT, TINY, flat, model_input, read_json, refusal, run, tiny_config
 
 from densecap_d2 import DenseCapError, DenseCaptioner
+from densecap_d2.checkpoint import save_model
 from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.modeling.parts import decoder_class
 from densecap_d2.plugins import import_plugins
+from densecap_d2.structures import Corpus
 
 EXAMPLE = ROOT / "examples/subword_decoder.py"
 SUBWORDS = {"MODEL.DENSECAP.DECODER.NAME": "SubwordDecoder"}
@@ -65,3 +68,19 @@ def test_it_keeps_its_own_first_weights_and_takes_none_of_an_lstms(model_file, s
     assert model.roi_heads.decoder.embedding.weight.std() > 0.9
     assert {key.split(".")[1] for key in new} == {"decoder"}
     assert torch.stack(list(model.train()([model_input(0)]).values())).isfinite().all()
+
+
+@pytest.mark.parametrize(("phrase", "taken"), [("dog", True), ("cat", False)])
+def test_a_warm_start_takes_its_weights_only_with_the_same_vocabulary(phrase, taken, tmp_path):
+    import_plugins([str(EXAMPLE)])
+    cfg = tiny_config(SUBWORDS | {"MODEL.WEIGHTS": tmp_path / "old.pth"})
+
+    def model_of(text):
+        vocabulary = decoder_class(cfg).learn_vocabulary(cfg, Corpus(lambda: [text]))
+        return DenseCapRCNN(cfg, vocabulary=vocabulary)
+
+    old, new = model_of("dog"), model_of(phrase)
+    save_model(tmp_path / "old.pth", old.state_dict(), cfg)
+    initialise(cfg, new)
+    before, after = (model.roi_heads.decoder.embedding.weight for model in (old, new))
+    assert before.shape == after.shape and before.equal(after) == taken

@@ -12,6 +12,7 @@ from helpers import CONTEXT, flat, tiny_config, tiny_model
 from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import ModelFile, local_path, save_model
 from densecap_d2.checkpoint.design import design_difference
+from densecap_d2.checkpoint.hub import PINNED
 from densecap_d2.config import load_config
 
 PICTURE = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
@@ -59,6 +60,30 @@ def test_what_leaves_the_weights_their_meaning_is_free(options):
 def test_the_order_of_objects_counts_where_an_lstm_reads_them(model_file):
     cfg = tiny_config({f"{CONTEXT}.ORDER": "area"})
     assert "ORDER 'location', not 'area'" in design_difference(cfg, ModelFile.read(model_file))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "key", "now", "fits"),
+    [
+        ("timm", "MODEL.TIMM.NAME", "resnet18.tv_in1k", True),
+        ("timm", "MODEL.TIMM.NAME", "resnetblur18", False),
+        ("hub_vit", "MODEL.VIT.REVISION", PINNED["facebook/dinov2-small"], True),
+        ("hub_vit", "MODEL.VIT.REVISION", "main", False),
+    ],
+)
+def test_another_name_fits_only_if_it_is_of_the_same_network(backbone, key, now, fits, tmp_path):
+    cfg = tiny_config({"MODEL.BACKBONE.NAME": f"build_{backbone}_backbone"})
+    save_model(tmp_path / "m.pth", {}, cfg)
+    cfg.merge_from_list([key, now])
+    assert (design_difference(cfg, ModelFile.read(tmp_path / "m.pth")) is None) == fits
+
+
+def test_a_key_that_the_file_lacks_had_its_default(tmp_path):
+    del (cfg := tiny_config()).MODEL.DENSECAP["LAYER_NORM"]
+    save_model(tmp_path / "m.pth", {}, cfg)
+    cfg = tiny_config({"MODEL.DENSECAP.LAYER_NORM": True})
+    difference = design_difference(cfg, ModelFile.read(tmp_path / "m.pth"))
+    assert difference == "it was trained with MODEL.DENSECAP.LAYER_NORM False, not True"
 
 
 def test_a_new_key_is_checked_unless_it_is_declared_free(tmp_path):

@@ -129,8 +129,27 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(make_trainer, stop_at, tm
     torch.testing.assert_close(
         weights(tmp_path / "model_final.pth"), weights(tmp_path / "whole/model_final.pth")
     )
-    with pytest.raises(DenseCapError, match="Cannot resume"):
-        make_trainer(STAGED | {"INPUT.DENSECAP.VOCABULARY_SIZE": 5}, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"INPUT.DENSECAP.VOCABULARY_SIZE": 5}, "another vocabulary"),
+        ({f"{CONTEXT}.ORDER": "area"}, "ORDER 'location', not 'area'"),
+    ],
+)
+def test_a_run_does_not_resume_with_another_design_or_vocabulary(make_trainer, options, message):
+    make_trainer(STAGED).checkpointer.save("model")
+    with pytest.raises(DenseCapError, match=f"Cannot resume.*{message}"):
+        make_trainer(STAGED | options, resume=True)
+
+
+@pytest.mark.parametrize(("stop_at", "kept"), [(3, True), (4, False)])
+def test_a_restart_clears_the_momentum(make_trainer, stop_at, kept):
+    trainer = make_trainer(STAGED, stop_at=stop_at)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    assert bool(trainer.optimizer.state) == kept
 
 
 def test_a_checkpoint_is_never_half_written(make_trainer, tmp_path, monkeypatch):

@@ -37,6 +37,12 @@ def test_the_stock_predictor_needs_only_a_config_and_weights(tmp_path):
     assert regions.scores.tolist() == sorted(regions.scores.tolist(), reverse=True)
 
 
+def test_loaded_weights_bring_their_words():
+    model = tiny_model(words=["dog", "cat"])
+    model.load_state_dict(tiny_model(words=["cow", "hen"]).state_dict())
+    assert model.roi_heads.decoder.vocabulary.words == ("cow", "hen")
+
+
 def test_other_tools_accept_the_output(model_file):
     regions = DefaultPredictor(tiny_config({"MODEL.WEIGHTS": model_file}))(PICTURE)["instances"]
     still = Visualizer(PICTURE).draw_instance_predictions(regions)
@@ -56,7 +62,7 @@ def test_other_tools_accept_the_output(model_file):
         ({"MODEL.DENSECAP.DIM": 8}, "of another shape"),
         ({f"{CONTEXT}.ENTRY": "late_sum"}, "missing"),
         ({f"{CONTEXT}.SOURCE": "ImageContext"}, "left over"),
-        ({"MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIPool"}, "trained with"),
+        ({"MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIPool"}, "POOLER_TYPE 'ROIAlignV2', not 'ROIPool'"),
     ],
 )
 def test_missing_or_ill_fitting_weights_raise(model_file, options, message):
