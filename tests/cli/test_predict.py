@@ -127,6 +127,8 @@ def test_the_demo_takes_the_stock_flags(model_file, video, tmp_path, monkeypatch
     assert (
         Image.open(tmp_path / "one.png").format == "PNG" and "no regions" in capsys.readouterr().out
     )
+    run_demo("--input", photo, "--output", tmp_path / "all.png", "--confidence-threshold", 0)
+    assert "no regions" not in capsys.readouterr().out
     run_demo("--video-input", video, "--output", tmp_path / "drawn.mp4")
     assert frames_and_rate(tmp_path / "drawn.mp4") == (7, 12)
 

@@ -1,11 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from detectron2.engine import DefaultPredictor
 from helpers import write_picture
 from PIL import Image
 
 from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.data.pictures import read_picture
+from densecap_d2.inference.runner import Sample, encode
+from densecap_d2.inference.sources import to_picture
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +37,6 @@ def test_options(captioner, photo):
     assert 2 < len(readable) < len(everything)
     assert captioner.describe(photo, top_k=2).captions == readable[:2]
     assert captioner.describe(photo, score_thresh=0).captions == readable
-    assert (captioner.describe(photo).scores > 0.5).all()
     assert len(captioner.describe(photo, keep_all=True, score_thresh=everything.scores[2])) == 2
     assert len(captioner.describe(photo, keep_all=True, nms_thresh=1)) == 20
     assert captioner.describe(photo, keep_all=True, beam_size=1).captions == everything.captions
@@ -40,6 +44,24 @@ def test_options(captioner, photo):
     assert everything.features is None
     assert captioner.describe(photo, top_k=2, features=True).features.shape == (2, 16)
     assert ((everything.caption_scores > 0) & (everything.caption_scores <= 1)).all()
+
+
+def test_without_options_a_few_confident_regions_are_shown(captioner, photo, monkeypatch):
+    scores = captioner.describe(photo, score_thresh=0).scores
+    assert 1 < (scores > 0.5).sum() < len(scores)
+    assert captioner.describe(photo).scores == pytest.approx(scores[scores > 0.5])
+    monkeypatch.setitem(captioner.cfg.TEST.SHOWN, "REGIONS", 1)
+    assert captioner.describe(photo).scores == pytest.approx(scores[:1])
+
+
+def test_caption_thresh_drops_a_found_region_and_empties_a_given_one(captioner, photo):
+    everything = captioner.describe(photo, keep_all=True)
+    thresh = (everything.caption_scores.min() + everything.caption_scores.max()).item() / 2
+    kept = captioner.describe(photo, keep_all=True, caption_thresh=thresh)
+    assert len(kept) == (everything.caption_scores >= thresh).sum() < len(everything)
+    assert any(captioner.describe(photo, boxes=everything.boxes).captions)
+    given = captioner.describe(photo, boxes=everything.boxes, caption_thresh=1)
+    assert given.captions == [""] * len(everything)
 
 
 def test_given_boxes_come_back_as_they_are(captioner, photo):
@@ -126,3 +148,17 @@ def test_explanations(captioner, photo):
         and ((explanation.gates > 0) & (explanation.gates < 1)).all()
     )
     assert explanation.draw_steps().tobytes() != explanation.draw_gates().tobytes()
+
+
+@torch.no_grad()
+def test_explanations_step_through_the_boxes_of_ever_longer_captions(captioner, photo):
+    box, head = [20, 20, 120, 100], captioner.model.roi_heads
+    explanation = captioner.explain(photo, box, objects=[])
+    sample = Sample(captioner.cfg, to_picture(photo), box, [])
+    boxes, encoded = encode(captioner.model, sample)
+    assert len(explanation.words) > 1
+    for read, step in enumerate(explanation.steps[:-1]):
+        options = replace(head.options, max_tokens=read + 1)
+        *_, offsets = head.decoder.generate(head.with_context(encoded), options)
+        moved = head.box2box_transform.apply_deltas(offsets, boxes.tensor)
+        np.testing.assert_allclose(step, sample.to_original(moved)[0], atol=1e-3)
