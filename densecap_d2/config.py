@@ -1,6 +1,9 @@
 """The options that this plugin adds to Detectron2's config, and reading config files."""
 
+import io
+import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -40,7 +43,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
 
     # build_hub_vit_backbone: a frozen vision transformer from huggingface.co or a folder, the
     # layers to read, and the 3 x 3 convolutions of the neck, which has MODEL.FPN.OUT_CHANNELS
-    # channels. The outputs are "p4", "vit", "patches" and "colour".
+    # channels. It always brings its own normalisation. The outputs are "p4", "vit", "patches" and
+    # "colour".
     cfg.MODEL.VIT = CfgNode()
     cfg.MODEL.VIT.NAME = "facebook/dinov2-small"
     # A commit of that model. "" is the latest or, for a shipped model's backbone, the pinned one.
@@ -227,21 +231,33 @@ def _shipped_configs() -> Path:
 
 
 class _WithShippedBases(CfgNode):
-    """Reads YAML files whose `_BASE_`, if there is no such file, is a shipped config's name."""
+    """Reads a bare name in `_BASE_` as a shipped config's, unless another file there has it."""
 
     @classmethod
     def _open_cfg(cls, filename: str) -> IO[str]:
-        path = Path(filename)
-        if not path.is_file() and not (path := _shipped_configs() / f"{path.stem}.yaml").is_file():
-            return super()._open_cfg(filename)  # A URL, or else the usual error.
-        return path.open(encoding="utf-8-sig")
+        def full_path(base: re.Match) -> str:
+            own, shipped = Path(filename).with_name(base[1]), _shipped_configs() / base[1]
+            shipped = shipped.with_suffix(".yaml").resolve()
+            is_own = own.is_file() and not own.samefile(filename)
+            return (
+                base[0]
+                if is_own or not shipped.is_file()
+                else f"_BASE_: {json.dumps(str(shipped))}"
+            )
+
+        with super()._open_cfg(filename) as file:
+            bare_base = r"""^_BASE_: *["']?([\w.-]+)["']?(?=\s|$)"""
+            return io.StringIO(re.sub(bare_base, full_path, file.read(), flags=re.MULTILINE))
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     cfg = default_config()
     path = find_config(name)
     try:
-        cfg.merge_from_other_cfg(CfgNode(_WithShippedBases.load_yaml_with_base(str(path))))
+        merged = _WithShippedBases(cfg)
+        merged.MODEL.DENSECAP.DECODER.OPTIONS.set_new_allowed(True)
+        merged.merge_from_file(str(path))
+        cfg.merge_from_other_cfg(CfgNode(merged))
     except FileNotFoundError as error:
         raise DenseCapError(
             f"{path}: its _BASE_, {error.filename}, is neither a file nor a shipped config. "

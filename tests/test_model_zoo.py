@@ -33,8 +33,13 @@ def test_a_users_config_builds_on_a_shipped_one_unless_it_has_its_own(tmp_path):
     (mine := tmp_path / "mine.yaml").write_text("_BASE_: cocg_vgg16.yaml\nSEED: 5")
     cfg = model_zoo.get_config(str(mine))
     assert (cfg.SEED, cfg.SOLVER.MAX_ITER, cfg.SOLVER.MOMENTUM) == (5, 600_000, 0.98)
+    (tmp_path / "tlstm_vgg16.yaml").write_text("SEED: 9")  # Not the shipped config's own base.
+    assert model_zoo.get_config(str(mine)).SOLVER.MOMENTUM == 0.98
+    (tmp_path / "cocg_vgg16.yaml").write_text("_BASE_: 'cocg_vgg16.yaml'  # Not itself.")
+    assert model_zoo.get_config(str(mine)).SOLVER.MAX_ITER == 600_000
     (tmp_path / "cocg_vgg16.yaml").write_text("SOLVER: {MAX_ITER: 3}")
     assert model_zoo.get_config(str(mine)).SOLVER.MAX_ITER == 3
-    mine.write_text("_BASE_: absent.yaml")
-    with pytest.raises(DenseCapError, match=r"mine\.yaml: its _BASE_.*absent\.yaml"):
-        model_zoo.get_config(str(mine))
+    for base in ("absent.yaml", "gone/cocg_vgg16.yaml"):
+        mine.write_text(f"_BASE_: {base}")
+        with pytest.raises(DenseCapError, match=rf"mine\.yaml: its _BASE_.*{base}"):
+            model_zoo.get_config(str(mine))

@@ -54,7 +54,7 @@ def test_only_two_files_know_of_the_extras():
 
 
 def test_one_file_has_all_private_torch_operators():
-    private = re.compile(r"torch(\.\w+)*\._[a-z]|torch\.ops\.|\._version\b")
+    private = re.compile(r"torch(\.\w+)*\._[a-z]|torch\.ops\.|getattr\(torch|\._version\b")
     files = [f.name for f in (ROOT / "densecap_d2").rglob("*.py") if private.search(f.read_text())]
     assert files == ["fast_cpu.py"]
 

@@ -15,15 +15,15 @@ from ..config import default_config
 from .hub import pinned
 from .model_file import ModelFile
 
-# Patterns of keys under MODEL. In order: the run; what the weights hold themselves; training;
-# predicting; and the parts of Detectron2 that our model lacks.
+# Patterns of keys under MODEL. In order: the run; training; predicting;
+# and the parts of Detectron2 that our model lacks.
 FREE = """
-    DEVICE  WEIGHTS  META_ARCHITECTURE  ROI_HEADS.NAME  DENSECAP.FREE_KEYS
-
-    RESNETS.NORM  RESNETS.OUT_FEATURES
+    DEVICE  WEIGHTS  META_ARCHITECTURE  ROI_HEADS.NAME  DENSECAP.FREE_KEYS  RESNETS.OUT_FEATURES
 
     BACKBONE.FREEZE_AT  BACKBONE.WEIGHTS  BACKBONE.PIXELS_FROM_WEIGHTS  RPN.BOUNDARY_THRESH
-    R*.*LOSS_*  R*.SMOOTH_L1_BETA  R*.IOU_*  R*.BATCH_SIZE_PER_IMAGE  R*.POSITIVE_FRACTION
+    RPN.*LOSS_*  RPN.SMOOTH_L1_BETA  RPN.IOU_*  RPN.BATCH_SIZE_PER_IMAGE  RPN.POSITIVE_FRACTION
+    ROI_HEADS.IOU_*  ROI_HEADS.BATCH_SIZE_PER_IMAGE  ROI_HEADS.POSITIVE_FRACTION
+    ROI_BOX_HEAD.BBOX_REG_LOSS_*  ROI_BOX_HEAD.SMOOTH_L1_BETA
     ROI_HEADS.PROPOSAL_APPEND_GT  DENSECAP.DETECTION_LOSS_WEIGHT  DENSECAP.DROPOUT
     DENSECAP.INIT_STD  DENSECAP.FAIR_MATCHING  DENSECAP.GRADED_SCORES
 
@@ -32,7 +32,8 @@ FREE = """
     DENSECAP.CONTEXT.NUM_OBJECTS  DENSECAP.DETECTOR.*  DENSECAP.DECODER.ZERO_SHOT_WEIGHT
     VIT.BFLOAT16
 
-    *_ON  LOAD_PROPOSALS  ANCHOR_GENERATOR.ANGLES  ROI_HEADS.NUM_CLASSES  PANOPTIC_FPN.*
+    MASK_ON  KEYPOINT_ON  LOAD_PROPOSALS  ANCHOR_GENERATOR.ANGLES  ROI_HEADS.NUM_CLASSES
+    PANOPTIC_FPN.*
     RETINANET.*  SEM_SEG_HEAD.*  ROI_MASK_HEAD.*  ROI_KEYPOINT_HEAD.*  ROI_BOX_CASCADE_HEAD.*
     ROI_BOX_HEAD.NAME  ROI_BOX_HEAD.NUM_*  ROI_BOX_HEAD.CONV_DIM  ROI_BOX_HEAD.NORM
     ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG  ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES  ROI_BOX_HEAD.USE_*
@@ -50,6 +51,7 @@ READ_BY = {
         "build_hub_vit_backbone": "VIT.* FPN.OUT_CHANNELS",
         "build_dinov2_backbone": "DINOV2.* FPN.OUT_CHANNELS",
     },
+    "ROI_BOX_HEAD.POOLER_TYPE": {"ROIPool": "", "ROIAlignV2": "ROI_BOX_HEAD.POOLER_SAMPLING_RATIO"},
     "DENSECAP.CONTEXT.SOURCE": {
         "": "",
         "ImageContext": "",
@@ -69,6 +71,7 @@ def _either_is_a_folder(trained: str, now: str) -> bool:
 HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
     "DINOV2.NAME": _either_is_a_folder,
     "VIT.NAME": _either_is_a_folder,
+    "RESNETS.NORM": lambda trained, now: trained.endswith("BN") and now.endswith("BN"),
     "TIMM.NAME": lambda trained, now: trained.split(".")[0] == now.split(".")[0],
     "TIMM.STRIDES": lambda trained, now: sorted(trained) == sorted(now),
     # The layers that these add are zero if the weights lack them. See fit.py.
@@ -88,7 +91,10 @@ def design_difference(cfg: CfgNode, file: ModelFile) -> str | None:
     # A key that is newer than the file has the default that keeps older models as they were.
     trained = dict(_flatten(default_config().MODEL)) | dict(_flatten(file.trained_with["MODEL"]))
     now = dict(_flatten(cfg.MODEL))
+    # A decoder's own options have no defaults here, so to leave one out is a change too.
+    options = [key for key in trained | now if key.startswith("DENSECAP.DECODER.OPTIONS.")]
     for keys in (trained, now):
+        keys.update({key: keys.get(key) for key in options})
         keys["VIT.REVISION"] = pinned(trained["VIT.NAME"], keys["VIT.REVISION"])
     differences = [
         f"MODEL.{key} {trained[key]!r}, not {value!r}"
@@ -116,8 +122,7 @@ def _matters(key: str, now: dict[str, Any]) -> bool:
 
 def _flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in node.items():
-        # A decoder's own options count as one, since leaving any of them out is a change too.
-        if isinstance(value, dict) and prefix + key != "DENSECAP.DECODER.OPTIONS":
+        if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, _plain(value)
@@ -125,6 +130,4 @@ def _flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
 
 def _plain(value: Any) -> Any:
     """As YAML gives it back."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

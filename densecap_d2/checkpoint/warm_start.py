@@ -74,6 +74,7 @@ def _fitting_weights(cfg: CfgNode, model: Any) -> State:
             f"{path} has another backbone than this config. Use the config that it was trained "
             'with, or add "backbone" to SOLVER.FRESH_MODULES.'
         )
-    if "backbone." in fresh:  # The normalisation belongs to the backbone.
+    # The normalisation belongs to the backbone, and a hub's model brings its own.
+    if "backbone." in fresh or cfg.MODEL.BACKBONE.NAME == "build_hub_vit_backbone":
         taken = {key: value for key, value in taken.items() if not key.startswith("pixel_")}
     return taken

@@ -58,9 +58,6 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and self.to_dict() == other.to_dict()
-
     def encode(self, phrase: str) -> list[int]:
         """The phrase's tokens, without start or end."""
         return [self.ids.get(word, self.ids[UNKNOWN]) for word in self._split(phrase)]

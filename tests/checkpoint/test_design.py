@@ -88,10 +88,10 @@ def test_a_key_that_the_file_lacks_had_its_default(tmp_path):
 
 def test_a_new_key_is_checked_unless_it_is_declared_free(tmp_path):
     cfg, file = tiny_config({"MODEL.WEIGHTS": tmp_path / "m.pth"}), tmp_path / "m.pth"
-    cfg.MODEL.MINE = CfgNode({"GAIN": 1})
+    cfg.MODEL.MINE = CfgNode({"GATE_ON": 1})
     save_model(file, tiny_model().state_dict(), cfg)
-    cfg.MODEL.MINE.GAIN = 2
-    with pytest.raises(DenseCapError, match=r"MODEL\.MINE\.GAIN 1, not 2"):
+    cfg.MODEL.MINE.GATE_ON = 2
+    with pytest.raises(DenseCapError, match=r"MODEL\.MINE\.GATE_ON 1, not 2"):
         DenseCaptioner(cfg)
     cfg.MODEL.DENSECAP.FREE_KEYS = ["MODEL.MINE.*"]
     assert len(DenseCaptioner(cfg).describe(PICTURE, keep_all=True))
@@ -102,3 +102,20 @@ def test_loading_reads_the_file_once(model_file, monkeypatch):
     monkeypatch.setattr(torch, "load", lambda *a, **k: reads.append(a) or load(*a, **k))
     DenseCaptioner.load(model_file)
     assert len(reads) == 1
+
+
+@pytest.mark.parametrize(("trained", "differs"), [("GN", True), ("SyncBN", False)])
+def test_only_batch_norms_stand_in_for_each_other(trained, differs, tmp_path):
+    save_model(tmp_path / "m.pth", {}, load_config("cocg_r50_fpn", ["MODEL.RESNETS.NORM", trained]))
+    difference = design_difference(load_config("cocg_r50_fpn"), ModelFile.read(tmp_path / "m.pth"))
+    assert bool(difference) == differs
+
+
+def test_a_decoders_options_are_checked_one_by_one(tmp_path):
+    cfg = tiny_config()
+    cfg.MODEL.DENSECAP.DECODER.OPTIONS.HEAT = 1
+    save_model(tmp_path / "m.pth", {}, cfg)
+    cfg, file = tiny_config(), ModelFile.read(tmp_path / "m.pth")
+    assert "OPTIONS.HEAT 1, not None" in design_difference(cfg, file)
+    cfg.MODEL.DENSECAP.FREE_KEYS = ["MODEL.DENSECAP.DECODER.OPTIONS.HEAT"]
+    assert design_difference(cfg, file) is None

@@ -3,9 +3,10 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import read_json, refusal, run, write_picture
+from helpers import read_json, refusal, run, tiny_config, tiny_model, write_picture
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.checkpoint import save_model
 from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
@@ -99,3 +100,9 @@ def test_a_threshold_keeps_the_hits_above_it(model_file, photos, capsys):
     run("search", "a cat", *photos, "--model", model_file, "--score-thresh", 99, "--json", "-")
     out, err = capsys.readouterr()
     assert json.loads(out) == [] and "Nothing fits" in err
+
+
+def test_a_model_that_takes_its_box_from_fc7_searches(photos, tmp_path):
+    options = {"MODEL.DENSECAP.BOX_FROM": "region"}
+    save_model(tmp_path / "m.pth", tiny_model(options).state_dict(), tiny_config(options))
+    assert len(DenseCaptioner.load(tmp_path / "m.pth").search(photos, "a dog", top_k=3)) == 3

@@ -102,7 +102,9 @@ def test_timm_freezes_early_stages_and_batch_norm():
     assert not backbone.net.layer3[0].bn1.running_mean.any()
 
 
-@pytest.mark.parametrize(("name", "stride"), [("no_such_net", 16), ("resnet18", 64)])
+@pytest.mark.parametrize(
+    ("name", "stride"), [("no_such_net", 16), ("resnet18.a1_in1", 16), ("resnet18", 64)]
+)
 def test_timm_says_what_it_cannot_build(name, stride):
     with pytest.raises(DenseCapError, match=r"MODEL\.TIMM"):
         TimmBackbone(name=name, strides=[stride], freeze_at=0)

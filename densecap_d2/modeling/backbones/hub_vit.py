@@ -89,17 +89,20 @@ class HubViT(Backbone):
         told = inspect.signature(net.forward).parameters.keys() & {"interpolate_pos_encoding"}
         images = images.to(net.dtype)
         states = net(images, output_hidden_states=True, **dict.fromkeys(told, True)).hidden_states
-        norm = getattr(net, "layernorm", None) or net.post_layernorm
+        norm = _last_norm(net)
         # Class and register tokens, however many, come before the patches.
         patches = torch.cat([norm(states[i][:, -rows * columns :]) for i in self.layers], dim=2)
         return {self.feature: patches.float().unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
 
     @cached_property
-    @torch.inference_mode(False)  # Whoever uses it first, it must serve training too.
     def net(self) -> Any:
         net = _vision_part(self._load("AutoModel", dtype=torch.float), "model")
         config = net.config
-        if not hasattr(config, "patch_size") or hasattr(config, "window_size"):
+        if (
+            not hasattr(config, "patch_size")
+            or hasattr(config, "window_size")
+            or not _last_norm(net)
+        ):
             raise DenseCapError(
                 f"{self.name} is not a plain vision transformer. "
                 f"Set {self.section}.NAME to one such as facebook/dinov2-small."
@@ -113,6 +116,11 @@ class HubViT(Backbone):
 
     def _load(self, kind: str, **options: Any) -> Any:
         return load_pretrained(kind, self.name, f"{self.section}.NAME", self.revision, **options)
+
+
+def _last_norm(net: Any) -> Any:
+    names = ("layernorm", "post_layernorm", "norm")
+    return next((getattr(net, name) for name in names if hasattr(net, name)), None)
 
 
 def _vision_part(whole: Any, kind: str) -> Any:

@@ -81,7 +81,6 @@ def build_hub_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
         layers=options.LAYERS,
         revision=options.REVISION,
         bfloat16=options.BFLOAT16,
-        pixels=None if cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS else _pixels_of(cfg),
     )
     return _build_neck(cfg, options, trunk)
 
@@ -95,13 +94,9 @@ def build_dinov2_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
         feature="dinov2",
         section="MODEL.DINOV2",
         width=options.WIDTH,
-        pixels=_pixels_of(cfg),
+        pixels=Pixels(cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
     )
     return _build_neck(cfg, options, trunk)
-
-
-def _pixels_of(cfg: CfgNode) -> Pixels:
-    return Pixels(cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
 
 
 def _build_neck(cfg: CfgNode, options: CfgNode, trunk: HubViT) -> Neck:

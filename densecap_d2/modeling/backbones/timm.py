@@ -22,8 +22,8 @@ class TimmBackbone(Backbone):
 
         super().__init__()
         self.name = self.imagenet_weights = name
-        self.file_pixels = timm_pixels(name)
         try:
+            self.file_pixels = timm_pixels(name)
             with torch.device("meta"):
                 maps = timm.create_model(name, features_only=True).feature_info
         except (RuntimeError, ValueError) as error:
