@@ -1,4 +1,4 @@
-# The default model. tools/train_general.py trains it. See docs/general-model.md.
+# The default model. tools/general/train.py trains it. See docs/general-model.md.
 _BASE_: Base-CPU.yaml
 MODEL:
   BACKBONE:
@@ -13,11 +13,13 @@ MODEL:
     SIZES: [[16, 32, 64, 128, 208]]
   RPN:
     LOSS_WEIGHT: 1.0
+    PRE_NMS_TOPK_TRAIN: 600
+    POST_NMS_TOPK_TRAIN: 200
     POST_NMS_TOPK_TEST: 300
     PRE_NMS_TOPK_TEST: 2000
   ROI_HEADS:
-    BATCH_SIZE_PER_IMAGE: 48
-    POSITIVE_FRACTION: 0.3
+    BATCH_SIZE_PER_IMAGE: 56
+    POSITIVE_FRACTION: 0.36
     NMS_THRESH_TEST: 0.5
   ROI_BOX_HEAD:
     POOLER_RESOLUTION: 4
@@ -29,13 +31,16 @@ MODEL:
     EXTRA_FEATURES: [[vit, 1], [colour, 3]]
     HINT_FEATURES: [colour]
     DETECTION_LOSS_WEIGHT: 1.5
-    SOURCE_WEIGHTS: [1.0, 1.0, 1.0]  # COCO, ADE20K and Flickr.
+    SOURCE_WEIGHTS: [4.0, 1.0, 1.0, 1.0]  # COCO with more boxes, COCO, ADE20K and Flickr.
+    SIZE_EXPONENT: 0.25
     MAX_TOKENS: 12
+    END_PENALTY: 2.0
     CONTEXT:
       SOURCE: RegionImageContext
       ENTRY: guidance
     DECODER:
       NAME: NamingDecoder
+      ZERO_SHOT_WEIGHT: 0.5
 INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
@@ -45,6 +50,6 @@ INPUT:
     VOCABULARY_SIZE: 10000
 SOLVER:
   DECODER_LR_FACTOR: 2.5
-  MAX_ITER: 6000
+  MAX_ITER: 5000
   FEATURE_CACHE: output/feature_cache
 OUTPUT_DIR: output/general_siglip

@@ -98,6 +98,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For training sets that each label only some kinds of region: a weight for each. Each set then
     # teaches a graded score of its own, and a region's score is their weighted mean.
     head.SOURCE_WEIGHTS = []
+    # Scores are multiplied by the box's share of the picture, to this power. Data for detection
+    # labels each small thing, where people describe the large ones first.
+    head.SIZE_EXPONENT = 0.0
     # Decoding stops after this many tokens, the end token included.
     head.MAX_TOKENS = 15
     # Whether a caption may hold <unk>, as in the papers. If not, the next best word stands in.

@@ -23,6 +23,7 @@ class Options:
     nms_thresh: float  # and if they overlap no better one by more than this IoU.
     limit: int  # Regions for each image; negative for all.
     end_penalty: float = 0.0  # Taken off the end token's log-probability.
+    size_exponent: float = 0.0  # The power of a box's share of the picture, in the model's scores.
     # Leave out, after NMS and before the limit, regions whose caption is not readable.
     readable_only: bool = False
     # Likewise those whose caption has less confidence than this, and those that add nothing new.
@@ -48,6 +49,7 @@ class Options:
             nms_thresh=cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
             limit=cfg.TEST.DETECTIONS_PER_IMAGE,
             end_penalty=cfg.MODEL.DENSECAP.END_PENALTY,
+            size_exponent=cfg.MODEL.DENSECAP.SIZE_EXPONENT,
         )
 
 

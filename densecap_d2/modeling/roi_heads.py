@@ -36,6 +36,7 @@ class Encoded(NamedTuple):
     scene: Scene
     scene_boxes: list[Boxes]
     extras: dict[str, Tensor]
+    areas: Tensor  # (R,): as shares of their images
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -213,11 +214,14 @@ class DenseCapROIHeads(ROIHeads):
         )
         image_index = torch.repeat_interleave(regions.new_tensor([len(b) for b in boxes]))
         extras = {name: values[regions] for name, values in extras.items()}
-        return Encoded(fc7[regions], codes[regions], image_index, scene, scene_boxes, extras)
+        areas = torch.cat(
+            [b.area() / (h * w) for b, (h, w) in zip(boxes, image_sizes, strict=True)]
+        )
+        return Encoded(fc7[regions], codes[regions], image_index, scene, scene_boxes, extras, areas)
 
     def score(self, encoded: Encoded) -> Tensor:
         """How likely (R,) each box is a region."""
-        return self.scorer.score(encoded.fc7)
+        return self.scorer.score(encoded.fc7) * encoded.areas**self.options.size_exponent
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         codes = encoded.codes[rows]

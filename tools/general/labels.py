@@ -2,23 +2,27 @@
 
 A box gets the phrases about its class that SigLIP finds nearest to it, of those that the photo
 bears out: their colours must be in the box, and the other things that they name in the photo.
+It also gets one that links it to a box which it overlaps.
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from colours import COLOUR_WORDS, name_pixels, shares
+from relations import Relations
 from torch import Tensor
 from torch.nn import functional as F
-from words import RENAMED, plural
+from words import FEMALE, MALE, PEOPLE, RENAMED, SKIN, plural
 
-from densecap_d2.structures import Names
+from densecap_d2.structures import Names, Regions
 
 # Classes of which few phrases speak, and the names whose phrases they borrow.
 BORROWS = {
+    "airplane": "plane",
+    "donut": "doughnut",
+    "fire hydrant": "hydrant",
     "armchair": "chair",
     "baseball bat": "bat",
     "baseball glove": "glove",
@@ -42,27 +46,18 @@ BORROWS = {
     "tv": "television",
     "wine glass": "glass",
 }
-MALE, FEMALE = ("man", "boy"), ("woman", "girl")
-PEOPLE = {"person", "people", "child", *MALE, *FEMALE}
-_NOT_ONE_OF_MANY = {
-    "broccoli",
-    "ceiling",
-    "floor",
-    "food",
-    "grass",
-    "ground",
-    "land",
-    "sand",
-    "sea",
-    "sky",
-    "water",
-}
+_NOT_ONE_OF_MANY = """
+    bread broccoli ceiling cheese dirt feet floor food fur graffiti grass gravel ground hair hay ice
+    juice land luggage meat milk ocean pavement rice sand sauce sea sky smoke snow teeth water wine
+""".split()  # noqa: SIM905
 _COUNTS = {"one", "two", "three", "four", "five", "some", "several", "many", "numerous", "multiple"}
 _BARE_PLACE = re.compile(  # As in "a cow in field".
     r"\b(in|on|at|near|over|under|behind|above|along) "
     r"(?!(an?|the|his|her|its?|front|top|display|of|to|in|on|at|two)\b)"
 )
-_SEEN_NAMES = 12  # So many of SigLIP's best names for a box, or a photo, count as being there.
+_SEEN_NAMES = 8  # So many of SigLIP's best names for a photo count as being there.
+_WORD_BONUS = 0.003  # Added to a phrase's cosine for each word after its name.
+_FEW = 4  # Of fewer candidates, even the best is a guess.
 
 
 @dataclass
@@ -75,59 +70,75 @@ class Phrase:
 
 class Labeller:
     def __init__(
-        self, names: Names, bank: dict[str, list[str]], vectors: dict[str, Tensor]
+        self,
+        names: Names,
+        bank: dict[str, list[str]],
+        vectors: dict[str, Tensor],
+        relations: Relations,
     ) -> None:
         """`bank` has each name's phrases, and `vectors` their embeddings and each "a NAME"'s."""
-        self.names = names
+        self.names, self.relations = names, relations
         self.name_vectors = torch.stack([vectors[f"a {name}"] for name in names.names])
         self.bank = {
             name: [self._parse(text, vectors[text]) for text in texts]
             for name, texts in bank.items()
         }
 
-    def label(
-        self,
-        bgr: np.ndarray,
-        boxes: np.ndarray,
-        classes: Sequence[str],
-        embeddings: Tensor,
-        merged: bool,
-    ) -> list[list[str]]:
-        """Each box's phrases. `embeddings` are the centred ones of the photo, then of its boxes.
+    def label(self, bgr: np.ndarray, regions: Regions, embeddings: Tensor, merged: bool) -> Regions:
+        """From boxes with classes to two phrases for each.
 
-        With `merged`, a box may hold several things of its class.
+        `embeddings` are the centred ones of the photo, and then of its boxes. With `merged`, a box
+        may hold several things of its class.
         """
-        classes = [RENAMED.get(name, name) for name in classes]
-        fits = embeddings @ self.name_vectors.T
-        seen = [
-            {self.names.names[i] for i in row} for row in fits.topk(_SEEN_NAMES).indices.tolist()
+        boxes, named = regions.boxes, name_pixels(bgr)
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / named.size
+        colours = [shares(named, box) for box in boxes]
+        photo_fits, *fits = embeddings @ self.name_vectors.T
+        classes = [
+            self._kind_of_person(fit, area) if name == "person" else RENAMED.get(name, name)
+            for name, fit, area in zip(regions.phrases, fits, areas, strict=True)
         ]
-        there = {*classes, *(BORROWS.get(name, name) for name in classes), *seen[0]}
-        there |= set(map(plural, there)) | ({"person"} & there and PEOPLE - {*MALE, *FEMALE})
-        named, labels = name_pixels(bgr), []
-        for i, (box, name) in enumerate(zip(boxes, classes, strict=True), 1):
-            area = np.prod(box[2:] - box[:2]) / named.size
-            if name == "person":
-                name = self._kind_of_person(fits[i], area)
-            options = {name: name, BORROWS.get(name, name): name}
-            if merged and area > 0.03:
-                options[plural(name)] = plural(name)
-            colours, in_view = (
-                shares(named, box),
-                F.normalize(embeddings[i] + embeddings[0] / 3, dim=0),
+        there = {self.names.names[i] for i in photo_fits.topk(_SEEN_NAMES).indices.tolist()}
+        there |= {*classes, *(BORROWS.get(name, name) for name in classes)}
+        there |= set(map(plural, there))
+
+        phrases = []
+        for i, partner in enumerate(self.relations.partners(boxes, classes)):
+            name = classes[i]
+            sources = {name: name, BORROWS.get(name, name): name}
+            if merged and areas[i] > 0.03:
+                sources[plural(name)] = plural(name)
+            in_view = F.normalize(embeddings[i + 1] + embeddings[0] / 3, dim=0)
+            nearest = self._nearest(sources, in_view, there, colours[i])
+            plain = _plain(name, colours[i])
+            own = [*nearest[: 2 if len(nearest) >= _FEW else 1], plain, plain]
+            if partner:
+                link, j = partner
+                is_inside = areas[j] < areas[i]  # Only then can the region show the other's colour.
+                other = _plain(classes[j], colours[j] if is_inside else {})
+                other = other if is_inside or link == "of" else re.sub("^an? ", "the ", other)
+                own.insert(
+                    0, f"{re.sub('^an? ', 'the ', plain) if link == 'of' else plain} {link} {other}"
+                )
+            phrases += own[:2]
+        return Regions(boxes.repeat(2, axis=0), phrases)
+
+    def _nearest(
+        self, sources: dict[str, str], embedding: Tensor, there: set[str], colours: dict[str, float]
+    ) -> list[str]:
+        """The phrases that the photo bears out, best first. `sources` maps their names to ours."""
+        candidates = [
+            (
+                (phrase.vector @ embedding).item() + _WORD_BONUS * len(phrase.after),
+                _with_article(phrase.before, name, phrase.after),
             )
-            candidates = [
-                ((phrase.vector @ in_view).item(), _with_article(phrase.before, said, phrase.after))
-                for source, said in options.items()
-                for phrase in self.bank.get(source, ())
-                if phrase.others <= there | seen[i]
-                and _colours_hold(phrase, said, colours)
-                and not _COUNTS & set(phrase.before)
-            ]
-            best = list(dict.fromkeys(text for _, text in sorted(candidates, reverse=True)))[:2]
-            # Of a few candidates, even the best is a guess.
-            labels.append(best if len(candidates) >= 8 else [*best[:1], _plain(name, colours)])
-        return labels
+            for source, name in sources.items()
+            for phrase in self.bank.get(source, ())
+            if phrase.others <= there
+            and _colours_hold(phrase, name, colours)
+            and not _COUNTS & set(phrase.before)
+        ]
+        return list(dict.fromkeys(text for _, text in sorted(candidates, reverse=True)))
 
     def _kind_of_person(self, fits: Tensor, area: float) -> str:
         """A man or a woman only where that is clear."""
@@ -151,6 +162,8 @@ def _colours_hold(phrase: Phrase, name: str, colours: dict[str, float]) -> bool:
         [colours[COLOUR_WORDS[word]] for word in words if word in COLOUR_WORDS]
         for words in (phrase.before, phrase.after)
     )
+    if name in SKIN:
+        return not own and not other
     if name in PEOPLE:
         return not own and all(share > 0.3 for share in other)
     if phrase.after[:1] in (["is"], ["are"]):
@@ -160,9 +173,8 @@ def _colours_hold(phrase: Phrase, name: str, colours: dict[str, float]) -> bool:
 
 def _plain(name: str, colours: dict[str, float]) -> str:
     """The name, with its colour if one covers most of the box."""
-    colour = max(colours, key=colours.__getitem__)
-    is_coloured = colours[colour] > 0.5 and name not in PEOPLE | {colour}
-    return _with_article([colour] if is_coloured else [], name, [])
+    main = [c for c, share in colours.items() if share > 0.5 and name not in {c, *PEOPLE, *SKIN}]
+    return _with_article(main, name, [])
 
 
 def _with_article(before: list[str], name: str, after: list[str]) -> str:

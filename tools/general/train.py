@@ -15,14 +15,16 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes
 from labels import Labeller
+from relations import Relations
+from teacher import Teacher
 from torch import Tensor
 from tqdm import tqdm
-from words import RENAMED, all_names, phrases_by_name, split, usual_phrases
+from words import RENAMED, all_names, common_names, phrases_by_name, renamed, split, usual_phrases
 
 from densecap_d2 import model_zoo, register_densecap_dataset
 from densecap_d2.cli import execute, main
 from densecap_d2.config import override
-from densecap_d2.data.index import Index, open_index
+from densecap_d2.data.index import open_index
 from densecap_d2.data.jsonio import read_entries
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
@@ -36,24 +38,30 @@ from densecap_d2.structures import Names, Regions, to_bbox, to_corners
 
 logger = logging.getLogger("densecap_d2")
 
-SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
+# In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
+SOURCES = ("taught", "coco", "ade20k", "flickr")
+TAUGHT_PHOTOS = 3500  # So many of COCO's get the teacher's boxes too, at half a second each.
 FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
 
+Photos = list[tuple[str, Regions]]
 Labelled = Iterator[tuple[str, tuple[int, int], Regions]]  # A picture's path, size and regions.
 
 
-def classed_boxes(folder: Path, source: str) -> dict[int, Regions]:
-    """Each photo's boxes from one source, with their classes as phrases."""
-    found = {}
+def classed_photos(folder: Path, source: str) -> Photos:
+    """The training photos with boxes from one source, with their classes as phrases."""
+    index = open_index(find_source(folder))
+    paths = {image.id: path for image, path in index.with_pictures() if image.split == "train"}
+    photos = []
     for _, image in read_entries(folder / "region_descriptions.json"):
-        if rows := [region for region in image["regions"] if region["source"] == source]:
+        rows = [region for region in image["regions"] if region["source"] == source]
+        if rows and image["id"] in paths:
             boxes = to_corners([[r["x"], r["y"], r["width"], r["height"]] for r in rows])
-            found[image["id"]] = Regions(boxes, [r["phrase"] for r in rows])
-    return found
+            photos.append((paths[image["id"]], Regions(boxes, [r["phrase"] for r in rows])))
+    return photos
 
 
 @torch.no_grad()
-def embed_boxes(cfg: CfgNode, photos: list[tuple[str, Regions]]) -> list[Tensor]:
+def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
     """The embeddings of each photo and then its boxes, less half the mean. Fills the cache."""
     model, siglip = DenseCapRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
     trunk = FeatureCache(model.trunk, Path(cfg.SOLVER.FEATURE_CACHE), model.trunk.size_divisibility)
@@ -68,22 +76,20 @@ def embed_boxes(cfg: CfgNode, photos: list[tuple[str, Regions]]) -> list[Tensor]
 
 
 def model_labelled(
-    cfg: CfgNode, index: Index, classed: dict[int, Regions], labeller: Labeller, merged: bool
+    cfg: CfgNode, photos: Photos, labeller: Labeller, merged: bool = False
 ) -> Labelled:
-    training = [(i, path) for i, path in index.with_pictures() if i.split == "train"]
-    photos = [(path, classed[int(i.id)]) for i, path in training if i.id in classed]
-    for (path, (boxes, classes)), embeddings in zip(photos, embed_boxes(cfg, photos), strict=True):
+    for (path, regions), embeddings in zip(photos, embed_boxes(cfg, photos), strict=True):
         bgr = to_picture(path).bgr
-        labels = labeller.label(bgr, boxes, classes, embeddings, merged)
-        repeated = boxes.repeat([len(phrases) for phrases in labels], axis=0)
-        yield path, (bgr.shape[1], bgr.shape[0]), Regions(repeated, list(chain(*labels)))
+        yield path, (bgr.shape[1], bgr.shape[0]), labeller.label(bgr, regions, embeddings, merged)
 
 
-def human_labelled(index: Index, names: Names) -> Labelled:
+def human_labelled(folder: Path, names: Names) -> Labelled:
     """Flickr's phrases that have a name, less "a man" where its box has a phrase that says more."""
+    index = open_index(find_source(folder))
     training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
     for _, image, path in training[:FLICKR_PHOTOS]:
-        regions = index.regions(image)
+        boxes, phrases = index.regions(image)
+        regions = Regions(boxes, [renamed(phrase, names) for phrase in phrases])
         regions = regions.select(
             np.array([bool(names.mentions(split(p))) for p in regions.phrases], bool)
         )
@@ -117,36 +123,36 @@ def run(args: Namespace) -> None:
     override(cfg, args.opts)
     folder = Path(cfg.OUTPUT_DIR, "data")
     everyday, flickr = (args.data / name for name in ("everyday", "flickr-regions"))
-    classed = {source: classed_boxes(everyday, source) for source in SOURCES[:2]}
-    classes = {name for photos in classed.values() for r in photos.values() for name in r.phrases}
+    coco, ade20k = (classed_photos(everyday, source) for source in ("coco", "ade20k"))
+    classes = {name for _, regions in coco + ade20k for name in regions.phrases}
     lines = read_text(args.data / "vg-phrases.txt").splitlines()
     names = all_names(sorted(classes), lines)
     bank = phrases_by_name(lines, names)
     write_lines(folder / "names.txt", [name for name in names.names if name not in RENAMED])
-    write_lines(
-        folder / "phrases.txt", [p for n, ps in bank.items() if n not in RENAMED for p in ps]
-    )
+    write_lines(folder / "phrases.txt", [renamed(p, names) for p in chain(*bank.values())])
 
     texts = [*(f"a {name}" for name in names.names), *chain(*bank.values())]
     device, cache = torch.device(cfg.MODEL.DEVICE), cfg.SOLVER.FEATURE_CACHE
     vectors = Siglip.from_config(cfg).embed_texts(texts, device, cache).cpu()
-    labeller = Labeller(
-        names, usual_phrases(lines, bank, names), dict(zip(texts, vectors, strict=True))
-    )
+    embedded, usual = dict(zip(texts, vectors, strict=True)), usual_phrases(lines, bank, names)
+    labeller = Labeller(names, usual, embedded, Relations(lines, names))
+    teacher = Teacher(common_names(names, classes, lines), Path(cache), device)
+
+    def taught() -> Labelled:
+        photos = tqdm(coco[:TAUGHT_PHOTOS], "Finding more boxes", unit=" photos")
+        return model_labelled(cfg, [(p, teacher.add_to(p, known)) for p, known in photos], labeller)
+
+    makers = {
+        "taught": taught,
+        "coco": lambda: model_labelled(cfg, coco[TAUGHT_PHOTOS:], labeller),
+        "ade20k": lambda: model_labelled(cfg, ade20k, labeller, merged=True),
+        "flickr": lambda: human_labelled(flickr, names),
+    }
     for source in SOURCES:
-        file, root = (
-            folder / source / "annotations.json",
-            flickr if source == "flickr" else everyday,
-        )
-        if not file.exists():
+        if not (file := folder / source / "annotations.json").exists():
             logger.info("Labelling %s", source)
-            index = open_index(find_source(root))
-            if source == "flickr":
-                write_dataset(file, human_labelled(index, names))
-            else:
-                merged = source == "ade20k"
-                write_dataset(file, model_labelled(cfg, index, classed[source], labeller, merged))
-        register_densecap_dataset(source, file, image_root=root)
+            write_dataset(file, makers[source]())
+        register_densecap_dataset(source, file, flickr if source == "flickr" else everyday)
 
     options = {
         "DATASETS.TRAIN": tuple(f"{source}_train" for source in SOURCES),

@@ -15,6 +15,15 @@ split = TOKENIZERS["unicode"]
 
 # One thing has one name, or the two would split its probability.
 RENAMED = {
+    "bike": "bicycle",
+    "cellphone": "cell phone",
+    "computer keyboard": "keyboard",
+    "doughnut": "donut",
+    "hydrant": "fire hydrant",
+    "plane": "airplane",
+    "racquet": "tennis racket",
+    "remote control": "remote",
+    "wet suit": "wetsuit",
     "cellular telephone": "cell phone",
     "crt screen": "screen",
     "laptop computer": "laptop",
@@ -25,9 +34,34 @@ RENAMED = {
     "television": "tv",
     "trade name": "sign",
 }
+MALE, FEMALE = ("man", "boy"), ("woman", "girl")
+PEOPLE = {"person", "people", "child", *MALE, *FEMALE}
+SKIN = {
+    "arm",
+    "ear",
+    "eye",
+    "face",
+    "feet",
+    "finger",
+    "foot",
+    "hand",
+    "head",
+    "leg",
+    "mouth",
+    "neck",
+    "nose",
+}
 PHRASES_A_NAME = 100  # Embedding a phrase takes a tenth of a second, and "man" has thousands.
 _NO_PLURAL = {"baby", "child", "man", "men", "person", "sheep", "water", "woman"}
 _PREPOSITIONS = {"at", "by", "for", "from", "in", "is", "of", "on", "to", "under", "with"}
+# Too vague, or a kind of person, which SigLIP tells better.
+_NOT_TO_LOOK_FOR = """
+    animal baby base batter boy catcher child children clothes couple family furniture girl guy
+    jockey kid lady man men outfit pedestrian people photo player rider room skateboarder skater
+    skier snowboarder spectator surfer toddler umpire utensil vehicle woman women worker
+"""
+_AFTER_A_NAME = re.compile(r"\w+ing|\w+ed|is|are|made|full|next|near|over|above|behind|along|<end>")
+_ALSO_ADJECTIVES = {"brick", "glass", "leather", "orange", "stone"}
 _MISSPELT = {"ofa", "par", "th", "tof"}
 _NOT_A_NOUN_PHRASE = {"he", "here", "it", "part", "she", "that", "there", "these", "they", "this"}
 
@@ -43,6 +77,15 @@ def all_names(classes: Iterable[str], lines: list[str]) -> Names:
         names += [first, *(other for other in others if counts[other] >= 5)]
     plurals = [plural(name) for name in names if name not in _NO_PLURAL]
     return Names([*names, *(name for name in plurals if counts[name] >= 5)])
+
+
+def renamed(phrase: str, names: Names) -> str:
+    """The phrase in plain words, with each thing under its one name."""
+    words = split(phrase)
+    for mention in reversed(names.mentions(words)):
+        if name := RENAMED.get(" ".join(words[mention])):
+            words[mention] = [name]
+    return re.sub(r"\ba airplane", "an airplane", " ".join(words))
 
 
 def plural(name: str) -> str:
@@ -86,15 +129,26 @@ def usual_phrases(
 
     def is_usual(phrase: str) -> bool:
         words = frame(phrase.split())
-        before = words[: words.index("<name>")]
+        place = words.index("<name>")
+        before, following = set(words[:place]), words[place + 1]
+        # "A book case" and "a street car" are other things than a book and a car.
+        is_compound = before & names.ids.keys() - _ALSO_ADJECTIVES or not (
+            following in _PREPOSITIONS or _AFTER_A_NAME.fullmatch(following)
+        )
         # "The bus is red" can be checked, and "the bus is old" cannot.
-        is_claim = {"is", "are"} & set(words) and not (
-            words[-3] in ("is", "are") and words[-2] in COLOUR_WORDS
-        )
-        return (
-            not _PREPOSITIONS & set(before)
-            and not is_claim
-            and min(pairs[p] for p in pairwise(words)) >= 4
-        )
+        is_colour = words[-3] in ("is", "are") and words[-2] in COLOUR_WORDS
+        is_claim = ({"is", "are"} & set(words) and not is_colour) or before & {"beautiful", "nice"}
+        is_common = min(pairs[pair] for pair in pairwise(words)) >= 4
+        return is_common and not (is_compound or is_claim or before & _PREPOSITIONS)
 
     return {name: list(filter(is_usual, phrases)) for name, phrases in bank.items()}
+
+
+def common_names(names: Names, classes: Iterable[str], lines: list[str]) -> list[str]:
+    """What the teacher looks for: the classes, and single things of which phrases often speak."""
+    counts = Counter(
+        " ".join(words[m]) for words in map(split, lines) for m in names.mentions(words)
+    )
+    plurals = set(map(plural, names.names)) - {"glasses", "shorts"}
+    common = {name for name, count in counts.items() if count >= 6} - plurals
+    return sorted((common | set(classes)) - set(_NOT_TO_LOOK_FOR.split()))

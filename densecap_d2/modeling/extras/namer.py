@@ -33,15 +33,16 @@ class Namer(nn.Module):
         super().__init__()
         self.register_buffer("vectors", torch.zeros(names, width))
         self.register_buffer("centre", torch.zeros(width))
-        self.hidden = nn.Sequential(nn.Linear(width + 2 * dim + 1, dim), nn.ReLU(), nn.Dropout(0.2))
+        self.shape = nn.Sequential(nn.Linear(2, dim), nn.ReLU())
+        self.hidden = nn.Sequential(nn.Linear(width + 3 * dim, dim), nn.ReLU(), nn.Dropout(0.2))
         self.correction = nn.Linear(dim, width)
         nn.init.zeros_(self.correction.weight)
         self.prior = nn.Parameter(torch.zeros(names))
         self.zero_shot_weight = zero_shot_weight
 
-    def directions(self) -> Tensor:
-        """What sets each name (names, C) apart from the others."""
-        return F.normalize(self.vectors - self.vectors.mean(dim=0))
+    def directions(self, names: Tensor | slice = slice(None)) -> Tensor:
+        """What sets each of these names (names, C) apart from the others."""
+        return F.normalize(self.vectors[names] - self.vectors.mean(dim=0))
 
     def centred(self, embeddings: Tensor) -> Tensor:
         """What sets each region (R, C) apart from the usual one."""
@@ -54,13 +55,15 @@ class Namer(nn.Module):
         centred = self.centred(embeddings)
         context = regions.context if regions.context.shape[1] else regions.code
         unit_variance = centred * centred.shape[1] ** 0.5
-        inputs = [unit_variance, regions.code, context, regions.extras["area"].log() + 3]
+        # Within one patch, only its shape tells a person from a handbag.
+        shape = self.shape(regions.extras["sides"].log() + 2)
+        inputs = [unit_variance, regions.code, context, shape]
         query = _LEARNED_SCALE * centred + self.correction(self.hidden(torch.cat(inputs, dim=1)))
         return query @ self.directions().T + 10 * self.prior  # AdamW moves a bias slowly.
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Each region's likeliest name (R,): its probability and its number."""
-        area = regions.extras["area"]
+        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
         learned = self(regions, embeddings).float().softmax(dim=1) + _DOUBT * area**2
         zero_shot = _SIGLIP_SCALE * (embeddings - self.centre / 2) @ self.vectors.T
         logits = learned.log() + self.zero_shot_weight * area.sqrt() * zero_shot

@@ -185,7 +185,7 @@ class NamingDecoder(HintedDecoder):
 
     def _briefed(self, regions: RegionCodes, centred: Tensor, names: Tensor) -> RegionCodes:
         """The regions, with their embeddings and names added to what the LSTMs read."""
-        both = torch.cat([centred, self.namer.directions()[names]], dim=1)
+        both = torch.cat([centred, self.namer.directions(names)], dim=1)
         briefing = self.briefing(both * centred.shape[1] ** 0.5 / 2)
         context = regions.context + briefing if regions.context.shape[1] else regions.context
         return regions._replace(code=regions.code + briefing, context=context)

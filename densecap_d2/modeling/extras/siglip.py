@@ -155,7 +155,7 @@ def _coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
 
 
 class SiglipEncoder(HintedEncoder):
-    """Adds the extras "pooled", for `Siglip.embed_regions`, and "area", a share of the picture."""
+    """Adds the extras "pooled", for `Siglip.embed_regions`, and "sides", relative to the picture."""
 
     @configurable
     def __init__(self, *, siglip: Siglip, **hinted: Any) -> None:
@@ -168,9 +168,9 @@ class SiglipEncoder(HintedEncoder):
 
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
         fc7, fc8, extras = super().encode(features, boxes)
-        pooled, areas = [], []
+        pooled, sides = [], []
         for patches, own in zip(features["patches"], boxes, strict=True):
             pooled.append(self.siglip.pool(patches, own))
-            picture = patches[0].ne(0).sum() * STRIDE**2  # A batch's padding is zero.
-            areas.append((own.area() / picture).clamp(1e-4, 1))
-        return fc7, fc8, extras | {"pooled": torch.cat(pooled), "area": torch.cat(areas)[:, None]}
+            mean_side = STRIDE * patches[0].ne(0).sum().sqrt()  # A batch's padding is zero.
+            sides.append(((own.tensor[:, 2:] - own.tensor[:, :2]) / mean_side).clamp(min=0.005))
+        return fc7, fc8, extras | {"pooled": torch.cat(pooled), "sides": torch.cat(sides)}
