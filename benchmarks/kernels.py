@@ -1,45 +1,25 @@
 #!/usr/bin/env python
-"""What each trick of fast_cpu.py saves, in the part of `cocg_vgg16` that uses it."""
+"""Each trick of fast_cpu.py beside its plain path, on the shapes that `cocg_vgg16` gives it."""
 
 from argparse import ArgumentParser
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from common import report, side_by_side
-from paper_model import SIZE, encode, paper_model, random_input, scattered_boxes
+from torch import nn
 
-from densecap_d2.modeling import fast_cpu, layers
-from densecap_d2.modeling.decoders.lstm import cell, network, search
+from densecap_d2.modeling import fast_cpu
+from densecap_d2.modeling.decoders.lstm.cell import GuidedLSTM
+from densecap_d2.modeling.layers import Conv3x3, Linear
 
-TRICKS = {
-    "decoder": ("linear", "map_rows", "row_maxima", "tanh"),
-    "trunk": ("conv3x3", "max_pool2x2"),
-}
+REGIONS, DIM, WORDS = 300, 512, 10001
 
 
-def switched_off(name: str) -> Callable:
-    trick = getattr(fast_cpu, name)
-
-    def plain(*arguments: object) -> object:
-        fast_cpu.enabled = False
-        try:
-            return trick(*arguments)
-        finally:
-            fast_cpu.enabled = True
-
-    return plain
-
-
-def without(name: str, run: Callable) -> None:
-    with ExitStack() as stack:
-        for module in (layers, cell, network, search):
-            if hasattr(module, name):
-                stack.enter_context(patch.object(module, name, switched_off(name)))
-        run()
+def switched(enabled: bool, run: Callable) -> None:
+    fast_cpu.enabled = enabled
+    run()
 
 
 if __name__ == "__main__":
@@ -47,14 +27,18 @@ if __name__ == "__main__":
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    model = paper_model("cpu")
-    head, (boxes, encoded) = model.roi_heads, encode(model, scattered_boxes(300))
-    parts = {
-        "decoder": (partial(head.predict, encoded, [SIZE], [boxes], head.options), 15),
-        "trunk": (partial(model.backbone, model.preprocess_image([random_input()]).tensor), 3),
+    codes, tokens = torch.randn(REGIONS, DIM), torch.randint(WORDS, [REGIONS])
+    lstm, embedding = GuidedLSTM(DIM, guided=True), nn.Embedding(WORDS, DIM)
+    maps = torch.randn(1, 256, 135, 180).contiguous(memory_format=torch.channels_last)
+    tricks: dict[str, Callable] = {
+        "linear": partial(Linear(DIM, WORDS), codes),
+        "map_rows": partial(lstm.project_words, embedding, tokens),
+        "row_maxima": partial(fast_cpu.row_maxima, torch.randn(REGIONS, WORDS)),
+        "tanh": partial(fast_cpu.tanh, codes),
+        "conv3x3": partial(Conv3x3(256, 256), maps),
     }
     results = {}
-    for part, (run, repeats) in parts.items():
-        runs = {f"without {name}": partial(without, name, run) for name in TRICKS[part]}
-        results[part] = side_by_side({"all": run, **runs}, repeats)["ms"]
+    for name, run in tricks.items():
+        runs = {"fast": partial(switched, True, run), "plain": partial(switched, False, run)}
+        results[name] = side_by_side(runs, 9)["ms"]
     report({"instructions": torch.backends.cpu.get_cpu_capability(), "ms": results}, args.json)

@@ -18,6 +18,7 @@ from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.checkpoint import SHIPPED
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.modeling.detector import ObjectDetector
 from densecap_d2.modeling.layers import Linear
@@ -116,19 +117,19 @@ def image(device: str) -> dict[str, Any]:
     }
 
 
-def starter(device: str) -> dict[str, Any]:
+def shipped(device: str) -> dict[str, Any]:
     """From a JPEG file to the regions that `predict` shows, and to DETR's objects."""
-    captioner = DenseCaptioner.load(device=device)
+    captioners = {name: DenseCaptioner.load(name, device) for name in SHIPPED}
     detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, device)
     with tempfile.TemporaryDirectory() as folder:
         photo = write_photo(Path(folder, "photo.jpg"))
-        runs: dict[str, Callable] = {
-            "starter": lambda: captioner.describe(photo),
-            "starter_all_regions": lambda: captioner.describe(photo, keep_all=True),
-            "detr": lambda: detr(read_picture(photo)),
-        }
+        runs: dict[str, Callable] = {"detr": lambda: detr(read_picture(photo))}
+        for name, captioner in captioners.items():
+            runs[name] = partial(captioner.describe, photo)
+            runs[f"{name}_all_regions"] = partial(captioner.describe, photo, keep_all=True)
         times = compare(runs, device, 15)
-    return {"starter_vs_detr_speedup": times["ms"]["detr"] / times["ms"]["starter"], **times}
+    ms = times["ms"]
+    return {f"{name}_vs_detr_speedup": ms["detr"] / ms[name] for name in SHIPPED} | times
 
 
 @torch.no_grad()

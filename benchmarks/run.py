@@ -12,15 +12,16 @@ from typing import Any
 
 import torch
 from common import report
-from predicting import decoder, image, proposals, starter
+from predicting import decoder, image, proposals, shipped
 from streaming import images
 from training import training
 
-MEASURES = {f.__name__: f for f in (decoder, image, starter, proposals, images, training)}
+MEASURES = {f.__name__: f for f in (decoder, image, shipped, proposals, images, training)}
 HEADLINES = (
     "decoder_speedup",
     "decoder_top10_speedup",
     "image_over_floor",
+    "general_vs_detr_speedup",
     "starter_vs_detr_speedup",
 )
 

@@ -108,7 +108,7 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("measures", nargs="+", choices=MEASURES)
-    parser.add_argument("--model", help="(default: the starter model)")
+    parser.add_argument("--model", default="starter")
     parser.add_argument("--split", default="val")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()

@@ -25,6 +25,6 @@ def images(device: str) -> dict[str, Any]:
             photo = write_photo(folder / "0.jpg")
             for i in range(1, count):
                 os.link(photo, folder / f"{i}.jpg")
-            output = ["--json", folder / "regions.json"]
+            output = ["--model", "starter", "--json", folder / "regions.json"]
             results[str(count)] = densecap("predict", folder, "--device", device, *output)
     return results

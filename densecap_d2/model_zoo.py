@@ -1,6 +1,6 @@
 """The shipped configs and models by name, as in `detectron2.model_zoo`.
 
-A name is a shipped model's ("starter"), a shipped config's ("cocg_vgg16"), or a config's path.
+A name is a shipped model's ("general"), a shipped config's ("cocg_vgg16"), or a config's path.
 """
 
 from pathlib import Path

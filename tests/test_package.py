@@ -108,7 +108,12 @@ def test_an_installed_copy_trains_and_predicts_from_another_folder(few_scenes, t
     assert str(site) in call(
         sys.executable, "-c", "import densecap_d2; print(densecap_d2.__file__)"
     )
-    for name in ("configs/Base-VGG16.yaml", "starter.pth", "visualization/report.html"):
+    for name in (
+        "configs/Base-VGG16.yaml",
+        "general.pth",
+        "starter.pth",
+        "visualization/report.html",
+    ):
         assert (site / "densecap_d2" / name).is_file()
 
     options = flat(TINY | {"SOLVER.MAX_ITER": 2, "DATASETS.TEST": (), "OUTPUT_DIR": "run"})

@@ -1,4 +1,4 @@
-"""The shipped model, and files that its config wrote."""
+"""The starter model, and files that its config wrote."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ def photo():
 
 @pytest.fixture(scope="module")
 def captioner():
-    return DenseCaptioner.load(device="cpu")
+    return DenseCaptioner.load("starter", "cpu")
 
 
 def test_the_shipped_file_is_small_and_runs_with_its_config_in_the_stock_predictor(

@@ -9,8 +9,9 @@ from detectron2.utils.file_io import PathHandler, PathManager
 from ..errors import DenseCapError, choose, first_line
 
 SCHEME = "densecap://"
-SHIPPED = {"starter": "starter_dinov2"}  # Each model in the package, and its config.
-DEFAULT_MODEL = "starter"
+# Each model in the package, and its config.
+SHIPPED = {"general": "general_siglip", "starter": "starter_dinov2"}
+DEFAULT_MODEL = SCHEME + "general"
 
 # In training's output folder: the best model, and a file that names the latest.
 BEST = "model_best.pth"

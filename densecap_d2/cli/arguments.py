@@ -48,7 +48,7 @@ def add_inputs(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="a model file or training's output folder (default: the starter model)",
+        help="general (the default), starter, a model file, or training's output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add(

@@ -56,20 +56,6 @@ def _winograd(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return maps[0] if len(maps) == 1 else torch.cat(maps)
 
 
-def max_pool2x2(maps: Tensor) -> Tensor:
-    """`F.max_pool2d` with `ceil_mode`, whose kernel also finds indices, which takes longer."""
-    if not _applies(maps):
-        return F.max_pool2d(maps, 2, ceil_mode=True)
-    return _maxima_of_row_pairs(_maxima_of_row_pairs(maps).mT).mT
-
-
-def _maxima_of_row_pairs(maps: Tensor) -> Tensor:
-    even, odd = maps[:, :, 0::2], maps[:, :, 1::2]
-    pairs = odd.shape[2]
-    maxima = torch.maximum(even[:, :, :pairs], odd)
-    return maxima if pairs == even.shape[2] else torch.cat([maxima, even[:, :, pairs:]], dim=2)
-
-
 def row_maxima(values: Tensor) -> tuple[Tensor, Tensor]:
     """`values.max(dim=1)`, which NumPy does faster."""
     if not _applies(values):

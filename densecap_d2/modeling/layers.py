@@ -1,8 +1,9 @@
 """PyTorch's layers on the kernels of fast_cpu.py."""
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from .fast_cpu import conv3x3, linear, max_pool2x2, row_maxima, tanh
+from .fast_cpu import conv3x3, linear, row_maxima, tanh
 
 __all__ = ["Conv3x3", "Linear", "MaxPool2x2", "linear", "row_maxima", "tanh"]
 
@@ -24,7 +25,7 @@ class MaxPool2x2(nn.Module):
     """Rounds sizes up, as Caffe does."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return max_pool2x2(inputs)
+        return F.max_pool2d(inputs, 2, ceil_mode=True)
 
 
 def draw_normal(module: nn.Module, std: float) -> None:

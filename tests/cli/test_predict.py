@@ -141,7 +141,7 @@ def test_the_demo_takes_the_stock_flags(model_file, video, tmp_path, monkeypatch
 
 
 def test_standard_output_has_only_results_and_nothing_else_is_printed(tmp_path):
-    """With the starter model, in a process of its own."""
+    """With the default model, in a process of its own."""
     command = [sys.executable, "-m", "densecap_d2", "predict", write_picture(tmp_path / "1.jpg")]
     command += ["--top-k", "2", "--json", "-", "--output", tmp_path / "drawn"]
     subprocess.run(command, capture_output=True, check=True)  # The first run may download.

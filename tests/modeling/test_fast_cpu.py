@@ -3,7 +3,7 @@ import torch
 from helpers import model_input, tiny_model
 
 from densecap_d2.modeling import fast_cpu
-from densecap_d2.modeling.layers import Conv3x3, Linear, MaxPool2x2
+from densecap_d2.modeling.layers import Conv3x3, Linear
 
 x86 = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="not a recent x86"
@@ -32,7 +32,6 @@ def operators(run):
     [
         *((Linear(40, 30), (rows, 40)) for rows in (0, 1, 17)),
         *((Conv3x3(8, 128), shape) for shape in [(1, 8, 70, 61), (2, 8, 64, 64), (1, 8, 1, 5000)]),
-        *((MaxPool2x2(), (2, 3, *size)) for size in [(1, 1), (6, 9), (7, 4)]),
         (fast_cpu.tanh, (30, 20)),
         *((lambda x: tuple(fast_cpu.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
     ],

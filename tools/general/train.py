@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes
+from filelock import FileLock
 from labels import Labeller
 from relations import Relations
 from teacher import Teacher
@@ -22,6 +23,7 @@ from tqdm import tqdm
 from words import RENAMED, all_names, common_names, phrases_by_name, renamed, split, usual_phrases
 
 from densecap_d2 import model_zoo, register_densecap_dataset
+from densecap_d2.checkpoint.model_file import export_model
 from densecap_d2.cli import execute, main
 from densecap_d2.config import override
 from densecap_d2.data.index import open_index
@@ -31,7 +33,7 @@ from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.files import atomic_write, read_text, write_json
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
-from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.modeling import DenseCapRCNN, load_for_inference
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache
 from densecap_d2.modeling.extras.siglip import Siglip
 from densecap_d2.structures import Names, Regions, to_bbox, to_corners
@@ -133,7 +135,8 @@ def run(args: Namespace) -> None:
 
     texts = [*(f"a {name}" for name in names.names), *chain(*bank.values())]
     device, cache = torch.device(cfg.MODEL.DEVICE), cfg.SOLVER.FEATURE_CACHE
-    vectors = Siglip.from_config(cfg).embed_texts(texts, device, cache).cpu()
+    with FileLock(folder / "lock"):
+        vectors = Siglip.from_config(cfg).embed_texts(texts, device, cache).cpu()
     embedded, usual = dict(zip(texts, vectors, strict=True)), usual_phrases(lines, bank, names)
     labeller = Labeller(names, usual, embedded, Relations(lines, names))
     teacher = Teacher(common_names(names, classes, lines), Path(cache), device)
@@ -149,9 +152,11 @@ def run(args: Namespace) -> None:
         "flickr": lambda: human_labelled(flickr, names),
     }
     for source in SOURCES:
-        if not (file := folder / source / "annotations.json").exists():
-            logger.info("Labelling %s", source)
-            write_dataset(file, makers[source]())
+        file = folder / source / "annotations.json"
+        with FileLock(folder / "lock"):  # Under torchrun, one process labels and the others wait.
+            if not file.exists():
+                logger.info("Labelling %s", source)
+                write_dataset(file, makers[source]())
         register_densecap_dataset(source, file, flickr if source == "flickr" else everyday)
 
     options = {
@@ -161,7 +166,10 @@ def run(args: Namespace) -> None:
     }
     pairs = [str(part) for pair in options.items() for part in pair]
     main(["train", "--config-file", "general_siglip", "--resume", *pairs, *args.opts])
-    main(["export", cfg.OUTPUT_DIR, "--half", "--output", f"{cfg.OUTPUT_DIR}/general.pth"])
+    cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
+    file = Path(cfg.OUTPUT_DIR, "general.pth")
+    export_model(file, load_for_inference(cfg).state_dict(), cfg, half=True)
+    print(file)
 
 
 if __name__ == "__main__":

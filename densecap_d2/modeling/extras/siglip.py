@@ -155,7 +155,7 @@ def _coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
 
 
 class SiglipEncoder(HintedEncoder):
-    """Adds the extras "pooled", for `Siglip.embed_regions`, and "sides", relative to the picture."""
+    """Adds the extras "pooled", for `Siglip.embed_regions`, and "sides", each box's size."""
 
     @configurable
     def __init__(self, *, siglip: Siglip, **hinted: Any) -> None:
