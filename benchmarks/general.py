@@ -58,8 +58,12 @@ def names(caption: str, name: str) -> bool:
 
 def scored(photos: Photos, found: list[Description], true_boxes: bool) -> list[dict[str, Any]]:
     """The scores of the results, and of the same boxes with the constant sentence."""
-    truths = [Truth(i, *r.image.shape[1::-1], photos[i][1]) for i, r in enumerate(found)]
-    own = {i: Predicted(r.boxes, r.scores, r.captions) for i, r in enumerate(found)}
+    truths = [
+        Truth(i, r.image.shape[1], r.image.shape[0], photos[i][1]) for i, r in enumerate(found)
+    ]
+    own: dict[Any, Predicted] = {
+        i: Predicted(r.boxes, r.scores, r.captions) for i, r in enumerate(found)
+    }
     constant = {i: p._replace(captions=[CONSTANT] * len(p.scores)) for i, p in own.items()}
     return [
         score(truths, predicted, PROTOCOLS["plain"], split="val", true_boxes=true_boxes).values

@@ -31,16 +31,16 @@ MODEL:
     EXTRA_FEATURES: [[vit, 1], [colour, 3]]
     HINT_FEATURES: [colour]
     DETECTION_LOSS_WEIGHT: 1.5
-    SOURCE_WEIGHTS: [4.0, 1.0, 1.0, 1.0]  # COCO with more boxes, COCO, ADE20K and Flickr.
-    SIZE_EXPONENT: 0.25
+    SOURCE_WEIGHTS: [4.0, 0.5, 1.0, 2.5]  # COCO with more boxes, COCO, ADE20K and Flickr.
+    SIZE_EXPONENT: 0.3
     MAX_TOKENS: 12
-    END_PENALTY: 2.0
+    END_PENALTY: 3.0
     CONTEXT:
       SOURCE: RegionImageContext
       ENTRY: guidance
     DECODER:
       NAME: NamingDecoder
-      ZERO_SHOT_WEIGHT: 0.5
+      ZERO_SHOT_WEIGHT: 0.4
 INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
@@ -55,4 +55,10 @@ SOLVER:
   MAX_ITER: 2500
   CHECKPOINT_PERIOD: 300
   FEATURE_CACHE: output/feature_cache
+TEST:
+  SHOWN:
+    REGIONS: 12
+    SCORE_THRESH: 0.15
+    DISTINCT: True
+    SEARCH_THRESH: 3.0
 OUTPUT_DIR: output/general_siglip

@@ -45,4 +45,4 @@ def shares(named: np.ndarray, box: np.ndarray) -> dict[str, float]:
     x1, y1 = np.floor(box[:2] + margin).astype(int).clip(0)
     x2, y2 = np.ceil(box[2:] - margin).astype(int)
     counts = np.bincount(named[y1:y2, x1:x2].ravel(), minlength=len(COLOURS))
-    return dict(zip(COLOURS, (counts / max(counts.sum(), 1)).tolist(), strict=True))
+    return dict(zip(COLOURS, (counts / counts.sum().clip(1)).tolist(), strict=True))

@@ -35,13 +35,15 @@ class Relations:
         for i, name in enumerate(names):
             others = [
                 j
-                for j in np.flatnonzero(nested[i])
+                for j in np.flatnonzero(nested[i]).tolist()
                 if _kind(names[j]) not in (_kind(name), "picture", *SKIN)
             ]
             links = {j: self.links[_kind(name), _kind(names[j])] for j in others}
             best = max(others, key=lambda j: links[j].total(), default=None)
-            is_usual = best is not None and links[best].total() >= 2
-            found.append((links[best].most_common(1)[0][0], best) if is_usual else None)
+            if best is not None and links[best].total() >= 2:
+                found.append((links[best].most_common(1)[0][0], best))
+            else:
+                found.append(None)
         return found
 
 

@@ -8,7 +8,8 @@ from ..decoders import RegionCodes
 
 _LEARNED_SCALE = 30  # Of a cosine, where training starts.
 _SIGLIP_SCALE = 117  # SigLIP's own.
-_DOUBT = 0.05  # The least probability that training leaves any name, for a whole picture.
+_IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
+_DOUBT = 0.5  # The least probability that training leaves any name, for a whole picture.
 
 
 class Namer(nn.Module):
@@ -65,6 +66,19 @@ class Namer(nn.Module):
         """Each region's likeliest name (R,): its probability and its number."""
         area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
         learned = self(regions, embeddings).float().softmax(dim=1) + _DOUBT * area**2
-        zero_shot = _SIGLIP_SCALE * (embeddings - self.centre / 2) @ self.vectors.T
+        zero_shot = self._zero_shot(embeddings)
         logits = learned.log() + self.zero_shot_weight * area.sqrt() * zero_shot
         return logits.softmax(dim=1).max(dim=1)
+
+    def doubts(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
+        """How far (R, names) each name falls short of being seen in the region or around it."""
+        logits = torch.stack([self._zero_shot(e) for e in (embeddings, regions.extras["picture"])])
+        bar = logits.topk(min(_IN_VIEW, len(self.vectors))).values[..., -1:]
+        return (bar - logits).clamp(min=0).amin(dim=0)
+
+    def fit(self, embeddings: Tensor, text: Tensor) -> Tensor:
+        """How well (R,) a text's embedding fits each region, in logits above the average name's."""
+        return _SIGLIP_SCALE * embeddings @ (text - self.vectors.mean(dim=0))
+
+    def _zero_shot(self, embeddings: Tensor) -> Tensor:
+        return _SIGLIP_SCALE * (embeddings - self.centre / 2) @ self.vectors.T

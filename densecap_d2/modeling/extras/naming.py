@@ -25,6 +25,9 @@ from .siglip import Siglip
 
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
 PHRASES_A_STEP = 48  # Of those without pictures.
+_DOUBT_WEIGHT = 1.0  # Of the cost of naming another thing that SigLIP does not see.
+_PICTURE_SHARE = 0.3  # Of the whole picture in what a search compares a phrase with.
+_BEST_FIT = 20  # Few phrases fit better, so the sigmoid keeps the order of the best.
 _REPEATABLE = ("a", "an", "the")
 _BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
 
@@ -80,6 +83,9 @@ class NamingDecoder(HintedDecoder):
     def use_vocabulary(self, vocabulary: dict) -> None:
         super().use_vocabulary(vocabulary)
         self.names = Names(vocabulary["names"])
+        # The tokens that are names, each with its number among those.
+        ids, names = self.vocabulary.ids, self.names.ids
+        self._nouns = {ids[word]: names[word] for word in names.keys() & ids.keys()}
 
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
@@ -110,10 +116,13 @@ class NamingDecoder(HintedDecoder):
         certainty, ids = self.namer.choose(regions, embeddings)
         names = [self.names.names[i] for i in ids.tolist()]
         briefed = self._briefed(regions, self.namer.centred(embeddings), ids)
-        said = torch.zeros(len(names), len(self.vocabulary), dtype=torch.bool)
+        # The other things that a caption names, as in "on a couch", must be in view too.
+        costs = embeddings.new_zeros(len(names), len(self.vocabulary))
+        doubts = self.namer.doubts(regions, embeddings)
+        costs[:, list(self._nouns)] = _DOUBT_WEIGHT * doubts[:, list(self._nouns.values())].float()
         for row, name in enumerate(names):
-            said[row, self.vocabulary.encode(name)] = True
-        briefed = briefed._replace(extras=briefed.extras | {"said": said.to(ids.device)})
+            costs[row, self.vocabulary.encode(name)] = torch.inf
+        briefed = briefed._replace(extras=regions.extras | {"costs": costs})
         frames, fluency, offsets = super().generate(briefed, options)
         return list(map(_fill_in, frames, names)), certainty * fluency, offsets
 
@@ -123,12 +132,11 @@ class NamingDecoder(HintedDecoder):
         """No word comes twice, and no caption ends without its name."""
         states, log_probs = super().step(states, tokens)
         ids = self.vocabulary.ids
-        said = states.extras["said"].scatter(1, tokens[:, None], True)
-        said[:, [ids[word] for word in _REPEATABLE if word in ids]] = False
-        banned = said.scatter(1, tokens[:, None], True)
-        banned[:, END] = ~said[:, ids[NAME]]
-        states = states._replace(extras=states.extras | {"said": said})
-        return states, log_probs.masked_fill_(banned, -torch.inf)
+        costs = states.extras["costs"].scatter(1, tokens[:, None], torch.inf)
+        costs[:, END] = torch.where(costs[:, ids[NAME]].isinf(), 0, torch.inf)
+        log_probs -= costs
+        costs[:, [ids[word] for word in _REPEATABLE if word in ids]] = 0
+        return states._replace(extras=states.extras | {"costs": costs}), log_probs
 
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
         if "offsets" in regions.extras:  # From `searchable`.
@@ -141,13 +149,14 @@ class NamingDecoder(HintedDecoder):
     def searchable(self, regions: RegionCodes) -> RegionCodes:
         nothing = regions.code[:, :0]
         offsets = self.offsets_for(regions, [NAME] * len(nothing))
-        extras = {"embedding": self._embed(regions), "offsets": offsets}
+        in_context = self._embed(regions).lerp(regions.extras["picture"], _PICTURE_SHARE)
+        extras = {"embedding": in_context, "offsets": offsets}
         return RegionCodes(nothing, nothing, nothing, extras)
 
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
         """By the text tower, which reads any words."""
-        cosines = self._embed(regions) @ _embed_query(self.siglip, text, floor.device)
-        return F.logsigmoid(self.siglip.logits(cosines))
+        fit = self.namer.fit(self._embed(regions), _embed_query(self.siglip, text, floor.device))
+        return F.logsigmoid(fit - _BEST_FIT)
 
     def subject_of(self, caption: str) -> str:
         words = caption.split()

@@ -101,10 +101,6 @@ class Siglip:
         vectors = np.array([known[text] for text in texts]).reshape(-1, self.width)
         return F.normalize(torch.from_numpy(vectors).to(device, torch.float))
 
-    def logits(self, cosines: Tensor) -> Tensor:
-        """SigLIP's log-odds that a picture and a text belong together."""
-        return cosines * self._net.logit_scale.exp().item() + self._net.logit_bias.item()
-
     @torch.no_grad()
     def _embed_texts(self, texts: Sequence[str], device: torch.device) -> np.ndarray:
         # The tower was trained on texts padded with end tokens, and fails on shorter inputs.
@@ -155,7 +151,11 @@ def _coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
 
 
 class SiglipEncoder(HintedEncoder):
-    """Adds the extras "pooled", for `Siglip.embed_regions`, and "sides", each box's size."""
+    """Adds three extras.
+
+    "pooled" is for `Siglip.embed_regions`, "picture" is the whole picture's embedding, and "sides"
+    are the box's width and height over the picture's mean side.
+    """
 
     @configurable
     def __init__(self, *, siglip: Siglip, **hinted: Any) -> None:
@@ -168,9 +168,14 @@ class SiglipEncoder(HintedEncoder):
 
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
         fc7, fc8, extras = super().encode(features, boxes)
-        pooled, sides = [], []
+        more: dict[str, list[Tensor]] = {"pooled": [], "picture": [], "sides": []}
         for patches, own in zip(features["patches"], boxes, strict=True):
-            pooled.append(self.siglip.pool(patches, own))
-            mean_side = STRIDE * patches[0].ne(0).sum().sqrt()  # A batch's padding is zero.
-            sides.append(((own.tensor[:, 2:] - own.tensor[:, :2]) / mean_side).clamp(min=0.005))
-        return fc7, fc8, extras | {"pooled": torch.cat(pooled), "sides": torch.cat(sides)}
+            inside = patches[0].ne(0)  # A batch's padding is zero.
+            size = STRIDE * torch.stack([inside.any(dim=0).sum(), inside.any(dim=1).sum()])
+            whole = Boxes(F.pad(size, (2, 0))[None])
+            pooled = self.siglip.pool(patches, Boxes.cat([whole, own]))
+            more["pooled"].append(pooled[1:])
+            more["picture"].append(self.siglip.embed_regions(pooled[:1]).expand(len(own), -1))
+            sides = (own.tensor[:, 2:] - own.tensor[:, :2]) / size.prod().sqrt()
+            more["sides"].append(sides.clamp(min=0.005))
+        return fc7, fc8, extras | {name: torch.cat(values) for name, values in more.items()}
