@@ -34,13 +34,13 @@ MODEL:
     SOURCE_WEIGHTS: [4.0, 0.5, 1.0, 2.5]  # COCO with more boxes, COCO, ADE20K and Flickr.
     SIZE_EXPONENT: 0.3
     MAX_TOKENS: 12
-    END_PENALTY: 3.0
+    END_PENALTY: 2.5  # More gives a higher mAP, and captions that make things up.
     CONTEXT:
       SOURCE: RegionImageContext
       ENTRY: guidance
     DECODER:
       NAME: NamingDecoder
-      ZERO_SHOT_WEIGHT: 0.4
+      ZERO_SHOT_WEIGHT: 0.3
 INPUT:
   FORMAT: RGB
   RANDOM_FLIP: none  # Flips would double the feature cache, and the time to fill it.
@@ -58,7 +58,7 @@ SOLVER:
 TEST:
   SHOWN:
     REGIONS: 12
-    SCORE_THRESH: 0.15
+    SCORE_THRESH: 0.14
     DISTINCT: True
-    SEARCH_THRESH: 3.0
+    SEARCH_THRESH: 7.0
 OUTPUT_DIR: output/general_siglip

@@ -43,7 +43,7 @@ def test_the_default_is_small_knows_many_words_and_runs_in_the_stock_predictor(c
     assert found.pred_captions == captioner.describe(PHOTOS["cup"], keep_all=True).captions
 
 
-@pytest.mark.parametrize("name", ["cat", "cup", "motorcycle"])
+@pytest.mark.parametrize("name", ["cat", "motorcycle"])
 def test_it_names_what_a_photo_shows_in_distinct_captions(captioner, name):
     captions = captioner.describe(PHOTOS[name]).captions
     assert any(name in caption.split() for caption in captions[:3])

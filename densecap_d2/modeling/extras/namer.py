@@ -9,7 +9,7 @@ from ..decoders import RegionCodes
 _LEARNED_SCALE = 30  # Of a cosine, where training starts.
 _SIGLIP_SCALE = 117  # SigLIP's own.
 _IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
-_DOUBT = 0.5  # The least probability that training leaves any name, for a whole picture.
+_FLOOR = 0.5  # Added to each learned probability, for a whole picture.
 
 
 class Namer(nn.Module):
@@ -63,12 +63,16 @@ class Namer(nn.Module):
         return query @ self.directions().T + 10 * self.prior  # AdamW moves a bias slowly.
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """Each region's likeliest name (R,): its probability and its number."""
+        """Each region's best name (R,): the chance that either judge is right, and its number."""
         area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
-        learned = self(regions, embeddings).float().softmax(dim=1) + _DOUBT * area**2
-        zero_shot = self._zero_shot(embeddings)
-        logits = learned.log() + self.zero_shot_weight * area.sqrt() * zero_shot
-        return logits.softmax(dim=1).max(dim=1)
+        learned = self(regions, embeddings).float().softmax(dim=1)
+        zero_shot = self._zero_shot(embeddings).float()
+        logits = (
+            learned + _FLOOR * area**2
+        ).log() + self.zero_shot_weight * area.sqrt() * zero_shot
+        best = logits.argmax(dim=1, keepdim=True)
+        both_wrong = (1 - learned.gather(1, best)) * (1 - zero_shot.softmax(dim=1).gather(1, best))
+        return 1 - both_wrong.squeeze(1), best.squeeze(1)
 
     def doubts(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
         """How far (R, names) each name falls short of being seen in the region or around it."""
