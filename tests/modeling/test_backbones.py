@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 import torch
 from detectron2.utils.events import EventStorage
@@ -9,7 +11,8 @@ from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache, without_padding
 from densecap_d2.modeling.backbones.timm import TimmBackbone
 from densecap_d2.modeling.backbones.vgg import VGG
-from densecap_d2.structures import Vocabulary
+from densecap_d2.modeling.parts import decoder_class
+from densecap_d2.structures import Corpus, Vocabulary
 
 PAPER_MODELS = ["baseline", "slstm", "sclstm", "tlstm", "jivc", "imgg", "maxpool", "cocd", "cocg"]
 
@@ -52,9 +55,9 @@ def test_every_config_trains_and_predicts(path):
     narrow |= {"MODEL.PIXEL_STD": [1000.0] * 3}  # Tames a ResNet that has no ImageNet weights.
     if "vgg16" in path.stem:
         narrow["MODEL.VGG.WIDTHS"] = [4] * 5
-    train_and_predict(
-        DenseCapRCNN(load_config(str(path), flat(narrow)), vocabulary=Vocabulary(WORDS))
-    )
+    cfg, corpus = load_config(str(path), flat(narrow)), Corpus(lambda: WORDS, Counter(WORDS).copy)
+    vocabulary = decoder_class(cfg).learn_vocabulary(cfg, corpus)
+    train_and_predict(DenseCapRCNN(cfg, vocabulary=vocabulary))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
