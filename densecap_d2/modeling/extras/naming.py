@@ -25,7 +25,6 @@ from .siglip import Siglip
 
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
 PHRASES_A_STEP = 48  # Of those without pictures.
-_DOUBT_WEIGHT = 1.0  # Of the cost of naming another thing that SigLIP does not see.
 _PICTURE_SHARE = 0.3  # Of the whole picture in what a search compares a phrase with.
 _BEST_FIT = 20  # Few phrases fit better, so the sigmoid keeps the order of the best.
 _REPEATABLE = ("a", "an", "the")
@@ -119,7 +118,7 @@ class NamingDecoder(HintedDecoder):
         # The other things that a caption names, as in "on a couch", must be in view too.
         costs = embeddings.new_zeros(len(names), len(self.vocabulary))
         doubts = self.namer.doubts(regions, embeddings)
-        costs[:, list(self._nouns)] = _DOUBT_WEIGHT * doubts[:, list(self._nouns.values())].float()
+        costs[:, list(self._nouns)] = doubts[:, list(self._nouns.values())].float()
         for row, name in enumerate(names):
             costs[row, self.vocabulary.encode(name)] = torch.inf
         briefed = briefed._replace(extras=regions.extras | {"costs": costs})
@@ -147,9 +146,10 @@ class NamingDecoder(HintedDecoder):
         return self(briefed, self._split(texts)[1]).offsets
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
-        nothing = regions.code[:, :0]
-        offsets = self.offsets_for(regions, [NAME] * len(nothing))
-        in_context = self._embed(regions).lerp(regions.extras["picture"], _PICTURE_SHARE)
+        nothing, embeddings = regions.code[:, :0], self._embed(regions)
+        embedded = regions._replace(extras=regions.extras | {"embedding": embeddings})
+        offsets = self.offsets_for(embedded, [NAME] * len(nothing))
+        in_context = embeddings.lerp(regions.extras["picture"], _PICTURE_SHARE)
         extras = {"embedding": in_context, "offsets": offsets}
         return RegionCodes(nothing, nothing, nothing, extras)
 
