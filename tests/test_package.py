@@ -19,6 +19,7 @@ LAYERS = [
     {"modeling", "evaluation"},
     {"engine", "visualization", "model_zoo"},
     {"inference"},
+    {"deploy", "finetuning"},
     {"cli", "_api"},
     {"__init__", "__main__"},
 ]

@@ -18,6 +18,8 @@ from .arguments import add_imports
 COMMANDS = (
     "predict",
     "search",
+    "serve",
+    "finetune",
     "train",
     "prepare",
     "detect-objects",
