@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,20 @@ def regions_of(image: DatasetDict) -> Regions:
 
 
 def register_densecap_dataset(
-    name: str, path: str | os.PathLike, image_root: str | os.PathLike | None = None
+    name: str,
+    path: str | os.PathLike,
+    image_root: str | os.PathLike | None = None,
+    caption_field: str | None = None,
 ) -> None:
     """Register `name`_train, `name`_val and `name`_test. The data is read on first use.
 
-    `path` is a dataset's folder, or its CSV or COCO-style JSON file. Pictures are looked for
-    there, or under `image_root`.
+    `path` is a dataset's folder or its file of labels. Where the files do not tell, `image_root`
+    is the pictures' folder (`--images`), and `caption_field` names the key, column or attribute
+    that holds the captions (`--caption-field`).
     """
-    _register(name, partial(find_source, os.path.abspath(path), image_root))  # noqa: PTH100
+    path = Path(path).expanduser().absolute()
+    image_root = image_root and Path(image_root).expanduser().absolute()
+    _register(name, partial(find_source, path, image_root, caption_field=caption_field))
 
 
 def index_of(name: str) -> Index | None:

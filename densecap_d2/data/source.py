@@ -22,6 +22,7 @@ class Source:
     read: Callable[[tuple[Path, ...], Report], Iterator[Record]]
     files: tuple[Path, ...]
     image_root: Path
+    caption_field: str | None = None
 
     @property
     def splits_file(self) -> Path | None:
@@ -34,7 +35,10 @@ class Source:
 
 
 def find_source(
-    path: str | os.PathLike, image_root: str | os.PathLike | None = None, version: str | None = None
+    path: str | os.PathLike,
+    image_root: str | os.PathLike | None = None,
+    version: str | None = None,
+    caption_field: str | None = None,
 ) -> Source:
     """The dataset in a folder, or in one CSV or COCO-style JSON file.
 
@@ -47,17 +51,17 @@ def find_source(
         raise DenseCapError(f"{path}: no such folder or file. Give the path of a dataset.")
     if path.is_file():
         reader = read_table if path.suffix.lower() in (*TABLES, ".txt") else read_coco
-        return Source(root, reader, (path,), pictures)
+        return Source(root, reader, (path,), pictures, caption_field)
     for candidate in [version] if version else ["1.2", "1.0"]:
         if files := _visual_genome_files(root, candidate):
-            return Source(root, read_visual_genome, files, pictures)
+            return Source(root, read_visual_genome, files, pictures, caption_field)
     if coco := tuple(file for split in SPLITS if (file := _first(root, f"{split}.json"))):
-        return Source(root, read_coco, coco, pictures)
+        return Source(root, read_coco, coco, pictures, caption_field)
     single = [
         f for f in root.iterdir() if f.suffix.lower() in TABLES or f.name == "annotations.json"
     ]
     if len(single) == 1:
-        return find_source(single[0], image_root)
+        return find_source(single[0], image_root, caption_field=caption_field)
     names = visual_genome_names(version or "1.2")
     raise DenseCapError(
         f"{root} holds no dataset that is recognised. It needs {' and '.join(names)} "

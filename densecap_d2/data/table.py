@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import DenseCapError
 from ..files import read_text
+from .cells import unescape_cell
 from .jsonio import check_size, expecting, to_id, to_number
 from .records import Record
 from .report import Report
@@ -34,7 +35,7 @@ def read_table(files: tuple[Path, ...], report: Report) -> Iterator[Record]:
             image = images.setdefault(name, Record(name, name))
             if any(box) or caption:  # A row with only a name is an image without regions.
                 x, y, width, height = (to_number(cell.replace(",", ".")) for cell in box)
-                image.regions.append((None, x, y, width, height, caption))
+                image.regions.append((None, x, y, width, height, unescape_cell(caption)))
 
     # An image's id is its file's stem, as in predictions, unless another file has the same.
     stems = {name: to_id(PurePosixPath(name).stem.strip() or name) for name in images}
