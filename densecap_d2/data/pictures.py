@@ -1,5 +1,6 @@
 """Reading pictures, however they were saved."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -38,10 +39,11 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 
 
 @contextmanager
-def _open(path: str | os.PathLike) -> Iterator[Image.Image]:
+def _open(source: str | os.PathLike | bytes) -> Iterator[Image.Image]:
+    path = "The picture's data" if isinstance(source, bytes) else source
     too_large = f"{path} has more than {MAX_PIXELS // 10**6} million pixels. Scale it down first."
     try:
-        with Image.open(path) as picture:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
             if picture.width * picture.height > MAX_PIXELS:
                 raise DenseCapError(too_large)
             yield picture
@@ -62,8 +64,10 @@ def _open(path: str | os.PathLike) -> Iterator[Image.Image]:
         ) from error
 
 
-def read_picture(path: str | os.PathLike, size: tuple[int, int] | None = None) -> np.ndarray:
-    """The picture in BGR (H, W, 3), upright.
+def read_picture(
+    path: str | os.PathLike | bytes, size: tuple[int, int] | None = None
+) -> np.ndarray:
+    """The picture in BGR (H, W, 3), upright, from a file or from a file's bytes.
 
     `size` is the width and height that its boxes were drawn at. The picture is brought to that
     size: by leaving it unturned if that is how it was labelled, and otherwise by scaling.

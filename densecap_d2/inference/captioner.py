@@ -30,7 +30,8 @@ from .sources import Input, OnError, fail, to_picture
 class DenseCaptioner:
     """Describes pictures and finds phrases in them.
 
-    A picture is a path, a PIL image or a BGR array. Boxes are x1, y1, x2, y2 in its own pixels.
+    A picture is a path, a file's bytes, a PIL image or a BGR array. Boxes are x1, y1, x2, y2 in
+    its own pixels.
     """
 
     def __init__(self, cfg: CfgNode) -> None:

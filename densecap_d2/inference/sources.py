@@ -1,4 +1,4 @@
-"""From what a user names to pictures: paths, folders, globs, images, arrays and videos."""
+"""From what a user names to pictures: paths, folders, globs, bytes, images, arrays and videos."""
 
 import glob
 import os
@@ -15,7 +15,7 @@ from ..errors import DenseCapError
 
 VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm"}
 
-Input = str | os.PathLike | Image.Image | np.ndarray
+Input = str | os.PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray
 OnError = Callable[[DenseCapError], None]
 
 
@@ -76,6 +76,8 @@ def to_picture(item: Input | Picture) -> Picture:
         if (path := Path(item).expanduser()).is_dir() or is_video(path):
             raise DenseCapError(f"{item} is not one picture. Use describe_all or search for many.")
         return Picture(read_picture(path), str(path))
+    if isinstance(item, bytes | bytearray | memoryview):
+        return Picture(read_picture(bytes(item)))
     if isinstance(item, Image.Image):
         return Picture(to_bgr(item))
     if isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.size:
@@ -84,7 +86,9 @@ def to_picture(item: Input | Picture) -> Picture:
         if item.ndim == 2:
             return Picture(np.dstack([item] * 3))
     kind = f"an array of {item.dtype} {item.shape}" if isinstance(item, np.ndarray) else type(item)
-    raise DenseCapError(f"Got {kind}. Give a path, a PIL image, or a BGR array of uint8 (H, W, 3).")
+    raise DenseCapError(
+        f"Got {kind}. Give a path, a file's bytes, a PIL image, or a BGR array of uint8 (H, W, 3)."
+    )
 
 
 def read_video(source: Path | int, stride: int) -> Iterator[Picture]:

@@ -31,6 +31,7 @@ def test_a_picture_reads_like_its_clean_copy(name, picture, clean, options, tmp_
     picture.save(tmp_path / name, **options)
     assert (read_picture(tmp_path / name)[:, :, ::-1] == np.asarray(clean.convert("RGB"))).all()
     assert inspect_picture(tmp_path / name)[1] == (9, 6)
+    assert (read_picture((tmp_path / name).read_bytes()) == read_picture(tmp_path / name)).all()
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -25,7 +25,7 @@ def photo(tmp_path):
 
 def test_any_kind_of_input_gives_the_stock_predictors_regions(captioner, photo):
     expected = DefaultPredictor(captioner.cfg)(read_picture(photo))["instances"]
-    for image in (photo, str(photo), Image.open(photo), read_picture(photo)):
+    for image in (photo, str(photo), photo.read_bytes(), Image.open(photo), read_picture(photo)):
         found = captioner.describe(image, keep_all=True)
         assert found.captions == expected.pred_captions
         np.testing.assert_allclose(found.boxes, expected.pred_boxes.tensor, atol=1e-3)
