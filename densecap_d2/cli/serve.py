@@ -1,10 +1,54 @@
 """Describe pictures over HTTP, and in a browser."""
 
+import logging
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .arguments import positive
+
+logger = logging.getLogger(__name__)
 
 
-def configure(parser: ArgumentParser) -> None: ...
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--model",
+        metavar="M",
+        help="general (the default), starter, a model file, or training's output folder",
+    )
+    add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+    add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)")
+    add("--port", type=int, default=8000, metavar="N", help="0 picks a free one (default: 8000)")
+    for flag, default, meaning in [
+        ("--queue-size", 32, "requests to hold at once; one more gets 503"),
+        ("--max-mb", 32, "the largest upload; a larger one gets 413"),
+        ("--batch-size", 4, "waiting pictures to run together"),
+    ]:
+        add(
+            flag,
+            type=positive,
+            default=default,
+            metavar="N",
+            help=f"{meaning} (default: {default})",
+        )
 
 
 def run(args: Namespace) -> None:
-    raise NotImplementedError
+    from ..deploy import require_extra
+
+    require_extra("serve")
+
+    import uvicorn
+
+    from ..deploy.server import create_app, free_port
+    from ..deploy.worker import Worker
+    from ..inference.captioner import DenseCaptioner
+
+    port = free_port(args.host, args.port)  # Before the wait for the model.
+    worker = Worker(DenseCaptioner.load(args.model, args.device), args.batch_size)
+    worker.warm_up()
+    name = Path(args.model or "general").name
+    app = create_app(worker, model_name=name, queue_size=args.queue_size, max_mb=args.max_mb)
+    host = f"[{args.host}]" if ":" in args.host else args.host
+    logger.info("Serving %s at http://%s:%d until Ctrl-C.", name, host, port)
+    uvicorn.run(app, host=args.host, port=port, log_level="warning")

@@ -1,0 +1,43 @@
+import socket
+import threading
+from contextlib import ExitStack
+
+import pytest
+import uvicorn
+
+from densecap_d2 import DenseCaptioner
+from densecap_d2.deploy.server import create_app
+from densecap_d2.deploy.worker import Worker
+
+
+@pytest.fixture
+def worker(model_file):
+    return Worker(DenseCaptioner.load(model_file, "cpu"), batch_size=4)
+
+
+@pytest.fixture
+def gate(worker):
+    """The model waits while this event is cleared."""
+    event = threading.Event()
+    event.set()
+    worker.captioner.model.backbone.register_forward_pre_hook(lambda *_: event.wait(60) and None)
+    yield event
+    event.set()
+
+
+@pytest.fixture
+def serve(worker):
+    """Starts a real server on a free port, and returns its address."""
+
+    def start(queue_size=16):
+        app = create_app(worker, model_name="tiny", queue_size=queue_size, max_mb=1)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, server, "should_exit", True)
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    with ExitStack() as stack:
+        yield start

@@ -1,0 +1,187 @@
+"""The server's page, in a real browser."""
+
+import httpx
+import pytest
+from helpers import read_json, write_picture
+from PIL import ExifTags, Image
+from playwright.sync_api import expect
+from visualization.test_report import MARKUP, browser  # noqa: F401
+
+SIZE = 400, 300
+
+
+@pytest.fixture
+def photo(tmp_path):
+    return write_picture(tmp_path / "photo.jpg", SIZE)
+
+
+@pytest.fixture
+def visit(browser, serve, worker, photo):  # noqa: F811
+    """Opens the page. Its file dialog picks the photo."""
+    worker.captioner.cfg.TEST.SHOWN.SCORE_THRESH = 0.0
+    address, problems = serve(), []
+
+    def open_page(**device):
+        page = browser.new_page(**device)
+        page.on("pageerror", lambda error: problems.append(error))
+        own = address, "blob:", "data:"
+        page.on("request", lambda r: r.url.startswith(own) or problems.append(r.url))
+        page.on("filechooser", lambda dialog: dialog.set_files(photo))
+        page.goto(address)
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert not problems
+
+
+def ask(page, path, photo):
+    return httpx.post(page.url + path, files={"file": photo.open("rb")}, trust_env=False).json()
+
+
+def expect_captions(page, regions):
+    assert regions
+    expect(page.locator("li span")).to_have_text([r["caption"] or "(no caption)" for r in regions])
+
+
+def download(page):
+    with page.expect_download() as event:
+        page.get_by_text("Download JSON").press("Enter")
+    assert event.value.suggested_filename == "photo.json"
+    return read_json(event.value.path())
+
+
+def on_screen(page, x, y):
+    picture = page.locator("img").bounding_box()
+    scale = picture["width"] / SIZE[0]
+    return picture["x"] + x * scale, picture["y"] + y * scale
+
+
+def smallest(regions):
+    region = min(regions, key=lambda r: r["bbox"][2] * r["bbox"][3])
+    x, y, width, height = region["bbox"]
+    return region, (x + width / 2, y + height / 2)
+
+
+def test_with_a_mouse(visit, photo, gate):
+    page = visit()
+    gate.clear()
+    page.get_by_text("Choose a photo").click()
+    expect(page.locator("#status")).to_have_text("Describing the photo…")
+    gate.set()
+    expect(page.locator("li").first).to_be_visible()
+    every = ask(page, "describe?top_k=30", photo)
+    page.fill("#score", "0")
+    expect_captions(page, every)
+
+    page.locator("li").nth(1).hover()
+    box = page.locator(".box.lit").bounding_box()
+    x, y, width, height = every[1]["bbox"]
+    corners = box["x"], box["y"], box["x"] + box["width"], box["y"] + box["height"]
+    expected = *on_screen(page, x, y), *on_screen(page, x + width, y + height)
+    assert corners == pytest.approx(expected, abs=1)
+    region, centre = smallest(every)
+    page.mouse.move(*on_screen(page, *centre))
+    expect(page.locator("li.lit span")).to_have_text(region["caption"])
+    expect(page.locator("#label")).to_have_text(region["caption"])
+
+    least = round(every[len(every) // 2]["score"], 2)
+    page.fill("#score", str(least))
+    passed = [region for region in every if region["score"] >= least]
+    assert download(page) == passed != every
+
+    page.mouse.move(*on_screen(page, 300, 200))
+    page.mouse.down()
+    page.mouse.move(*on_screen(page, 100, -9))  # Backwards, and out of the photo.
+    page.mouse.up()
+    drawn = ask(page, "describe?bbox=100,0,200,200", photo)
+    expect_captions(page, drawn + passed)
+    assert download(page) == drawn + passed
+
+
+def test_by_keyboard(visit, photo):
+    page = visit()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("li").first).to_be_visible()
+    page.keyboard.press("Tab")
+    page.keyboard.type("a red dog\n")
+    expect(page.locator("#status")).to_contain_text("matches for “a red dog”")
+    for key in ("Tab", "Tab", "Enter", "ArrowRight", "Shift+ArrowDown", "Shift+ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("li.lit:focus")).to_contain_text("your box")
+    page.keyboard.press("Tab")
+    expect(page.locator("li").nth(1)).to_have_class("lit")
+    assert download(page)[0]["bbox"] == [130, 90, 160, 135]
+
+    page.get_by_role("searchbox").press("Enter")
+    expect(page.locator("#status")).to_contain_text("matches")
+    assert download(page) == ask(page, "find?phrase=a+red+dog&top_k=5", photo)
+    page.get_by_text("All regions").press("Enter")
+    expect(page.locator("li").first).to_contain_text("your box")
+
+
+def test_on_a_phone(visit, photo):
+    page = visit(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
+    page.set_input_files("#file", photo)
+    expect(page.locator("li").first).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    region, centre = smallest(download(page))
+    page.touchscreen.tap(*on_screen(page, *centre))
+    expect(page.locator("li.lit span")).to_have_text(region["caption"])
+    page.locator("li").last.tap()
+    expect(page.locator(".box.lit")).to_be_in_viewport()
+
+    page.get_by_text("Draw a box").tap()
+    finger = page.context.new_cdp_session(page)
+    for kind, points in [("Start", [(40, 40)]), ("Move", [(200, 160)]), ("End", [])]:
+        touches = [dict(zip("xy", on_screen(page, *point), strict=True)) for point in points]
+        finger.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+    expect(page.locator("li").first).to_contain_text("your box")
+    assert download(page)[0]["bbox"] == pytest.approx([40, 40, 160, 120], abs=2)
+
+
+def test_any_format_is_shown_upright(visit, tmp_path):
+    page, exif = visit(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for height, (name, kind) in enumerate(
+        [("a.jpg", "JPEG"), ("a.webp", "WEBP"), ("b.jpg", "TIFF")], 40
+    ):
+        file = write_picture(tmp_path / name, (height, 90), format=kind, exif=exif)
+        page.set_input_files("#file", file)
+        page.wait_for_function(f"image.naturalWidth === 90 && image.naturalHeight === {height}")
+        expect(page.locator(".box").first).to_be_visible()
+
+
+def test_dropping_pasting_errors_and_markup(visit, photo):
+    def hand_over(event, data):
+        script = """([kind, bytes]) => {
+            const data = new DataTransfer();
+            data.items.add(new File([new Uint8Array(bytes)], "photo.jpg"));
+            const Event = { drop: DragEvent, paste: ClipboardEvent }[kind];
+            document.dispatchEvent(new Event(kind, { dataTransfer: data, clipboardData: data }));
+        }"""
+        page.evaluate(script, [event, list(data)])
+
+    page = visit()
+    error = page.get_by_role("alert")
+    hand_over("drop", b"some text")
+    expect(error).to_contain_text("unknown format")
+    expect(page.get_by_text("Drop a photo here")).to_be_visible()
+
+    page.route("**/describe*", lambda route: route.abort())
+    hand_over("paste", photo.read_bytes())
+    expect(error).to_contain_text("does not answer")
+    region = {"bbox": [9, 9, 50, 50], "score": 1, "caption": MARKUP}
+    page.route("**/describe*", lambda route: route.fulfill(json=[region]))
+    page.get_by_role("button", name="Try again").click()
+    page.locator("li").hover()
+    expect(page.get_by_text(MARKUP)).to_have_count(2)
+    expect(error).to_be_hidden()
+
+    page.get_by_role("searchbox").fill("zebra")
+    page.get_by_text("Find", exact=True).click()
+    expect(error).to_contain_text("'zebra'")
+    expect_captions(page, [region])
+    assert page.title() == "Dense captions" and page.locator("img").count() == 1

@@ -1,0 +1,172 @@
+import http.client
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import uvicorn
+from helpers import read_json, refusal, run, write_json, write_picture
+
+from densecap_d2.deploy import uploads
+
+
+@pytest.fixture
+def client(serve):
+    with httpx.Client(base_url=serve(queue_size=6), timeout=60, trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def photo(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_picture(tmp_path / "007 café.jpg").relative_to(tmp_path)
+
+
+def until_queued(client, count):
+    deadline = time.monotonic() + 30
+    while client.get("/health").json()["queued"] != count:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def begin_upload(client, headers, data=b""):
+    """A request whose body is never finished."""
+    connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port, timeout=30)
+    connection.putrequest("POST", "/describe")
+    for header in headers.items():
+        connection.putheader(*header)
+    connection.endheaders(data)
+    return connection
+
+
+def test_it_answers_as_the_commands_do(client, photo, model_file):
+    boxes = [{"file_name": photo.name, "bbox": b} for b in ([1, 2, 30, 40.5], [50, 0, 9, 9])]
+    for path, command in {
+        "/describe?top_k=3": ["predict", photo, "--top-k", 3],
+        "/describe?all=true&beam_size=2": ["predict", photo, "--all", "--beam-size", 2],
+        "/describe?bbox=1,2,30,40.5&bbox=50,0,9,9": [
+            *("predict", photo, "--boxes", write_json(photo.with_name("boxes.json"), boxes))
+        ],
+        "/find?phrase=a+red+dog": ["search", "a red dog", photo],
+    }.items():
+        run(*command, "--model", model_file, "--json", "expected.json")
+        expected = read_json("expected.json")
+        upload = {"any name": (f"C:\\photos\\{photo}", photo.read_bytes())}
+        assert client.post(path, files=upload).json() == expected != []
+        # This is the type that `curl --data-binary` sends.
+        kind = {"content-type": "application/x-www-form-urlencoded"}
+        bare = client.post(path, content=photo.read_bytes(), headers=kind).json()
+        assert bare == [region | {"image_id": 0, "file_name": ""} for region in expected]
+
+
+def test_each_refusal_gives_its_reason(client, photo):
+    data, postscript = photo.read_bytes(), write_picture(photo.with_suffix(".eps")).read_bytes()
+    for path, request, status, reason in [
+        ("/describe", {}, 400, "No picture"),
+        ("/describe", {"files": {"file": (None, str(photo))}}, 400, "No picture"),
+        ("/describe", {"files": {"a": data, "b": data}}, 400, "Too many files"),
+        ("/describe", {"headers": {"content-type": "multipart/form-data"}}, 400, "boundary"),
+        ("/describe", {"content": str(photo.resolve())}, 422, "unknown format"),
+        ("/describe", {"json": {"url": str(client.base_url)}}, 422, "unknown format"),
+        ("/describe", {"content": data[:-200]}, 422, "truncated"),
+        ("/describe", {"content": postscript}, 422, "cannot be read"),
+        ("/describe?top_k=0", {"content": data}, 422, "top_k: "),
+        ("/describe?topk=3", {"content": data}, 422, "topk: "),
+        ("/describe?score_thresh=nan", {"content": data}, 422, "finite"),
+        ("/describe?beam_size=9999", {"content": data}, 422, "beam_size: "),
+        ("/describe?bbox=1,2,3", {"content": data}, 422, "x,y,width,height"),
+        ("/describe?bbox=1,2,-3,4", {"content": data}, 422, "negative"),
+        ("/describe?bbox=1,2,inf,4", {"content": data}, 422, "x,y,width,height"),
+        ("/describe?all=1&top_k=2", {"content": data}, 422, "only one"),
+        ("/find", {"content": data}, 422, "phrase: "),
+        ("/find?phrase=zebra", {"content": data}, 422, "'zebra'"),
+    ]:
+        response = client.post(path, **request)
+        assert response.status_code == status and reason in response.json()["detail"], response.text
+    assert client.get("/health").json()["queued"] == 0
+
+
+def test_too_much_is_refused_before_it_has_all_come(client):
+    chunk = b"%x\r\n%s\r\n" % (2**20 + 1, bytes(2**20 + 1))
+    for headers, data in [
+        ({"content-length": 2**20 + 1}, b""),
+        ({"transfer-encoding": "chunked"}, chunk),
+    ]:
+        response = begin_upload(client, headers, data).getresponse()
+        assert response.status == 413 and b"--max-mb" in response.read()
+
+
+def test_an_upload_that_stalls_or_breaks_off_gives_up_its_place(client, monkeypatch, caplog):
+    connection = begin_upload(client, {"content-length": 99}, b"abc")
+    until_queued(client, 1)
+    connection.close()
+    until_queued(client, 0)
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.05)
+    assert begin_upload(client, {"content-length": 99}, b"abc").getresponse().status == 408
+    assert "Traceback" not in caplog.text
+
+
+def test_a_full_queue_refuses_and_those_in_it_get_their_own_answers(client, worker, gate, tmp_path):
+    photos = [write_picture(tmp_path / f"{i}.png", seed=i).read_bytes() for i in range(4)]
+    requests = [(2, photos[0]), (2, photos[1]), (2, b"text"), (2, photos[2]), (3, photos[3])]
+    requests.append((2, photos[0]))
+
+    def ask(top_k, data):
+        answer = client.post("/describe", params={"top_k": top_k}, content=data).json()
+        return (
+            answer if "detail" in answer else [(r["caption"], round(r["bbox"][2])) for r in answer]
+        )
+
+    alone, batches = [ask(*request) for request in requests], []
+    worker.captioner.model.backbone.register_forward_pre_hook(lambda _, x: batches.append(len(*x)))
+    gate.clear()
+    with ThreadPoolExecutor(len(requests)) as pool:
+        answers = []
+        for request in requests:
+            answers.append(pool.submit(ask, *request))
+            until_queued(client, len(answers))
+        refused = client.post("/describe", content=photos[0])
+        gate.set()
+    assert refused.status_code == 503 and refused.headers["retry-after"] == "1"
+    assert [answer.result() for answer in answers] == alone
+    assert len(set(map(str, alone))) == 5 and max(batches) > 1
+
+
+def test_a_fault_in_the_model_fails_one_request(client, worker, photo):
+    hook = worker.captioner.model.backbone.register_forward_pre_hook(lambda *_: 1 / 0)
+    assert (
+        client.post(
+            "/describe", content=photo.read_bytes(), headers={"connection": "close"}
+        ).status_code
+        == 500
+    )
+    hook.remove()
+    assert client.post("/describe", content=photo.read_bytes()).status_code == 200
+
+
+def test_openapi_tells_of_the_body_and_the_options(client):
+    assert client.get("/docs").status_code == 200
+    for path, option in [("/describe", "top_k"), ("/find", "phrase")]:
+        operation = client.get("/openapi.json").json()["paths"][path]["post"]
+        assert option in [parameter["name"] for parameter in operation["parameters"]]
+        assert "multipart/form-data" in operation["requestBody"]["content"]
+
+
+def test_the_command_listens_to_this_machine_only(model_file, monkeypatch, capsys):
+    options = {}
+    monkeypatch.setattr(uvicorn, "run", lambda app, **given: options.update(given))
+    run("serve", "--model", model_file, "--port", 0)
+    assert options["host"] == "127.0.0.1" and options["port"] > 0
+    assert f"http://127.0.0.1:{options['port']}" in capsys.readouterr().err
+
+
+def test_the_command_says_why_it_cannot_start(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "in use). Choose another --port" in refusal(
+            "serve", "--port", taken.getsockname()[1]
+        )
+    assert "0-65535" in refusal("serve", "--port", 70000)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "`pip install uvicorn`" in refusal("serve")
