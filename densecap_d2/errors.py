@@ -1,9 +1,23 @@
-"""The error that is a user's to mend."""
+"""The error that is a user's to mend, and the wording of messages."""
 
+import errno
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# Control codes but tab and newline, the marks that reverse text, and bytes that were not UTF-8.
+_UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FIXES = {
+    errno.ENOSPC: "Free some space, or write elsewhere",
+    errno.EDQUOT: "Free some space, or write elsewhere",
+    errno.EFBIG: "Write to a disk that takes larger files",
+    errno.EROFS: "Write elsewhere",
+    errno.EACCES: "Check the permissions",
+    errno.EPERM: "Check the permissions",
+    errno.EIO: "Check the disk",
+}
 
 
 class DenseCapError(Exception):
@@ -29,3 +43,15 @@ def registered(option: str, name: str, registry: Iterable[tuple[str, T]]) -> T:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in a message of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def system_message(error: OSError, path: object = None) -> str:
+    """The file, the cause and the fix of what the operating system refused."""
+    where = f"{name}: " if (name := path or error.filename) else ""
+    fix = _FIXES.get(error.errno or 0, "Check the path")
+    return f"{where}{error.strerror or first_line(error)}. {fix}."
+
+
+def printable(text: str) -> str:
+    """The text with whatever could steer a terminal spelt out, as in \\x1b."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

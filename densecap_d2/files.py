@@ -1,10 +1,13 @@
 """Reading text, writing files whole, and finding a place for what is derived from a dataset."""
 
 import hashlib
+import io
 import json
 import os
+import re
+import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,24 +17,71 @@ from platformdirs import user_cache_path
 from .errors import DenseCapError
 
 
+class _Written(io.FileIO):
+    """Remembers a failed write, which a library may hide or report as something else."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation  # Or Pillow and NumPy would go around `write`.
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """An OSError inside is about `path`, and says so."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is complete."""
     if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        with path.open("wb") as file:
+        with _writing(path, path) as file:
             yield file
         return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    target = path.resolve()
+    if not target.parent.exists():
+        with naming(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name:.40}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("wb") as file:
+        with _writing(draft, path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with naming(path):
+            with draft.open("ab") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def _writing(file: Path, name: Path) -> Iterator[IO[bytes]]:
+    with naming(name):
+        raw = _Written(file, "w")
+    try:
+        with io.BufferedWriter(raw) as buffered:
+            yield buffered
+    finally:
+        if raw.failure:
+            with naming(name):
+                raise raw.failure
+
+
+def as_text(name: str) -> str:
+    """A file's name that UTF-8 can hold. A byte that was not UTF-8 is written as in a URL: %E9."""
+    return re.sub(r"[\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
 
 
 def read_text(file: Path) -> str:
@@ -67,12 +117,20 @@ def cache_folder(dataset: Path) -> Path:
 
 
 def check_not_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    def identity(path: Path | None) -> object:  # Sees through links, and case where it is ignored.
-        return (path.stat().st_dev, path.stat().st_ino) if path and path.is_file() else None
+    """Refuse outputs that would overwrite an input or each other. "-" is standard output."""
 
-    read = set(map(identity, inputs)) - {None}
-    for path in outputs:
-        if identity(path) in read:
-            raise DenseCapError(f"{path} is an input, and would be overwritten. Write elsewhere.")
-        if path and path.is_dir():
+    def identity(path: Path) -> object:  # Sees through links, and case where it is ignored.
+        return (path.stat().st_dev, path.stat().st_ino) if os.path.isfile(path) else None  # noqa: PTH113
+
+    places, existing = set(), {}
+    for path in filter(None, outputs):
+        if path.is_dir():
             raise DenseCapError(f"{path} is a folder. Name a file to write.")
+        if path.resolve() in places and not path.is_char_device():
+            raise DenseCapError(f"{path} is named for two outputs. Give each a file of its own.")
+        places.add(path.resolve())
+        if key := identity(path.resolve()):
+            existing[key] = path
+    for read in filter(None, inputs if existing else ()):
+        if path := existing.get(identity(read)):
+            raise DenseCapError(f"{path} is an input, and would be overwritten. Write elsewhere.")

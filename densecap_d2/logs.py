@@ -6,10 +6,17 @@ import sys
 import warnings
 from pathlib import Path
 
-from .errors import DenseCapError
+from .errors import DenseCapError, printable
 
 _NAMES = ("densecap_d2", "detectron2", "fvcore")
-_TIMED = logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S")
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+_TIMED = _Printable("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S")
 
 
 def set_up_logging(level: int = logging.INFO, training: bool = False) -> None:
@@ -17,14 +24,15 @@ def set_up_logging(level: int = logging.INFO, training: bool = False) -> None:
     console = logging.StreamHandler(sys.stderr)
     console.setLevel(level)
     console.addFilter(_is_not_a_user_error)
-    if training:
-        console.setFormatter(_TIMED)
+    console.setFormatter(_TIMED if training else _Printable())
+    logging.raiseExceptions = False  # On a full disk, each line of a log would print a traceback.
     for name in _NAMES:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [console], False
         logger.setLevel(logging.DEBUG if training or name == _NAMES[0] else logging.ERROR)
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
+    os.environ.setdefault("ANSI_COLORS_DISABLED", "1")  # Detectron2's would be spelt out too.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")

@@ -4,16 +4,17 @@ They import the rest of the package inside `run`, so that `--help` answers at on
 """
 
 import argparse
-import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from .. import __version__
-from ..errors import DenseCapError
+from ..errors import DenseCapError, printable, system_message
 from ..logs import set_up_logging
 from ..plugins import import_plugins
-from .arguments import add_imports
+from .arguments import Parser, add_imports
+from .terminal import guarded_output
 
 COMMANDS = (
     "predict",
@@ -30,7 +31,7 @@ COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="densecap-d2",
         description="Find the regions of a photo, and describe each in a phrase.",
     )
@@ -49,18 +50,24 @@ def main(argv: Sequence[str] | None = None) -> None:
 def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
     """Run a command, and turn what a user can mend into one message and an exit status."""
     set_up_logging()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or name may not fit the terminal.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_plugins(args.imports)
-        run(args)
+        with guarded_output():
+            import_plugins(args.imports)
+            run(args)
     except DenseCapError as error:
-        sys.exit(f"error: {error}")
+        _fail(str(error))
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        sys.exit(
-            f"error: {where}{error.strerror or error}. Check the path, permissions and free space."
-        )
+        if isinstance(error, BrokenPipeError) and error.filename:  # Its reader has seen enough.
+            sys.exit(141)  # What a shell reports for any other program then.
+        _fail(system_message(error))
+    except ModuleNotFoundError as error:
+        _fail(f"{error}. Install the package that has it.")
+    except MemoryError:
+        _fail("Out of memory. Close other programs, or use a smaller batch or smaller pictures.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def _fail(message: str) -> NoReturn:
+    sys.exit(f"error: {printable(message)}")

@@ -2,7 +2,9 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
+
+from ..errors import printable
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -11,6 +13,11 @@ if TYPE_CHECKING:
 SPLITS = ("train", "val", "test")
 PROTOCOLS = ("jivc", "fcln", "plain")
 DATASET_HELP = "a dataset: a folder in Visual Genome's layout, or a CSV or COCO-style JSON file"
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # It quotes arguments, which may be names of files.
 
 
 def add_overrides(parser: ArgumentParser) -> None:

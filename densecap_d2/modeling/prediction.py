@@ -1,5 +1,6 @@
 """From encoded proposals to predictions: caption, move and suppress."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,9 @@ from torch import Tensor
 
 from ..errors import DenseCapError
 from .region_encoder import CHUNK
+
+MAX_BEAM_SIZE = 64
+MAX_TOKENS = 1000
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,15 @@ class Options:
     with_features: bool = False
 
     def __post_init__(self) -> None:
-        if self.beam_size < 1 or self.max_tokens < 1 or not 0 <= self.nms_thresh <= 1:
-            raise DenseCapError(
-                f"The beam size is {self.beam_size}, the most tokens {self.max_tokens} and the NMS "
-                f"threshold {self.nms_thresh}. Use 1 or more for the first two, and 0 to 1 for NMS."
-            )
+        for name, value, least, most in (
+            ("The beam size", self.beam_size, 1, MAX_BEAM_SIZE),
+            ("MODEL.DENSECAP.MAX_TOKENS", self.max_tokens, 1, MAX_TOKENS),
+            ("The NMS threshold", self.nms_thresh, 0, 1),
+        ):
+            if not least <= value <= most:
+                raise DenseCapError(f"{name} is {value}. Use a value from {least} to {most}.")
+        if math.isnan(self.score_thresh):
+            raise DenseCapError("The score threshold is nan. Give a number.")
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Options":

@@ -1,0 +1,54 @@
+import logging
+import os
+import sys
+from argparse import Namespace
+
+import pytest
+from helpers import run
+
+from densecap_d2.cli import execute
+from densecap_d2.errors import DenseCapError
+
+HOSTILE, SPELT_OUT = "é\x1b[2J\x9b\r\u202e\udce9", r"é\x1b[2J\x9b\r\u202e\udce9"
+
+
+def stop_of(command):
+    with pytest.raises(SystemExit) as stop:
+        execute(lambda _: command(), Namespace(imports=[]))
+    return stop.value.code
+
+
+def test_escape_codes_reach_the_terminal_by_no_road(capsys):
+    def command():
+        print(HOSTILE)
+        logging.getLogger("densecap_d2.any").warning("%s", HOSTILE)
+        raise DenseCapError(HOSTILE)
+
+    assert stop_of(command) == f"error: {SPELT_OUT}"
+    assert capsys.readouterr() == (f"{SPELT_OUT}\n",) * 2
+    with pytest.raises(SystemExit):
+        run("predict", "1.jpg", f"--{HOSTILE}")
+    assert SPELT_OUT in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_a_closed_pipe_ends_quietly(length, monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert stop_of(lambda: print("x" * length)) == 141
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="no /dev/full")
+def test_a_full_disk_is_one_line(monkeypatch):
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:  # noqa: PTH123
+        patch.setattr(sys, "stdout", full)
+        assert stop_of(lambda: print("x")) == (
+            "error: standard output: No space left on device. Free some space, or write elsewhere."
+        )
+
+
+def test_a_missing_package_is_named():
+    assert "No module named 'absent'. Install" in stop_of(lambda: __import__("absent"))
