@@ -1,4 +1,4 @@
-"""Strip a checkpoint to a model file: weights, vocabulary and config."""
+"""Strip a checkpoint to a model file, or write a model as an ONNX graph."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -6,19 +6,35 @@ from pathlib import Path
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="CHECKPOINT", help="a checkpoint, or training's output folder")
-    add("--output", type=Path, required=True, metavar="M", help="the model file to write")
+    add("model", metavar="MODEL", help="a checkpoint, training's output folder, or a shipped model")
+    add(
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the model file, or FILE.onnx, to write",
+    )
     add("--half", action="store_true", help="store weights in half precision, at half the size")
 
 
 def run(args: Namespace) -> None:
     from ..checkpoint import find_model
     from ..checkpoint.model_file import ModelFile, export_model
+    from ..deploy import require_extra
+    from ..errors import DenseCapError
     from ..files import check_not_inputs
     from ..modeling import load_for_inference
 
     source = ModelFile.read(find_model(args.model))
     check_not_inputs([args.output], [source.path])
     cfg = source.config()
-    export_model(args.output, load_for_inference(cfg).state_dict(), cfg, args.half)
+    if args.output.suffix.lower() == ".onnx":
+        if args.half:
+            raise DenseCapError("--half is for model files only. Leave it out for ONNX.")
+        require_extra("onnx")
+        from ..deploy.export import export_onnx
+
+        export_onnx(cfg, args.output)
+    else:
+        export_model(args.output, load_for_inference(cfg).state_dict(), cfg, args.half)
     print(args.output)

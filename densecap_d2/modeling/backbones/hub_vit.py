@@ -65,6 +65,8 @@ class HubViT(Backbone):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if torch.jit.is_tracing():  # For ONNX export, which has one picture and so no padding.
+            return self._encode(images)
         # Attention would spread a batch's padding over the whole picture.
         return without_padding(self._encode, images, STRIDE)
 

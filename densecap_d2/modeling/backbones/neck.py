@@ -44,7 +44,8 @@ class Neck(Backbone):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         name, width = self.bottom_up.feature, self.bottom_up.width
         patches = self.bottom_up(images)[name]
-        inside = patches[:, :1].ne(0) | patches[:, 1:2].ne(0)  # Padding is zero, and is kept so.
+        # Padding is zero, and is kept so.
+        inside = (patches[:, :1].ne(0) | patches[:, 1:2].ne(0)).long()
         each_layer = patches.permute(0, 2, 3, 1).unflatten(3, (-1, width))
         layers = F.layer_norm(each_layer, [width]).flatten(3).permute(0, 3, 1, 2)
         where = [inside.cumsum(d) / inside.sum(d, keepdim=True).clamp(min=1) for d in (2, 3)]

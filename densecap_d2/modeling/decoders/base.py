@@ -81,6 +81,17 @@ class CaptionDecoder(nn.Module):
         """Captions, their confidences (R,) from 0 to 1, and box offsets (R, 4)."""
         raise NotImplementedError
 
+    def generate_tokens(
+        self, regions: RegionCodes, options: Options
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For ONNX export only: `generate`, with tokens (R, T), padded with 0, for the captions."""
+        raise NotImplementedError
+
+    @property
+    def token_texts(self) -> Sequence[str]:
+        """Likewise: each token's text. Joined by spaces, they give the caption."""
+        raise NotImplementedError
+
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
         """ln P(text | region) (R,). Where that is under `floor` (R,), -inf will do."""
         raise NotImplementedError

@@ -50,7 +50,7 @@ class GuidedLSTM(nn.Module):
 
     def start(self, guidance: Tensor, projected: Tensor) -> State:
         """The state after the first input, which is given as `project` returns it."""
-        fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(len(guidance), -1)
+        fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(guidance.shape[0], -1)
         if self.guided:
             fixed = fixed + linear(guidance, self._weight("weight_ih")[:, self.dim :])
         return _advance(projected + fixed, 0.0, fixed)

@@ -56,6 +56,14 @@ class LSTMDecoder(LSTMNetwork):
         return {"loss_caption": forced.loss(), "loss_box": boxes.loss(forced.offsets)}
 
     def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
+        tokens, confidences, offsets = self.generate_tokens(regions, options)
+        texts = self.token_texts
+        captions = [" ".join(texts[t] for t in row if t != END) for row in tokens.tolist()]
+        return captions, confidences, offsets
+
+    def generate_tokens(
+        self, regions: RegionCodes, options: Options
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """A caption's confidence is the geometric mean of its tokens' probabilities."""
         limit, penalty = options.max_tokens, options.end_penalty
         if options.beam_size == 1:
@@ -63,8 +71,11 @@ class LSTMDecoder(LSTMNetwork):
         else:
             decoded = beam_search(self, regions, limit, options.beam_size, penalty)
         lengths = ((decoded.tokens != END).sum(dim=1) + 1).clamp(max=limit)
-        captions = [self.vocabulary.decode(row) for row in decoded.tokens.tolist()]
-        return captions, (decoded.log_probs / lengths).exp(), decoded.offsets
+        return decoded.tokens, (decoded.log_probs / lengths).exp(), decoded.offsets
+
+    @property
+    def token_texts(self) -> Sequence[str]:
+        return self.vocabulary.tokens
 
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
         return phrase_scores(self, regions, self.vocabulary.encode(text), floor)

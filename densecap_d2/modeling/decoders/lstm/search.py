@@ -29,12 +29,13 @@ def greedy_search(
     """Take the likeliest word at each step. Captions that have ended leave the batch."""
     states = decoder.start(regions)
     last_hidden = {name: hidden.clone() for name, hidden in states.hidden.items()}
-    rows = torch.arange(len(regions.code), device=regions.code.device)
-    tokens = rows.new_full((len(rows), max_tokens), END)
-    log_probs = torch.zeros(len(rows), device=rows.device)
+    rows = torch.arange(regions.code.shape[0], device=regions.code.device)
+    tokens = rows.new_full((rows.shape[0], max_tokens), END)
+    log_probs = torch.zeros_like(rows, dtype=torch.float)
     previous, running = torch.full_like(rows, END), torch.ones_like(rows, dtype=torch.bool)
+    tracing = torch.jit.is_tracing()  # A trace must hold for any picture, so it skips nothing.
     for step in range(max_tokens):
-        if len(rows) == 0:
+        if len(rows) == 0 and not tracing:
             break
         states, word_log_probs = decoder.step(states, previous)
         word_log_probs[:, END] -= end_penalty
@@ -46,7 +47,7 @@ def greedy_search(
         running = running & (previous != END)
         if (step + 1) % CHECK_EVERY.get(rows.device.type, 1) == 0:
             keep = running.nonzero().squeeze(1)
-            if len(keep) < len(rows):
+            if len(keep) < len(rows) or tracing:
                 rows, previous, running = rows[keep], previous[keep], running[keep]
                 states = states.select(keep)
     log_probs += end_penalty * (tokens[:, -1] == END)

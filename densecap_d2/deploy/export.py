@@ -1,0 +1,155 @@
+"""Writing a model as an ONNX file, after checking that the file does what the model does."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from detectron2.config import CfgNode
+from matplotlib import get_data_path
+
+from .. import __version__
+from ..data.pictures import read_picture
+from ..errors import DenseCapError, first_line
+from ..files import atomic_write
+from ..inference.captioner import DenseCaptioner
+from ..inference.result import Description
+from ..modeling import DenseCapRCNN, fast_cpu
+from .graph import OUTPUTS, PARTS, Graph
+from .tracing import Traceable, quietly
+
+FORMAT = 1
+OPSET = 18  # The first that resizes with antialiasing.
+LEAST_AGREEMENT = 0.9  # On one picture, where a few near ties count for much.
+# Two parts of Matplotlib's sample photo, which differ in shape and content.
+TRACED, CHECKED = np.s_[400:, :], np.s_[:, 80:420]
+
+
+def export_onnx(cfg: CfgNode, path: Path) -> None:
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.DEVICE = "cpu"
+    with plain_float32():
+        captioner = DenseCaptioner(cfg)
+        model = captioner.model.requires_grad_(False)
+        _check_parts(model)
+        expected = captioner.describe(_picture(CHECKED)[:, :, ::-1], keep_all=True)
+        words = model.roi_heads.decoder.token_texts
+        about = {"format": FORMAT, "words": words, "score_thresh": cfg.TEST.SHOWN.SCORE_THRESH}
+        try:
+            data = _trace(Graph(model, cfg), OUTPUTS, about)
+            _require(same_regions(expected, _run(data), words, confidence_within=0.005))
+        except Exception as error:
+            raise _refusal(*_find_cause(model, cfg, error)) from error
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def same_regions(
+    expected: Description,
+    outputs: Sequence[np.ndarray],
+    words: Sequence[str],
+    confidence_within: float = 1,
+) -> list[bool]:
+    """For each region, whether the graph has one with its caption and, to a pixel, its box."""
+    boxes, _, tokens, confidences = outputs
+    captions = np.array([" ".join(words[token] for token in row if token) for row in tokens], str)
+    same = (
+        (np.array(expected.captions, str)[:, None] == captions)
+        & (abs(expected.boxes[:, None] - boxes) <= 1).all(axis=2)
+        & (abs(expected.caption_scores[:, None] - confidences) <= confidence_within)
+    )
+    return same.any(axis=1).tolist()
+
+
+@contextmanager
+def plain_float32() -> Iterator[None]:
+    """PyTorch's stock kernels at full precision, which are what ONNX has."""
+    before, fast_cpu.enabled = fast_cpu.enabled, False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        fast_cpu.enabled = before
+
+
+def _check_parts(model: DenseCapRCNN) -> None:
+    head = model.roi_heads
+    if head.context.uses_objects:
+        raise _refusal("context source", head.context, "it needs a separate object detector")
+    # The graph calls `generate_tokens`, and so would miss what a subclass adds to `generate`.
+    classes = map(vars, type(head.decoder).__mro__)
+    if "generate_tokens" not in next(
+        c for c in classes if {"generate", "generate_tokens"} & set(c)
+    ):
+        raise _refusal("decoder", head.decoder, "it has its own generate but no generate_tokens")
+    if head.options.beam_size > 1:
+        cause = "only greedy search can be traced, and MODEL.DENSECAP.BEAM_SIZE is not 1"
+        raise _refusal("decoder", head.decoder, cause)
+
+
+def _refusal(name: str, part: object, cause: str) -> DenseCapError:
+    return DenseCapError(
+        f"The model's {name}, {type(part).__name__}, cannot be exported to ONNX: {cause}. "
+        "Use a model without it, such as general or starter, or run this one with `serve`."
+    )
+
+
+def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[str, object, str]:
+    """The first part up to which the model cannot be exported, and why."""
+    for name, path in PARTS.items():
+        graph = Graph(model, cfg, until=name)
+        try:
+            expected = graph(torch.from_numpy(_picture(CHECKED)))
+            data = _trace(graph, [f"result{i}" for i in range(len(expected))], {})
+            for rows, found in zip(expected, _run(data), strict=True):
+                rows = rows.double()
+                nearest = torch.cdist(rows, torch.from_numpy(found).double()).amin(dim=1)
+                _require((nearest <= 0.05 * rows.norm(dim=1)).tolist())
+        except Exception as own:
+            return name, model.get_submodule(path), first_line(own)
+    return "ROI head", model.roi_heads, first_line(error)
+
+
+def _require(same: list[bool]) -> None:
+    if same and (agreement := np.mean(same)) < LEAST_AGREEMENT:
+        raise ValueError(f"on another picture, only {agreement:.0%} of its results stay the same")
+
+
+def _trace(graph: Graph, outputs: Sequence[str], metadata: dict) -> bytes:
+    axes = {"image": {0: "height", 1: "width"}} | {name: {0: "regions"} for name in outputs}
+    with quietly(), TemporaryDirectory() as folder:
+        file = Path(folder, "traced.onnx")
+        torch.onnx.export(
+            Traceable(graph).eval(),
+            (torch.from_numpy(_picture(TRACED)),),
+            file,
+            input_names=["image"],
+            output_names=list(outputs),
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,  # Detectron2's parts are written for the TorchScript tracer.
+        )
+        traced = onnx.load(file)
+    traced.producer_name, traced.producer_version = "densecap_d2", __version__
+    onnx.helper.set_model_props(traced, {key: json.dumps(value) for key, value in metadata.items()})
+    return traced.SerializeToString()
+
+
+def _run(data: bytes) -> list[np.ndarray]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # It would print what it also raises.
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    return session.run(None, {"image": _picture(CHECKED)})
+
+
+def _picture(crop: tuple[slice, slice]) -> np.ndarray:
+    """In RGB."""
+    photo = read_picture(Path(get_data_path(), "sample_data/grace_hopper.jpg"))
+    return photo[crop][:, :, ::-1].copy()

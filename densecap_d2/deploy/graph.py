@@ -1,0 +1,99 @@
+"""A model's prediction for one picture as a function of tensors alone, which can be traced."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import nms
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..inference.runner import _MIN_SIDE
+from ..modeling import DenseCapRCNN
+from ..structures import END
+
+OUTPUTS = ("boxes", "scores", "tokens", "caption_scores")
+# The model's parts, in the order in which `Graph` runs them.
+PARTS = {
+    "backbone": "backbone",
+    "proposal generator": "proposal_generator",
+    "region encoder": "roi_heads.encoder",
+    "context source": "roi_heads.context",
+    "decoder": "roi_heads.decoder",
+}
+
+
+class Graph(nn.Module):
+    """From uint8 RGB (H, W, 3) to the regions of `describe(keep_all=True)`, by the model's parts.
+
+    The head captions proposals in a loop that ends when it has enough. A trace has no such loops,
+    so this captions them all, which gives the same result.
+    """
+
+    def __init__(self, model: DenseCapRCNN, cfg: CfgNode, until: str | None = None) -> None:
+        """With one of `PARTS` as `until`, it stops there and gives that part's results, as rows."""
+        super().__init__()
+        self.model = model
+        self.sides = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
+        self.proposal_count = cfg.MODEL.RPN.POST_NMS_TOPK_TEST
+        self.stage = [*PARTS, None].index(until)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        return next(islice(self._stages(image), self.stage, None))
+
+    def _stages(self, image: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """The results of each of `PARTS`, and then the `OUTPUTS`."""
+        model, head, options = self.model, self.model.roi_heads, self.model.roi_heads.options
+        original = torch.stack([torch.as_tensor(side) for side in image.shape[:2]])
+        size = _model_size(original, *self.sides)
+        sides: Any = size.unbind()  # Tensors stand in for its height and width.
+        pixels = image.permute(2, 0, 1)[None]
+        pixels = F.interpolate(pixels, sides, mode="bilinear", antialias=True)[0].float()
+        pixels = pixels if model.input_format == "RGB" else pixels.flip(0)
+        images = model.preprocess_image([{"image": pixels}])
+        features = model.backbone(images.tensor)
+        yield tuple(maps[0].flatten(1).T for maps in features.values())
+
+        found = model.proposal_generator(images, features)[0][0].proposal_boxes.tensor
+        yield (found,)
+
+        # The head counts boxes in Python, so it always gets as many.
+        spare = torch.tensor([0.0, 0, 1, 1]).expand(self.proposal_count, 4)
+        proposals = torch.cat([found, spare])[: self.proposal_count]
+        encoded = head.encode(features, [sides], [Boxes(proposals)], None)
+        scores = head.score(encoded)
+        yield encoded.codes, scores[:, None]
+
+        real = torch.arange(self.proposal_count) < found.shape[0]
+        rows = (real & (scores > options.score_thresh)).nonzero()[:, 0]
+        regions = head.with_context(encoded, rows)
+        yield (torch.cat([regions.code, regions.context], dim=1),)
+
+        tokens, confidences, offsets = head.decoder.generate_tokens(regions, options)
+        yield tokens, offsets
+
+        if not options.move_empty:
+            offsets = offsets * (tokens[:, :1] != END)
+        corner = size.flip(0).repeat(2)
+        boxes = head.box2box_transform.apply_deltas(offsets, proposals[rows])
+        boxes, scores = boxes.clamp(min=0).minimum(corner.float()), scores[rows]
+        keep = Boxes(boxes).nonempty().nonzero()[:, 0]
+        keep = keep[nms(boxes[keep], scores[keep], options.nms_thresh)]
+        keep = keep if options.limit < 0 else keep[: options.limit]
+        boxes = boxes / corner * original.flip(0).repeat(2)
+        yield boxes[keep], scores[keep], tokens[keep], confidences[keep]
+
+
+def _model_size(size: Tensor, short: int, long: int) -> Tensor:
+    """The height and width that `Sample` resizes to. It is rounded alike, in double precision."""
+    if short > 0:
+        size = size.double()
+        size = torch.where(
+            size == size.min(), short, torch.full_like(size, short) / size.min() * size
+        )
+        size = size * (torch.full_like(size, long) / size.max()).clamp(max=1)
+        size = (size + 0.5).long()
+    return size.clamp(min=_MIN_SIDE)

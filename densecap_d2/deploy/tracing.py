@@ -1,0 +1,100 @@
+"""What PyTorch's ONNX tracer needs beyond its own rules, for a graph that takes any size."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+
+class Traceable(nn.Module):
+    """The same module, with equal calls standing in for those that the tracer gets wrong."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *inputs: Tensor) -> Any:
+        with _StandIns():
+            return self.module(*inputs)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The tracer warns of each number that it takes as fixed, and its C++ prints a failed trace."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    try:
+        with warnings.catch_warnings(), Path(os.devnull).open("w") as nowhere:
+            warnings.simplefilter("ignore")
+            os.dup2(nowhere.fileno(), 1)
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+class _StandIns(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        return _STAND_INS.get(function.__name__, function)(*args, **(kwargs or {}))
+
+
+class _SmoothResize(torch.autograd.Function):
+    """Bilinear resizing of (N, C, H, W) with antialiasing, as Pillow does it."""
+
+    @staticmethod
+    def forward(context: Any, images: Tensor, shape: Tensor) -> Tensor:
+        return F.interpolate(images, shape[2:].tolist(), mode="bilinear", antialias=True)
+
+    @staticmethod
+    def symbolic(graph: Any, images: Any, shape: Any) -> Any:
+        unused = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+        options = {"mode_s": "linear", "antialias_i": 1, "exclude_outside_i": 1}
+        return graph.op("Resize", images, unused, unused, shape, **options)
+
+
+def _interpolate(images: Tensor, size: Any = None, *more: Any, **options: Any) -> Tensor:
+    if options.get("antialias") and options.get("mode") == "bilinear":
+        shape = [torch.as_tensor(side) for side in (*images.shape[:2], *size)]
+        return _SmoothResize.apply(images, torch.stack(shape))
+    return F.interpolate(images, size, *more, **options)
+
+
+def _new_tensor(like: Tensor, values: Any, **options: Any) -> Tensor:
+    """The tracer would take a list that holds the picture's width for a constant."""
+
+    def is_traced(value: Any) -> bool:
+        return any(map(is_traced, value)) if isinstance(value, list) else torch.is_tensor(value)
+
+    if isinstance(values, list) and is_traced(values):
+        return torch.stack([_new_tensor(like, value, **options) for value in values])
+    if torch.is_tensor(values):
+        return values.to(options.get("dtype", like.dtype))
+    return like.new_tensor(values, **options)
+
+
+def _log_softmax(logits: Tensor, dim: int, **_: Any) -> Tensor:
+    """Without `out=`."""
+    return logits.log_softmax(dim)
+
+
+def _pad_sequence(sequences: list[Tensor], batch_first: bool, *_: Any) -> Tensor:
+    (only,) = sequences  # There is one picture.
+    return only.unsqueeze(0 if batch_first else 1)
+
+
+_STAND_INS: dict[str, Callable] = {
+    "interpolate": _interpolate,
+    "log_softmax": _log_softmax,
+    "new_tensor": _new_tensor,
+    "pad_sequence": _pad_sequence,
+}

@@ -1,0 +1,140 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+import skimage
+import torch
+from helpers import CONTEXT, ROOT, refusal, run, tiny_config, tiny_model
+from PIL import Image
+
+from densecap_d2 import DECODER_REGISTRY, DenseCapROIHeads, DenseCaptioner
+from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.deploy.export import same_regions
+from densecap_d2.deploy.graph import _model_size
+from densecap_d2.modeling.context import ImageContext
+from densecap_d2.modeling.decoders.lstm import LSTMDecoder
+from densecap_d2.modeling.detector import resize
+
+JIVC = {f"{CONTEXT}.SOURCE": "ImageContext", f"{CONTEXT}.ENTRY": "late_concat"}
+SHORT = {"MODEL.DENSECAP.MAX_TOKENS": 1}
+PHOTO = skimage.data.astronaut()
+# Wide, tall, thin and tiny.
+PICTURES = [PHOTO[:301], PHOTO[:, 100:333], PHOTO[200:204], PHOTO[::30, ::25]]
+
+
+def saved(path, options):
+    save_model(path, tiny_model(options).state_dict(), tiny_config(options))
+    return path
+
+
+def one_thread(file):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(file, options)
+
+
+def check_export(model, file):
+    """Whether each of PyTorch's regions in the pictures is the graph's too."""
+    run("export", model, "--output", file)
+    session, captioner = one_thread(file), DenseCaptioner.load(model, "cpu")
+    words = json.loads(session.get_modelmeta().custom_metadata_map["words"])
+    assert [o.name for o in session.get_outputs()] == [
+        "boxes",
+        "scores",
+        "tokens",
+        "caption_scores",
+    ]
+    same = []
+    for rgb in PICTURES:
+        expected = captioner.describe(rgb[:, :, ::-1], keep_all=True)
+        outputs = _, scores, _, caption_scores = session.run(None, {"image": rgb.copy()})
+        same += same_regions(expected, outputs, words)
+        assert abs(len(scores) - len(expected)) <= 1 and (np.diff(scores) <= 0).all()
+        assert scores[:1] == pytest.approx(expected.scores[:1], abs=0.01)
+        assert caption_scores[:1] == pytest.approx(expected.caption_scores[:1], abs=0.01)
+    return same
+
+
+def test_the_starter_runs_without_torch_by_the_lines_in_the_docs(tmp_path):
+    assert np.mean(check_export("starter", tmp_path / "model.onnx")) >= 0.95
+    Image.fromarray(PHOTO).save(tmp_path / "photo.jpg")
+    (lines,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    absent = "import sys; sys.modules.update(torch=None, onnx=None, densecap_d2=None)\n"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", absent + lines], cwd=tmp_path, text=True
+    )
+    expected = DenseCaptioner.load("starter", "cpu").describe(tmp_path / "photo.jpg", top_k=5)
+    assert re.findall(r"\] \S+ (.*)", printed) == expected.captions
+
+
+def test_a_papers_model_keeps_its_options(tmp_path):
+    options = JIVC | {"MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIPool", "TEST.DETECTIONS_PER_IMAGE": 7}
+    options |= {"MODEL.DENSECAP.MOVE_EMPTY": False}
+    model = saved(tmp_path / "m.pth", options)
+    assert np.mean(check_export(model, tmp_path / "m.ONNX")) >= 0.95
+    captions = DenseCaptioner.load(model).describe(PICTURES[1][:, :, ::-1], keep_all=True).captions
+    assert "" in captions and len(set(captions)) > 2
+
+
+def test_a_picture_may_have_no_regions(tmp_path):
+    options = JIVC | SHORT | {"MODEL.ROI_HEADS.SCORE_THRESH_TEST": 1.0}
+    assert check_export(saved(tmp_path / "m.pth", options), tmp_path / "m.onnx") == []
+
+
+def test_the_graph_picks_the_same_size_as_predict():
+    for size in np.random.default_rng(0).integers(1, 400, (300, 2)):
+        for sides in [(56, 64), (30, 50), (0, 9)]:
+            expected = resize(np.zeros((*size, 3), np.uint8), *sides, least=32).shape[:2]
+            assert tuple(_model_size(torch.tensor(size), *sides)) == expected
+
+
+def constant_for_the_tracer(self, codes, image_index, scene):
+    return torch.tensor(codes.tolist()) * 9
+
+
+def unknown_to_onnx(self, codes, image_index, scene):
+    return codes.sinc().cummax(dim=1).values
+
+
+@DECODER_REGISTRY.register()
+class Shouting(LSTMDecoder):
+    def generate(self, regions, options):
+        captions, *rest = super().generate(regions, options)
+        return [caption.upper() for caption in captions], *rest
+
+
+def shifting(self, *arguments, predict=DenseCapROIHeads.predict):
+    (regions,) = predict(self, *arguments)
+    regions.pred_boxes.tensor += 5
+    return [regions]
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({}, None, "context source, ObjectLSTMContext, .* object detector"),
+        (JIVC | {"MODEL.DENSECAP.BEAM_SIZE": 2}, None, "decoder, .* MODEL.DENSECAP.BEAM_SIZE"),
+        (JIVC, (ImageContext, "forward", unknown_to_onnx), "ImageContext, .* 'aten::sinc'"),
+        (JIVC, (ImageContext, "forward", constant_for_the_tracer), "context source, ImageContext"),
+        (JIVC | {"MODEL.DENSECAP.DECODER.NAME": "Shouting"}, None, "Shouting, .* generate_tokens"),
+        (JIVC, (DenseCapROIHeads, "predict", shifting), "ROI head, .* only 0%"),
+    ],
+)
+def test_a_refusal_names_the_part(options, change, message, tmp_path, monkeypatch, capfd):
+    model, output = saved(tmp_path / "m.pth", options | SHORT), tmp_path / "m.onnx"
+    output.write_text("earlier")
+    if change:
+        monkeypatch.setattr(*change)
+    assert re.search(message, refusal("export", model, "--output", output))
+    assert output.read_text() == "earlier" and capfd.readouterr().out == ""
+
+
+def test_other_refusals(model_file, tmp_path, monkeypatch):
+    command = "export", model_file, "--output", tmp_path / "m.onnx"
+    assert "--half" in refusal(*command, "--half")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "`pip install onnxruntime`" in refusal(*command)
