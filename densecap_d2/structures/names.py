@@ -1,5 +1,6 @@
 """What things are called, and which of them a phrase is about."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 
@@ -31,3 +32,32 @@ class Names:
     def subject(self, words: Sequence[str]) -> slice:
         """The first name, or else the last word."""
         return next(iter(self.mentions(words)), slice(len(words) - 1, len(words)))
+
+    def find_new(self, phrases: Sequence[Sequence[str]], known: Iterable[str]) -> list[str]:
+        """The words of these phrases that should be names too.
+
+        A word outside `known` is one if in half of its phrases no name comes before it or right
+        after it. The commonest is judged first, so that "blorp" is a name before the other words
+        of "a zorby blorp snarfing" are. Any word is one if it ends a phrase that has no name, and
+        half of all its phrases, as "black" does not.
+        """
+        uses = defaultdict(list)
+        for words in phrases:
+            for place, word in enumerate(words):
+                uses[word].append((words, place))
+
+        def mostly(votes: list[bool]) -> bool:
+            return 2 * sum(votes) >= len(votes)
+
+        names, unknown = Names(self.names), uses.keys() - set(known)
+        for word in sorted(unknown, key=lambda w: (-len(uses[w]), -uses[w][0][1], w)):
+            trial = Names([*names.names, word])
+            votes = [
+                trial.subject(words) == slice(i, i + 1) and not names.mentions(words[:i])
+                for words, i in uses[word]
+            ]
+            if mostly(votes):
+                names = trial
+        last = sorted({words[-1] for words in phrases if words and not names.mentions(words)})
+        endings = [w for w in last if mostly([i == len(words) - 1 for words, i in uses[w]])]
+        return names.names[len(self) :] + endings

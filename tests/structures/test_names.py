@@ -24,3 +24,11 @@ def test_the_subject_is_the_first_name_or_else_the_last_word(phrase, subject):
 def test_every_mention_is_found_and_a_name_counts_once():
     words = ["an", "orange", "cat", "under", "the", "dining", "table"]
     assert NAMES.mentions(words) == [slice(2, 3), slice(5, 7)] and len(NAMES) == 6
+
+
+def test_new_names_are_what_phrases_are_about():
+    phrases = ["a zorby blorp snarfing", "a blorp on the grass", "a dog glimming", "a zorby dog"]
+    phrases += ["the blorp", "a pool", "in black", "a black dog", "a black and white dog"]
+    known = ["a", "the", "on", "in", "and", "black", "white", "pool", "dog", "grass"]
+    found = Names(["dog", "grass"]).find_new([phrase.split() for phrase in phrases], known)
+    assert found == ["blorp", "pool"]

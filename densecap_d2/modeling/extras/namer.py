@@ -10,6 +10,7 @@ _LEARNED_SCALE = 30  # Of a cosine, where training starts.
 _SIGLIP_SCALE = 117  # SigLIP's own.
 _IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
 _FLOOR = 0.5  # Added to each learned probability, for a whole picture.
+_OWN_LOOK = 0.15  # How far a taught name lies from SigLIP's names for its regions, towards them.
 
 
 class Namer(nn.Module):
@@ -61,6 +62,20 @@ class Namer(nn.Module):
         inputs = [unit_variance, regions.code, context, shape]
         query = _LEARNED_SCALE * centred + self.correction(self.hidden(torch.cat(inputs, dim=1)))
         return query @ self.directions().T + 10 * self.prior  # AdamW moves a bias slowly.
+
+    @torch.no_grad()
+    def imprint(self, embeddings: Tensor, names: Tensor, taught: list[int]) -> None:
+        """Move each of the `taught` names towards the regions that have it as their name (R,).
+
+        To SigLIP a made-up word means nothing, and a word of some trade may mean something else.
+        """
+        for name in set(names.tolist()).intersection(taught):
+            own = embeddings[names == name]
+            logits = self._zero_shot(own).float()
+            logits[:, taught] = -torch.inf
+            meaning = logits.softmax(dim=1) @ self.vectors + _OWN_LOOK * self.centred(own)
+            moved = self.vectors[name].lerp(meaning.mean(dim=0).float(), 0.1)
+            self.vectors[name] = F.normalize(moved, dim=0)
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Each region's best name (R,): the chance that either judge is right, and its number."""

@@ -50,10 +50,17 @@ class NamingDecoder(HintedDecoder):
             _read_lines(f, options.TOKENIZER) for f in (options.NAMES, options.PHRASES)
         )
         names = Names([*old.get("names", ()), *map(" ".join, listed)])
+
+        def phrases() -> Iterable[list[str]]:
+            return chain(map(TOKENIZERS[options.TOKENIZER], corpus.phrases()), unpictured)
+
         counts, subjects = Counter(chain(*listed)), set()
-        for words in chain(map(TOKENIZERS[options.TOKENIZER], corpus.phrases()), unpictured):
+        for words in phrases():
             counts.update([*words, NAME])
             subjects.add(" ".join(words[names.subject(words)]))
+        more = names.find_new(list(phrases()), known=old["words"]) if old else sorted(subjects)
+        # A model that has names already learns what its new ones mean from their regions.
+        taught = [*old.get("taught", ()), *more] if old else []
         new = Vocabulary.from_counts(
             counts,
             size=options.VOCABULARY_SIZE,
@@ -63,7 +70,8 @@ class NamingDecoder(HintedDecoder):
         return {
             "tokenizer": options.TOKENIZER,
             "words": list(dict.fromkeys([NAME, *old.get("words", ()), *new.words])),
-            "names": Names([*names.names, *sorted(subjects)]).names,
+            "names": Names([*names.names, *more]).names,
+            **({"taught": taught} if taught else {}),
         }
 
     def __init__(self, cfg: CfgNode, vocabulary: dict) -> None:
@@ -82,6 +90,7 @@ class NamingDecoder(HintedDecoder):
     def use_vocabulary(self, vocabulary: dict) -> None:
         super().use_vocabulary(vocabulary)
         self.names = Names(vocabulary["names"])
+        self._taught = [self.names.ids[name] for name in vocabulary.get("taught", ())]
         # The tokens that are names, each with its number among those.
         ids, names = self.vocabulary.ids, self.names.ids
         self._nouns = {ids[word]: names[word] for word in names.keys() & ids.keys()}
@@ -93,7 +102,9 @@ class NamingDecoder(HintedDecoder):
             raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
         self._embed_new_names()
         embeddings, (names, captions) = self._embed(regions), self._split(texts)
-        naming = F.cross_entropy(self.namer(regions, embeddings), names, reduction="sum")
+        self.namer.imprint(embeddings, names, self._taught)
+        logits = self.namer(regions, embeddings)
+        naming = F.cross_entropy(logits, names, ignore_index=-1, reduction="sum")
 
         seeing = torch.rand(len(names), 1, device=names.device) > _BLIND_SHARE
         partly_blind = regions._replace(
@@ -154,8 +165,13 @@ class NamingDecoder(HintedDecoder):
         return RegionCodes(nothing, nothing, nothing, extras)
 
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
-        """By the text tower, which reads any words."""
-        fit = self.namer.fit(self._embed(regions), _embed_query(self.siglip, text, floor.device))
+        """By the text tower, which reads any words. A taught name means what was learned."""
+        query = _embed_query(self.siglip, text, floor.device)
+        subject = self.subject_of(" ".join(TOKENIZERS[self.vocabulary.tokenizer](text)))
+        if (name := self.names.ids.get(subject, -1)) in self._taught:
+            as_read = _embed_query(self.siglip, f"a {subject}", floor.device)
+            query = F.normalize(query - as_read + self.namer.vectors[name], dim=0)
+        fit = self.namer.fit(self._embed(regions), query)
         return F.logsigmoid(fit - _BEST_FIT)
 
     def subject_of(self, caption: str) -> str:
@@ -183,11 +199,11 @@ class NamingDecoder(HintedDecoder):
         return self.siglip.embed_regions(regions.extras["pooled"])
 
     def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
-        """Each text's name (R,), and its tokens with <name> in the name's place."""
+        """Each text's name (R,) or -1, and its tokens with <name> in the name's place."""
         ids, names, captions = self.vocabulary.ids, [], []
         for words in map(TOKENIZERS[self.vocabulary.tokenizer], texts):
             subject = self.names.subject(words)
-            names.append(self.names.ids.get(" ".join(words[subject]), 0))
+            names.append(self.names.ids.get(" ".join(words[subject]), -1))
             words[subject] = [NAME]
             captions.append([ids.get(word, ids[UNKNOWN]) for word in words])
         return self.namer.prior.new_tensor(names, dtype=torch.long), captions
@@ -221,7 +237,7 @@ class NamingDecoder(HintedDecoder):
             vectors[rows] = self.siglip.embed_texts(texts, vectors.device, self._cache)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _embed_query(siglip: Siglip, text: str, device: torch.device) -> Tensor:
     return siglip.embed_texts([text], device)[0]
 
