@@ -104,6 +104,15 @@ def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
+def digest_of_file(path: Path) -> str:
+    """A short name for the file's contents."""
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            hashed.update(chunk)
+    return hashed.hexdigest()[:16]
+
+
 def is_writable(folder: Path) -> bool:
     # Root may write anywhere, but a folder without write bits is not meant to be written to.
     return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)
@@ -132,5 +141,5 @@ def check_not_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | Non
         if key := identity(path.resolve()):
             existing[key] = path
     for read in filter(None, inputs if existing else ()):
-        if path := existing.get(identity(read)):
-            raise DenseCapError(f"{path} is an input, and would be overwritten. Write elsewhere.")
+        if lost := existing.get(identity(read)):
+            raise DenseCapError(f"{lost} is an input, and would be overwritten. Write elsewhere.")

@@ -2,15 +2,19 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from ..checkpoint import DEFAULT_MODEL, find_model
 from ..errors import DenseCapError
+from ..files import check_not_inputs
 from ..inference import outputs, sources
+from ..inference.disk_set import Files
 from ..inference.result import Description
 
 logger = logging.getLogger(__name__)
@@ -24,40 +28,72 @@ class Batch:
     def __init__(self, inputs: Sequence[str], drawings: Path | None = None) -> None:
         self.skipped = 0
         errors: list[DenseCapError] = []
-        found = list(sources.expand(inputs, errors.append))
-        if not found:
-            raise errors[0]
-        for error in errors:
-            self.skip(error)
+        found = sources.expand(inputs, errors.append)
         # An earlier run's drawings inside an input folder are no inputs.
         if drawings and (drawings / DRAWINGS_MARK).exists():
             inner = drawings.resolve()
             if not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
-                found = [file for file in found if not file.resolve().is_relative_to(inner)]
-        self._new_folder = drawings if drawings and not any(drawings.glob("*")) else None
-        self.files: list[Path] = list({file.absolute(): file for file in found}.values())
+                found = (file for file in found if not file.resolve().is_relative_to(inner))
+        self.files = Files(found)
+        if not (self.files or errors):
+            raise DenseCapError(
+                f"{inputs[0]} holds only macOS's metadata or earlier drawings. Name the pictures."
+            )
+        if not self.files:
+            raise errors[0]
+        for error in errors:
+            self.skip(error)
+        self.new_folder = drawings if drawings and not any(drawings.glob("*")) else None
+
+    def protect(self, outputs: Iterable[Path | None], others: Iterable[str | Path | None]) -> None:
+        """Refuse outputs that would overwrite one of the files, or of the command's `others`."""
+        check_not_inputs(outputs, chain(self.files, map(Path, filter(None, others))))
 
     def skip(self, error: DenseCapError) -> None:
         self.skipped += 1
         logger.error("skipped: %s", error)
 
-    def write(self, results: Iterable[Description], sinks: list[Any]) -> None:
-        try:
-            outputs.write_all(results, sinks)
-        finally:
-            if self._new_folder and self._new_folder.is_dir():
-                (self._new_folder / DRAWINGS_MARK).touch()
+    def write(self, results: Iterable[Description], sinks: list[Any], drawings: Any = None) -> None:
+        outputs.write_all(self._marking(results), sinks, drawings)
         if self.skipped:
             raise DenseCapError(
                 f"{self.skipped} of the inputs could not be read. The rest are done."
             )
 
+    def _marking(self, results: Iterable[Description]) -> Iterator[Description]:
+        """The mark comes before the first drawing, since the run may be killed."""
+        for result in results:
+            if self.new_folder:
+                self.new_folder.mkdir(parents=True, exist_ok=True)
+                (self.new_folder / DRAWINGS_MARK).touch()
+                self.new_folder = None
+            yield result
 
-def printer() -> Any:
-    return nullcontext(lambda result: tqdm.write(str(result)))
+
+def model_file(args: Namespace) -> Path:
+    return find_model(args.model or DEFAULT_MODEL)
+
+
+def check_not_media(reports: Iterable[Path | None]) -> None:
+    """With its own name forgotten, `--json *.jpg` would take the first photo's."""
+    for path in reports:
+        if path and path.suffix.lower() in sources.MEDIA_SUFFIXES:
+            raise DenseCapError(
+                f"{path} is the name of a picture or video, and would get text. "
+                "Give --json, --jsonl, --csv or --html a file of its own."
+            )
+
+
+def printer(is_all_there_is: bool) -> Any:
+    """If files are being written too, they are finished even when nobody reads on."""
+
+    def show(result: Description) -> None:
+        with nullcontext() if is_all_there_is else suppress(BrokenPipeError):
+            tqdm.write(str(result))
+
+    return nullcontext(show)
 
 
 def sinks_for(args: Namespace, title: str) -> list[Any]:
     sinks = [outputs.json_sink(args.json)] if args.json else []
-    sinks += [outputs.html_sink(args.html, title)] if args.html else []
-    return sinks if str(args.json) == "-" else [*sinks, printer()]
+    return sinks + ([outputs.html_sink(args.html, title)] if args.html else [])

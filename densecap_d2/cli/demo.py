@@ -2,7 +2,7 @@
 
 import os
 import sys
-from argparse import REMAINDER, ArgumentParser, Namespace
+from argparse import REMAINDER, Namespace
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 from ..errors import DenseCapError
 from ..files import check_not_inputs
 from . import execute
-from .arguments import add_imports, positive
+from .arguments import Parser, add_imports, positive
 
 
 def main() -> None:
-    parser = ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     add, source = (
         parser.add_argument,
         parser.add_mutually_exclusive_group(required=True).add_argument,
@@ -34,7 +34,7 @@ def main() -> None:
 def run(args: Namespace) -> None:
     from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
     from ..config import load_config, override
-    from ..inference import outputs, sources
+    from ..inference import outputs, sources, video
     from ..inference.captioner import DenseCaptioner
     from .batch import Batch, printer
 
@@ -48,28 +48,39 @@ def run(args: Namespace) -> None:
 
     captioner = DenseCaptioner(cfg)
     options: dict[str, Any] = {"batch_size": 1, "score_thresh": args.confidence_threshold}
+    read = [Path(name) for name in (args.config_file, captioner.cfg.MODEL.WEIGHTS) if name]
+    prints = printer(is_all_there_is=not args.output)
     if args.webcam:
-        frames: Any = sources.read_video(0, args.frame_stride)
-        sink = _sink(args.output, [Path("camera 0")], name="camera.mp4")
-        outputs.write_all(captioner.describe_all(frames, **options), [printer(), sink])
+        camera = video.read_camera(0, args.frame_stride)
+        frames: Any = (sources.Picture(bgr, "camera", frame, fps) for bgr, frame, fps in camera)
+        sink = _sink(args.output, [Path("camera")], read, name="camera.mp4")
+        # Ctrl-C is the proper end of this video, so it is kept like any other output.
+        outputs.write_all(captioner.describe_all(frames, **options), [prints, sink])
     else:
         batch = Batch(args.input or [args.video_input], args.output)
-        sink = _sink(args.output, batch.files)
+        files = list(batch.files)
+        if _is_one_file(args.output, files):
+            batch.new_folder = None
         options |= {"frame_stride": args.frame_stride, "on_error": batch.skip}
-        batch.write(captioner.describe_all(batch.files, **options), [printer(), sink])
+        sink = _sink(args.output, files, read)
+        batch.write(captioner.describe_all(files, **options), [prints], sink)
 
 
-def _sink(output: Path | None, files: list[Path], name: str | None = None) -> Any:
+def _is_one_file(output: Path | None, files: list[Path]) -> bool:
+    return bool(output and len(files) == 1 and output.suffix and not output.is_dir())
+
+
+def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = "") -> Any:
     """A window; or the file `output` for one input; or the folder, with `name` for the drawing."""
     from ..inference.outputs import drawing_paths, drawing_sink
 
     if output is None:
         return nullcontext(_window())
-    if len(files) == 1 and output.suffix and not output.is_dir():
+    if _is_one_file(output, files):
         paths = {str(files[0]): output}
     else:
         paths = {str(files[0]): output / name} if name else drawing_paths(files, output)
-    check_not_inputs(paths.values(), files)
+    check_not_inputs(paths.values(), [*files, *read])
     return drawing_sink(paths)
 
 
@@ -77,7 +88,7 @@ def _window() -> Any:
     """A function that shows a result, and waits for a key unless it is a video's. Esc stops."""
     import numpy as np
 
-    from ..inference.sources import opencv
+    from ..inference.video import opencv
 
     cv2 = opencv()
     no_window = DenseCapError("No window can be opened here. Pass --output FILE or --output DIR.")

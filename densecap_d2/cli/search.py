@@ -2,7 +2,8 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 from .arguments import add_inputs, positive
 
@@ -22,22 +23,30 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..files import check_not_inputs
     from ..inference.captioner import DenseCaptioner
-    from .batch import Batch, sinks_for
+    from .batch import Batch, check_not_media, model_file, printer, sinks_for
 
-    batch = Batch(args.inputs)
-    check_not_inputs([args.json, args.html], [*batch.files, args.model and Path(args.model)])
-    results = DenseCaptioner.load(args.model, args.device).search(
-        batch.files,
-        args.phrase,
-        top_k=args.top_k,
-        score_thresh=args.score_thresh,
-        on_error=batch.skip,
-        progress=True,
-    )
-    if not results:
-        logger.info(
-            "Nothing fits %r well enough. A lower --score-thresh shows the nearest.", args.phrase
+    batch, model, reports = Batch(args.inputs), model_file(args), [args.json, args.html]
+    batch.protect(reports, [model, *args.imports])
+    check_not_media(reports)
+
+    def hits() -> Iterator[Any]:  # Lazy, so that an output which cannot be written is known first.
+        found = DenseCaptioner.load(model, args.device).search(
+            batch.files,
+            args.phrase,
+            top_k=args.top_k,
+            score_thresh=args.score_thresh,
+            on_error=batch.skip,
+            progress=True,
         )
-    batch.write(results, sinks_for(args, f"Search: {args.phrase}"))
+        if not found:
+            logger.info(
+                "Nothing fits %r well enough. A lower --score-thresh shows the nearest.",
+                args.phrase,
+            )
+        yield from found
+
+    sinks = sinks_for(args, f"Search: {args.phrase}")
+    if str(args.json) != "-":
+        sinks.append(printer(is_all_there_is=not sinks))
+    batch.write(hits(), sinks)

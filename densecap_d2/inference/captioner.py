@@ -1,5 +1,6 @@
 """The simplest way to use a model."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from .. import __version__
 from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
 from ..errors import DenseCapError
+from ..files import as_text
 from ..modeling import load_for_inference
 from ..modeling.prediction import Options
 from . import sources
@@ -25,6 +27,9 @@ from .region_cache import RegionCache
 from .result import Description
 from .runner import Sample, predict
 from .sources import Input, OnError, fail, to_picture
+from .video import is_video
+
+MAX_PHRASE_LENGTH = 500  # Characters.
 
 
 class DenseCaptioner:
@@ -130,8 +135,7 @@ class DenseCaptioner:
 
         Only those that score above `score_thresh` count. By default that is the model's own.
         """
-        picture = to_picture(image)
-        query = self.model.roi_heads.decoder.read_query(phrase)
+        query, picture = self._query(phrase), to_picture(image)
         hits = best_hits(
             self.model,
             query,
@@ -156,7 +160,7 @@ class DenseCaptioner:
         `score_thresh` is as in `find`. What is computed for a file is cached, and used again until
         the file or the model changes.
         """
-        query = self.model.roi_heads.decoder.read_query(phrase)
+        query = self._query(phrase)
         items = list(sources.expand(inputs, on_error))
 
         def of_file(path: Path) -> Candidates | None:
@@ -164,7 +168,7 @@ class DenseCaptioner:
 
         def candidates(cache: RegionCache) -> Iterator[tuple[Any, Candidates]]:
             for item in tqdm(items, unit=" pictures", delay=1, disable=not progress):
-                if isinstance(item, Path) and not sources.is_video(item):
+                if isinstance(item, Path) and not is_video(item):
                     if found := cache.get(item, partial(of_file, item)):
                         yield item, found
                 else:
@@ -183,7 +187,19 @@ class DenseCaptioner:
     def _candidates(self, item: Input | sources.Picture) -> Candidates:
         return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
 
+    def _query(self, phrase: str) -> str:
+        if len(phrase) > MAX_PHRASE_LENGTH:
+            raise DenseCapError(
+                f"The phrase has {len(phrase)} characters, and the limit is {MAX_PHRASE_LENGTH}. "
+                "Search for a few words."
+            )
+        if as_text(phrase) != phrase:
+            raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
+        return self.model.roi_heads.decoder.read_query(phrase)
+
     def _floor(self, score_thresh: float | None) -> float:
+        if score_thresh is not None and math.isnan(score_thresh):
+            raise DenseCapError("The score threshold is nan. Give a number.")
         return self.cfg.TEST.SHOWN.SEARCH_THRESH if score_thresh is None else score_thresh
 
     def _options(

@@ -4,13 +4,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 from PIL import Image
 
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
 from ..modeling.context import ObjectLSTMContext
-from ..visualization.drawing import draw
 from .runner import Sample, encode
 
 
@@ -29,7 +27,7 @@ class Explanation:
         """The box as it moves word by word, brighter with time (JIVC, Figure 10)."""
         labels = ["given", "start", *(f"{i} {word}" for i, word in enumerate(self.words, 1))]
         colours = ["white", *_ramp(np.linspace(0, 1, len(self.steps)))]
-        return draw(self.image, np.vstack([self.box, self.steps]), labels, colours)
+        return self._draw(np.vstack([self.box, self.steps]), labels, colours)
 
     def draw_gates(self) -> Image.Image:
         """How much of each object the context lets in, brighter for more (COCG, Figure 8)."""
@@ -41,7 +39,12 @@ class Explanation:
         labels = [f"{name}: {gate:.3f}" for name, gate in zip(names, self.gates, strict=True)]
         colours = _ramp((self.gates - self.gates.min()) / (np.ptp(self.gates) or 1))
         boxes = np.vstack([self.box, self.objects])
-        return draw(self.image, boxes, [" ".join(self.words), *labels], ["white", *colours])
+        return self._draw(boxes, [" ".join(self.words), *labels], ["white", *colours])
+
+    def _draw(self, boxes: np.ndarray, labels: list[str], colours: list) -> Image.Image:
+        from ..visualization.drawing import draw  # Matplotlib takes most of a second to import.
+
+        return draw(self.image, boxes, labels, colours)
 
 
 @torch.no_grad()
@@ -70,4 +73,6 @@ def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
 
 
 def _ramp(shares: np.ndarray) -> list:
+    from matplotlib import colormaps
+
     return list(colormaps["plasma"](0.55 + 0.45 * shares))

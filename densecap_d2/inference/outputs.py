@@ -1,30 +1,33 @@
-"""Where results go: a JSON file, an HTML page, and drawings."""
+"""Where results go: a JSON or CSV file, an HTML page, and drawings."""
 
+import codecs
+import csv
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import DenseCapError
-from ..files import atomic_write
+from ..data.cells import escape_cell
+from ..files import as_text, atomic_write
 from ..visualization import report
 from .result import Description
-from .sources import is_video, opencv
+from .video import is_video, write_video
 
 Sink = Callable[[Description], None]
 
 _DRAWING_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")
+_CSV_COLUMNS = ("file_name", "x", "y", "width", "height", "caption", "score", "caption_score")
 
 
-def drawing_paths(files: Sequence[Path], folder: Path) -> dict[str, Path]:
+def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
     """A path under `folder` for each file, laid out as the files are below their common folder."""
     absolute = {str(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
-    common = os.path.commonpath([file.parent for file in absolute.values()]) if files else ""
+    common = os.path.commonpath([file.parent for file in absolute.values()]) if absolute else ""
     plain = {file: folder / file.relative_to(common) for file in absolute.values()}
     taken, paths = set(plain.values()), {}
     for name, file in absolute.items():
@@ -38,16 +41,20 @@ def drawing_paths(files: Sequence[Path], folder: Path) -> dict[str, Path]:
     return paths
 
 
-def write_all(results: Iterable[Description], sinks: Iterable[Any]) -> None:
-    """Hand each result to each sink. If the results stop early, what is finished is kept."""
+def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: Any = None) -> None:
+    """Hand each result to each sink. If the results stop early, what is finished is kept.
+
+    The sink `drawings` learns of such a stop, so that it leaves no half of a video.
+    """
     stopped: BaseException | None = None
     with ExitStack() as stack:
         writers, finished = [stack.enter_context(sink) for sink in sinks], 0
         try:
-            for result in results:
-                for write in writers:
-                    write(result)
-                finished += 1
+            with drawings or nullcontext(lambda _: None) as draw:
+                for result in results:
+                    for write in (*writers, draw):
+                        write(result)
+                    finished += 1
         except (KeyboardInterrupt, Exception) as error:
             if not finished:  # Earlier files of the same names then stay as they are.
                 raise
@@ -57,21 +64,63 @@ def write_all(results: Iterable[Description], sinks: Iterable[Any]) -> None:
 
 
 @contextmanager
+def _text_file(path: Path, encoding: str = "utf-8") -> Iterator[Any]:
+    """Where "-" is standard output."""
+    if str(path) == "-":
+        yield sys.stdout
+    else:
+        with atomic_write(path) as file:
+            yield codecs.getwriter(encoding)(file)
+
+
+@contextmanager
 def json_sink(path: Path) -> Iterator[Sink]:
-    """A predictions file. "-" is standard output."""
-    with ExitStack() as stack:
-        file = sys.stdout.buffer if str(path) == "-" else stack.enter_context(atomic_write(path))
-        file.write(b"[")
-        separator = "\n"
+    """A predictions file."""
+    with _text_file(path) as file:
+        separator = "[\n"
 
         def write(result: Description) -> None:
             nonlocal separator
             if entries := result.to_dicts():
                 text, separator = separator + ",\n".join(map(json.dumps, entries)), ",\n"
-                file.write(text.encode())
+                file.write(text)
 
         yield write
-        file.write(b"\n]\n")
+        file.write("\n]\n" if separator == ",\n" else "[\n]\n")
+
+
+@contextmanager
+def csv_sink(path: Path, with_frames: bool) -> Iterator[Sink]:
+    """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8."""
+    is_file = str(path) != "-" and (path.is_file() or not path.exists())
+    folder = path.resolve().parent if is_file else None
+    with _text_file(path, "utf-8-sig") as file:
+        table = csv.writer(file, lineterminator="\r\n" if is_file else "\n")
+        table.writerow([*_CSV_COLUMNS, *["frame"] * with_frames])
+
+        def write(result: Description) -> None:
+            name = _seen_from(folder, Path(result.file_name or ""))
+            rows = [
+                [
+                    *(round(value, 2) for value in entry["bbox"]),
+                    escape_cell(entry["caption"]),
+                    *(round(entry[key], 4) for key in ("score", "caption_score")),
+                ]
+                for entry in result.to_dicts()
+            ]
+            for row in rows or [[""] * (len(_CSV_COLUMNS) - 1)]:  # A picture without regions.
+                table.writerow([name, *row, *[result.frame] * with_frames])
+
+        yield write
+
+
+def _seen_from(folder: Path | None, picture: Path) -> str:
+    """The path from the folder if the picture is in it, so that both can move; else absolute."""
+    picture = picture.parent.resolve() / picture.name
+    if not (folder and picture.is_relative_to(folder)):
+        return as_text(str(picture))
+    name = as_text(picture.relative_to(folder).as_posix())
+    return name if name[0].isalnum() else f"./{name}"  # Not a formula, and no space to be trimmed.
 
 
 @contextmanager
@@ -91,28 +140,18 @@ def html_sink(path: Path, title: str) -> Iterator[Sink]:
 def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
     """A drawing for each picture and a video for each video, at the path for its file name."""
     with ExitStack() as video:
-        playing: dict[str | None, Any] = {}
+        playing: dict[Path, Callable] = {}
 
         def write(result: Description) -> None:
             path = paths[result.file_name or ""]
-            if result.frame is None:
-                result.save(path)
-                return
-            frame = np.ascontiguousarray(np.asarray(result.draw())[:, :, ::-1])
-            if result.file_name not in playing:
+            if path not in playing:  # So the last video is whole.
                 video.close()
                 playing.clear()
-                playing[result.file_name] = writer = _video_writer(path, result.fps, frame)
-                video.callback(writer.release)
-            playing[result.file_name].write(frame)
+            if result.fps is None:
+                result.save(path)
+                return
+            if not playing:
+                playing[path] = video.enter_context(write_video(path, result.fps))
+            playing[path](np.asarray(result.draw()))
 
         yield write
-
-
-def _video_writer(path: Path, fps: float | None, frame: np.ndarray) -> Any:
-    cv2 = opencv()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"mp4v"), fps, frame.shape[1::-1])
-    if not writer.isOpened():
-        raise DenseCapError(f"OpenCV cannot write {path}. End it in .mp4, in a writable folder.")
-    return writer

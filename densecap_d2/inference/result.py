@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from ..data.jsonio import to_id
-from ..errors import DenseCapError
+from ..errors import DenseCapError, printable
+from ..files import as_text
 from ..structures import ImageId, prediction_dicts
-from ..visualization import drawing
 
 
 def image_id_of(file_name: str | os.PathLike) -> ImageId:
@@ -44,11 +44,11 @@ class Description:
             f"{score:7.2f}  [{' '.join(f'{value:4.0f}' for value in box)}]  {caption}"
             for score, box, caption in zip(self.scores, self.boxes, self.captions, strict=True)
         ]
-        return "\n".join([title, *(lines or ["   no regions"])])
+        return printable("\n".join([title, *(lines or ["   no regions"])]))
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """The entries of a predictions file, with `bbox` as x, y, width, height."""
-        name = self.file_name or ""
+        name = as_text(self.file_name or "")
         image_id = image_id_of(name) if name else 0
         entries = prediction_dicts(image_id, name, self.boxes, self.scores, self.captions)
         frame = {} if self.frame is None else {"frame": self.frame}
@@ -59,11 +59,16 @@ class Description:
 
     def draw(self) -> Image.Image:
         """The picture with its regions, scaled if need be to a long side of 720 to 2048 pixels."""
+        from ..visualization import drawing  # Matplotlib takes most of a second to import.
+
         return drawing.draw(self.image, self.boxes, self.captions)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write what `draw` gives."""
-        if self.file_name and Path(path).resolve() == Path(self.file_name).resolve():
+        from ..visualization import drawing
+
+        own = Path(self.file_name or "")
+        if own.is_file() and Path(path).resolve().exists() and own.samefile(Path(path).resolve()):
             raise DenseCapError(
                 f"{path} is the picture itself. Save the drawing under another name."
             )

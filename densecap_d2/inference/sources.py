@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.pictures import SUFFIXES, read_picture, to_bgr
-from ..errors import DenseCapError
+from ..data.pictures import SUFFIXES, check_shape, is_metadata, read_picture, to_bgr
+from ..errors import DenseCapError, system_message
+from .video import CONTAINERS, is_video, read_video
 
-VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm"}
+MEDIA_SUFFIXES = SUFFIXES | set(CONTAINERS)
 
 Input = str | os.PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray
 OnError = Callable[[DenseCapError], None]
@@ -38,17 +39,16 @@ def expand(inputs: Input | Iterable[Input], on_error: OnError = fail) -> Iterato
             yield item
             continue
         path = Path(item).expanduser()
-        if path.is_file():
-            yield path
+        if os.path.isfile(path):  # noqa: PTH113
+            if not is_metadata(path.name):
+                yield path
             continue
-        found = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        if files := sorted({file for entry in found for file in _media_in(entry)}):
+        files = _media_in(path, on_error) if os.path.isdir(path) else _matches(path, on_error)  # noqa: PTH112
+        if first := next(files, None):
+            yield first
             yield from files
         else:
-            cause = (
-                "holds no pictures or videos" if path.is_dir() else "matches no picture or video"
-            )
-            on_error(DenseCapError(f"{item} {cause}. Check the path."))
+            on_error(DenseCapError(_why_nothing(item, path)))
 
 
 def read(
@@ -57,16 +57,20 @@ def read(
     """The pictures of `expand`'s items, one at a time."""
     for item in items:
         try:
-            if isinstance(item, Path) and is_video(item):
-                yield from read_video(item, frame_stride)
-            else:
-                yield to_picture(item)
+            yield from (
+                read_file(item, frame_stride) if isinstance(item, Path) else [to_picture(item)]
+            )
         except DenseCapError as error:
             on_error(error)
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+def read_file(path: Path, frame_stride: int = 1) -> Iterator[Picture]:
+    """Its picture, or a video's frames."""
+    if is_video(path):
+        for bgr, frame, fps in read_video(path, frame_stride):
+            yield Picture(bgr, str(path), frame, fps)
+    else:
+        yield Picture(read_picture(path), str(path))
 
 
 def to_picture(item: Input | Picture) -> Picture:
@@ -79,49 +83,51 @@ def to_picture(item: Input | Picture) -> Picture:
     if isinstance(item, bytes | bytearray | memoryview):
         return Picture(read_picture(bytes(item)))
     if isinstance(item, Image.Image):
+        check_shape("The picture", *item.size)
         return Picture(to_bgr(item))
     if isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.size:
-        if item.shape[2:] == (3,):
-            return Picture(item)
-        if item.ndim == 2:
-            return Picture(np.dstack([item] * 3))
+        bgr = np.dstack([item] * 3) if item.ndim == 2 else item
+        if bgr.shape[2:] == (3,):
+            check_shape("The picture", bgr.shape[1], bgr.shape[0])
+            return Picture(bgr)
     kind = f"an array of {item.dtype} {item.shape}" if isinstance(item, np.ndarray) else type(item)
     raise DenseCapError(
         f"Got {kind}. Give a path, a file's bytes, a PIL image, or a BGR array of uint8 (H, W, 3)."
     )
 
 
-def read_video(source: Path | int, stride: int) -> Iterator[Picture]:
-    """Every `stride`-th frame of a video file, or of the camera with this number."""
-    cv2 = opencv()
-    name = f"camera {source}" if isinstance(source, int) else str(source)
-    capture = cv2.VideoCapture(source if isinstance(source, int) else str(source.resolve()))
+def _media_in(folder: Path, on_error: OnError) -> Iterator[Path]:
+    """Its files at any depth, without hidden ones."""
     try:
-        fps, count = max(capture.get(cv2.CAP_PROP_FPS), 0) or 25, 0
-        while capture.grab():
-            if count % stride == 0 and (frame := capture.retrieve()[1]) is not None:
-                yield Picture(frame, name, count, fps / stride)
-            count += 1
-        if count == 0:
-            fix = (
-                "Check that it is connected" if isinstance(source, int) else "Save it again as MP4"
-            )
-            raise DenseCapError(f"{name} gives no frames that OpenCV can read. {fix}.")
-    finally:
-        capture.release()
+        with os.scandir(folder) as entries:
+            # Links to folders are not followed, since they may lead in a circle.
+            names = sorted(e.name for e in entries if not (e.is_symlink() and e.is_dir()))
+    except OSError as error:
+        on_error(DenseCapError(system_message(error)))
+        return
+    for path in (folder / name for name in names if not name.startswith(".")):
+        if os.path.isdir(path):  # noqa: PTH112
+            yield from _media_in(path, on_error)
+        elif path.suffix.lower() in MEDIA_SUFFIXES:
+            yield path
 
 
-def opencv() -> Any:
+def _matches(pattern: Path, on_error: OnError) -> Iterator[Path]:
+    listed = None  # A folder's contents follow it, and may match too.
+    names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+    for path in map(Path, sorted(set(names), key=lambda name: name.replace(os.sep, "\0"))):
+        if listed and path.is_relative_to(listed):
+            continue
+        if path.is_dir():
+            yield from _media_in(listed := path, on_error)
+        elif path.suffix.lower() in MEDIA_SUFFIXES and not is_metadata(path.name):
+            yield path
+
+
+def _why_nothing(item: object, path: Path) -> str:
     try:
-        import cv2
-    except ImportError as error:
-        raise DenseCapError("Video needs OpenCV. Run `pip install opencv-python`.") from error
-    return cv2
-
-
-def _media_in(path: Path) -> Iterator[Path]:
-    """The file itself, or a folder's files at any depth, without hidden ones."""
-    for file in path.rglob("*") if path.is_dir() else [path]:
-        hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-        if file.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES and not hidden and not file.is_dir():
-            yield file
+        if path.is_dir():
+            return f"{item} holds no pictures or videos that can be listed. Check the path."
+    except OSError as error:
+        return system_message(error)
+    return f"{item} matches no picture or video. Check the path."

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from ..files import atomic_write
+from ..files import as_text, atomic_write
 
 THUMBNAIL = 512  # The long side of an embedded picture.
 
@@ -32,10 +32,8 @@ class Page:
     ) -> None:
         """`columns` has a list of `rows` under each heading."""
         picture = None if bgr is None else _data_url(bgr)
-        self.embed(
-            "image",
-            {"name": name, "size": size, "picture": picture, "columns": columns, "note": note},
-        )
+        about = {"name": as_text(name), "note": as_text(note), "size": size}
+        self.embed("image", about | {"picture": picture, "columns": columns})
 
     def embed(self, kind: str, value: object) -> None:
         # As JSON without a "<", no text can close the element or open another.
@@ -61,7 +59,7 @@ def write_page(path: Path, title: str, summary: str = "") -> Iterator[Page]:
     with atomic_write(path) as file:
         file.write(head)
         page = Page(file)
-        page.embed("about", {"title": title, "summary": summary})
+        page.embed("about", {"title": as_text(title), "summary": as_text(summary)})
         yield page
         file.write(tail)
 

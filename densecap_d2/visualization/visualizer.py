@@ -12,6 +12,8 @@ from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 
 from ..data.catalog import regions_of
+from ..errors import printable
+from .fonts import families_for
 
 # Light enough for black text, and easy to tell apart.
 PALETTE = (
@@ -49,7 +51,8 @@ class DenseCapVisualizer(Visualizer):
         self, boxes: Any, captions: Sequence[str], colours: Sequence[Any] | None = None
     ) -> VisImage:
         """Draw boxes (R, 4) of x1, y1, x2, y2, each with its caption."""
-        scale = self.output.scale
+        captions = list(map(printable, captions))
+        families, scale = families_for(captions), self.output.scale
         canvas = np.array([self.output.width, self.output.height]) * scale
         # Large for a few captions, and smaller as they come to cover a third of the picture.
         characters = sum(map(len, captions)) + 1
@@ -62,7 +65,7 @@ class DenseCapVisualizer(Visualizer):
             self.output.ax.add_patch(Rectangle(corner, *(far - corner), fill=False, **line))
             if not caption.strip():
                 continue
-            text, size = self._measured_text(caption, font, canvas[0])
+            text, size = self._measured_text(caption, font, families, canvas[0])
             place = _free_place(corner * scale, far * scale, size, canvas, taken)
             if place is None:
                 text.remove()
@@ -80,10 +83,12 @@ class DenseCapVisualizer(Visualizer):
     def _points(self, pixels: float) -> float:
         return pixels * 72 / self.output.dpi
 
-    def _measured_text(self, caption: str, font: float, room: float) -> tuple[Text, np.ndarray]:
+    def _measured_text(
+        self, caption: str, font: float, families: list[str], room: float
+    ) -> tuple[Text, np.ndarray]:
         """The caption as a text no wider than `room`, and its padded size in output pixels."""
         style = {"size": self._points(font), "va": "top", "color": "black", "zorder": 10}
-        text = self.output.ax.text(0, 0, "", parse_math=False, **style)
+        text = self.output.ax.text(0, 0, "", parse_math=False, family=families, **style)
         for length in range(_LINE_LENGTH, 0, -5):
             text.set_text(textwrap.fill(caption, length))
             with warnings.catch_warnings():

@@ -1,6 +1,10 @@
+import csv
 import json
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -50,6 +54,16 @@ def test_inputs_are_never_overwritten(predict, tmp_path):
     assert (tmp_path / "in/1.jpg").read_bytes() == before
     write_picture(tmp_path / "in/best/1.jpg")
     assert "would be overwritten" in refusal(*predict, "in", "--output", "in/best")
+
+
+def test_no_other_file_is_lost_to_a_slip(predict, model_file, tmp_path):
+    first, second = (write_picture(tmp_path / f"{i}.jpg") for i in range(2))
+    (tmp_path / "run").mkdir()
+    best = shutil.copy(model_file, tmp_path / "run/model_best.pth")
+    for command in (["predict"], ["search", "a dog"]):
+        assert "is an input" in refusal(*command, first, "--model", "run", "--json", best)
+        assert "name of a picture" in refusal(*command, "--json", first, second)
+        assert "two outputs" in refusal(*command, first, "--json", "out", "--html", "out")
 
 
 def test_a_run_that_fails_at_once_leaves_earlier_results(predict, tmp_path, monkeypatch):
@@ -106,6 +120,97 @@ def test_video(predict, video):
     run(*predict, video, "--frame-stride", 3, "--top-k", 1, "--output", "drawn")
     assert [row["frame"] for row in read_json("out.json")] == [0, 3, 6]
     assert frames_and_rate("drawn/clip.avi.mp4") == (3, 4)
+
+
+def test_a_cut_video_keeps_what_was_read_and_fails(predict, video, capsys):
+    data = video.read_bytes()
+    fifth = [i for i in range(len(data)) if data.startswith(b"00dc", i)][5]  # One is the header's.
+    video.write_bytes(data[:fifth])
+    assert "1 of the inputs" in refusal(*predict, video, "--top-k", 1, "--output", "drawn")
+    assert "4 of its 7 frames" in capsys.readouterr().err
+    assert [row["frame"] for row in read_json("out.json")] == [0, 1, 2, 3]
+    assert frames_and_rate("drawn/clip.avi.mp4") == (4, 12)
+
+
+def test_an_interrupt_leaves_no_half_of_a_video(predict, video, monkeypatch):
+    original = captioner.predict
+
+    def interrupted(model, samples, options):
+        if samples[0].picture.frame > 0:
+            assert not Path("drawn/clip.avi.mp4").exists()  # Nor would a kill.
+            raise KeyboardInterrupt
+        return original(model, samples, options)
+
+    monkeypatch.setattr(captioner, "predict", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        run(*predict, video, "--batch-size", 2, "--top-k", 1, "--output", "drawn")
+    assert list(Path("drawn").glob("*clip*")) == [] and len(read_json("out.json")) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="no /dev/full")
+@pytest.mark.parametrize("flag", ["--output", "--json", "--jsonl", "--csv", "--html"])
+def test_an_output_that_cannot_be_written_fails(flag, predict, video):
+    Path("drawn").mkdir()
+    full = Path("drawn/clip.avi.mp4" if flag == "--output" else "full")
+    full.symlink_to("/dev/full")
+    message = refusal(*predict, video, "--frame-stride", 7, flag, full.parts[0])
+    assert message.startswith(f"error: {full}: No space left on device")
+
+
+def test_files_are_finished_when_nobody_reads_on(predict, tmp_path, monkeypatch):
+    files = [write_picture(tmp_path / f"{i}.jpg") for i in range(3)]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w", buffering=1) as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        run(*predict, *files, "--top-k", 1)
+    assert len(read_json("out.json")) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names must be Unicode")
+def test_odd_places_and_names(model_file, video, tmp_path, monkeypatch, capsys):
+    (home := tmp_path / os.fsdecode("my Fotos é ".encode() + b"\xff")).mkdir()
+    monkeypatch.chdir(home)
+    shutil.copy(model_file, "mödel 1.pth")
+    for name in (os.fsdecode(b"caf\xe9.jpg"), "\x1b[2J.jpg", "._skipped.jpg"):
+        write_picture(Path("in", name))
+    shutil.copy(video, os.fsdecode(b"in/cl\xefp.avi"))
+    common = "in", "in/._skipped.jpg", "--model", "mödel 1.pth", "--top-k", 1
+    files = "--json", "a b.json", "--html", "a b.html"
+    more = "--csv", "a b.csv", "--jsonl", "a b.jsonl", "--output", "drawn é", "--frame-stride", 7
+    run("predict", *common, *files, *more)
+
+    names = ["in/\x1b[2J.jpg", "in/caf%E9.jpg", "in/cl%EFp.avi"]
+    assert [row["file_name"] for row in read_json("a b.json")] == names
+    lines = Path("a b.jsonl").read_text().splitlines()
+    assert [json.loads(line)["file_name"] for line in lines] == names
+    table = csv.DictReader(Path("a b.csv").read_text("utf-8-sig").splitlines())
+    assert [(row["file_name"], row["frame"]) for row in table] == [
+        *zip(names, ["", "", "0"], strict=True)
+    ]
+    assert "in/caf%E9.jpg" in Path("a b.html").read_text("utf-8")
+    assert len(list(Path("drawn é").glob("[!.]*"))) == 3
+
+    run("search", "a dog", *common[:-1], 500, *files)
+    assert {row["file_name"] for row in read_json("a b.json")} == set(names)
+    printed = "".join(capsys.readouterr())
+    assert "\x1b" not in printed and r"in/\x1b[2J.jpg" in printed
+    assert "metadata" in refusal("predict", "in/._skipped.jpg")
+
+
+def test_a_folder_that_cannot_be_listed_fails_the_run(predict, tmp_path, monkeypatch, capsys):
+    for name in ("in/1.jpg", "in/private/2.jpg"):
+        write_picture(tmp_path / name)
+    scandir = os.scandir
+
+    def denying(folder):
+        if Path(folder).name == "private":
+            raise PermissionError(13, "Permission denied", str(folder))
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", denying)
+    assert "1 of the inputs" in refusal(*predict, "in")
+    assert "in/private: Permission denied" in capsys.readouterr().err
 
 
 def test_the_demo_takes_the_stock_flags(model_file, video, tmp_path, monkeypatch, capsys):

@@ -96,7 +96,7 @@ def test_many_inputs_stream_in_order_with_the_results_of_one(captioner, tmp_path
     sizes = [(100, 80), (80, 100), (100, 80), (64, 64), (100, 80)]
     files = [write_picture(tmp_path / f"sub/{i}.JPG", size, seed=i) for i, size in enumerate(sizes)]
     alone = [captioner.describe(file, top_k=3).captions for file in files]
-    for inputs in (tmp_path, tmp_path / "*/*.JPG", files):
+    for inputs in (tmp_path, tmp_path / "*/*.JPG", tmp_path / "**", files):
         assert [r.captions for r in captioner.describe_all(inputs, top_k=3)] == alone
     lazy = iter(files)
     next(captioner.describe_all(lazy, batch_size=2))
@@ -115,6 +115,9 @@ def test_tiny_and_thin_pictures(captioner, size):
     [
         (np.zeros((9, 9, 3)), {}),
         (np.zeros((0, 9, 3), np.uint8), {}),
+        (np.zeros((1, 5001, 3), np.uint8), {}),
+        (Image.new("L", (1, 5001)), {}),
+        (b"no picture", {}),
         (None, {}),
         ("absent.jpg", {}),
         *(
@@ -124,6 +127,9 @@ def test_tiny_and_thin_pictures(captioner, size):
                 {"boxes": [[1, 2]]},
                 {"top_k": 0},
                 {"beam_size": 0},
+                {"beam_size": 65},
+                {"score_thresh": float("nan")},
+                {"boxes": [[0, 0, 1, 1]] * 10_001},
             ]
         ),
     ],

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from helpers import read_json, refusal, run, tiny_config, tiny_model, write_picture
 
-from densecap_d2 import DenseCaptioner
+from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.checkpoint import save_model
 from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.inference import captioner as captioner_module
-from densecap_d2.inference import phrase_search
+from densecap_d2.inference import phrase_search, region_cache
 
 
 @pytest.fixture
@@ -62,6 +62,34 @@ def test_the_cache_follows_the_files_and_the_model(model_file, photos, tmp_path,
     count, rows = search()
     assert count == 1 and str(photos[1]) not in {row["file_name"] for row in rows}
     assert search(shutil.copy(model_file, tmp_path / "another.pth"))[0] == 6
+
+
+@pytest.mark.parametrize("damage", ["garbage", "cut", "one bit", "a folder"])
+def test_a_damaged_cache_is_rebuilt_or_skipped(damage, model_file, photos, caplog):
+    captioner = DenseCaptioner.load(model_file)
+
+    def search():
+        caplog.clear()
+        return [hit.to_dicts() for hit in captioner.search(photos[:3], "the cat")]
+
+    expected = search()
+    (file,) = region_cache.user_cache_path("densecap_d2").glob("regions-*")
+    data = file.read_bytes().replace(b'"boxes"', b'"coxes"')
+    file.unlink()
+    if damage == "a folder":
+        file.mkdir()
+    else:
+        file.write_bytes({"garbage": b"x" * 5000, "cut": data[:9000], "one bit": data}[damage])
+    assert search() == expected and len(caplog.records) == 1 and str(file) in caplog.text
+    assert search() == expected and len(caplog.records) == (damage == "a folder")
+
+
+def test_phrases_have_limits(model_file, photos):
+    captioner = DenseCaptioner.load(model_file)
+    for phrase, cause in (("a dog " * 100, "limit is 500"), ("caf\udce9 dog", "not UTF-8")):
+        for find in (captioner.find, captioner.search):
+            with pytest.raises(DenseCapError, match=cause):
+                find(photos[0], phrase)
 
 
 def test_the_command_names_unknown_words(model_file, photos, tmp_path, capsys):

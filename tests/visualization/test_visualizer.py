@@ -3,8 +3,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 from detectron2.structures import Boxes, Instances
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
 
-from densecap_d2 import Captions, DenseCapVisualizer
+from densecap_d2 import Captions, DenseCapError, DenseCapVisualizer
+from densecap_d2.visualization import fonts
 
 CAPTIONS = [
     "a dog",
@@ -39,3 +42,46 @@ def test_labels_of_one_spot_are_all_inside_and_apart(box, scale):
 def test_labels_without_room_are_left_out():
     assert 0 < len(label_boxes((60, 90), [[5, 5, 50, 50]] * 30)) < 30
     assert label_boxes((60, 90), []) == label_boxes((1, 1), [[0, 0, 1, 1]]) == []
+
+
+def write_font(path, letter):
+    """Its one letter is a solid square."""
+    pen = TTGlyphPen(None)
+    pen.moveTo((0, 0))
+    for point in ((0, 900), (900, 900), (900, 0)):
+        pen.lineTo(point)
+    pen.closePath()
+    font = FontBuilder(1000)
+    font.setupGlyphOrder([".notdef", "square"])
+    font.setupCharacterMap({ord(letter): "square"})
+    font.setupGlyf({".notdef": TTGlyphPen(None).glyph(), "square": pen.glyph()})
+    font.setupHorizontalMetrics(dict.fromkeys([".notdef", "square"], (1000, 0)))
+    font.setupHorizontalHeader(ascent=900, descent=-100)
+    font.setupNameTable({"familyName": path.stem, "styleName": "Regular"})
+    font.setupOS2()
+    font.setupPost()
+    font.save(path)
+    return str(path)
+
+
+def black_pixels(caption):
+    drawing = DenseCapVisualizer(np.full((200, 960, 3), 255)).draw_regions(
+        [9, 50, 90, 90], [caption]
+    )
+    return (drawing.get_image().max(axis=2) == 0).sum()
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_a_font_that_has_the_letters_is_used_or_its_lack_is_named(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(fonts, "_installed", lambda: [write_font(tmp_path / "Hindi.ttf", "क")])
+    fonts._warn_once.cache_clear()
+    assert black_pixels("a क") > 250 and black_pixels("a\x1b\udce9") < 250 and not caplog.text
+
+    assert black_pixels("க") == black_pixels("க") < 250
+    assert len(caplog.records) == 1 and "Tamil" in caplog.text and "DENSECAP_FONT" in caplog.text
+    monkeypatch.setenv("DENSECAP_FONT", write_font(tmp_path / "Tamil.ttf", "க"))
+    assert black_pixels("க") > 250
+
+    monkeypatch.setenv("DENSECAP_FONT", "absent.ttf")
+    with pytest.raises(DenseCapError, match=r"DENSECAP_FONT is absent\.ttf"):
+        black_pixels("a")

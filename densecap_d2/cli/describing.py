@@ -1,0 +1,112 @@
+"""What `predict` does with its arguments: which files it describes, and where the results go."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..data.objects import read_objects
+from ..files import digest, digest_of_file
+from ..inference import outputs, parallel
+from ..inference.disk_set import Files
+from ..inference.given_boxes import read_given_boxes
+from ..inference.job import Failure, Job, Outcome
+from ..inference.journal import Journal
+from ..inference.result import Description, image_id_of
+from ..inference.video import is_video
+from .batch import Batch, check_not_media, model_file, printer, sinks_for
+
+logger = logging.getLogger(__name__)
+
+
+def describe(args: Namespace) -> None:
+    batch, model = Batch(args.inputs, args.output), model_file(args)
+    drawings = outputs.drawing_paths(batch.files, args.output) if args.output else {}
+    reports = [args.json, args.jsonl, args.csv, args.html]
+    batch.protect([*reports, *drawings.values()], [model, args.boxes, args.objects, *args.imports])
+    check_not_media(reports)
+    job, has_videos = _job(args, batch.files), any(map(is_video, batch.files))
+
+    sinks = sinks_for(args, "Dense captions")
+    sinks += [outputs.csv_sink(args.csv, has_videos)] if args.csv else []
+    can_skip = not sinks  # Those files are written anew, and need every picture.
+    if not args.jsonl and "-" not in (str(args.json), str(args.csv)):
+        sinks.append(printer(is_all_there_is=not (sinks or drawings)))
+
+    journal = args.jsonl and Journal(args.jsonl, _settings(args, model, job))
+    with journal.open(batch.files) if journal else nullcontext():
+        files, wanted = batch.files, None
+        if journal and can_skip:
+            files = _left_to_do(files, journal, drawings)
+            wanted = None if drawings else journal.lacks  # A video is drawn whole or not at all.
+        total = None if has_videos else len(files)
+        outcomes = parallel.run(job, files, wanted)
+        shown = tqdm(outcomes, total=total, unit=" pictures", delay=2, disable=total == 1)
+        batch.write(
+            _results(shown, batch, journal), sinks, drawings and outputs.drawing_sink(drawings)
+        )
+
+
+def _job(args: Namespace, files: Files) -> Job:
+    return Job(
+        model=args.model,
+        device=args.device,
+        batch_size=args.batch_size,
+        frame_stride=args.frame_stride,
+        options={
+            "top_k": args.top_k,
+            "keep_all": args.all,
+            "score_thresh": args.score_thresh,
+            "caption_thresh": args.caption_thresh,
+            "nms_thresh": args.nms_thresh,
+            "beam_size": args.beam_size,
+        },
+        boxes=read_given_boxes(args.boxes, list(files)) if args.boxes else None,
+        objects=_objects(args.objects, files) if args.objects else None,
+        needs_pixels=bool(args.html or args.output),
+    )
+
+
+def _objects(file: Path, pictures: Files) -> dict[Any, Any]:
+    objects = read_objects(file)
+    if bare := [picture for picture in pictures if image_id_of(picture) not in objects]:
+        logger.warning(
+            "%s has no objects for %d inputs, such as %s. It is matched by file stem.",
+            file,
+            len(bare),
+            bare[0],
+        )
+    return objects
+
+
+def _settings(args: Namespace, model: Path, job: Job) -> str:
+    """A name for all that decides a picture's result. An option that is not given has no part."""
+    contents = [file and digest_of_file(file) for file in (model, args.boxes, args.objects)]
+    given = sorted((name, value) for name, value in job.options.items() if value is not None)
+    return digest(contents, given, job.frame_stride)
+
+
+def _left_to_do(files: Files, journal: Journal, drawings: dict[str, Path]) -> Files:
+    def is_done(file: Path) -> bool:
+        return journal.has(file) and (not drawings or drawings[str(file)].exists())
+
+    left = Files(file for file in files if not is_done(file))
+    if done := len(files) - len(left):
+        logger.info("%d of the %d inputs are done already.", done, len(files))
+    return left
+
+
+def _results(
+    outcomes: Iterable[Outcome], batch: Batch, journal: Journal | None
+) -> Iterator[Description]:
+    for outcome in outcomes:
+        if isinstance(outcome, Failure):
+            batch.skip(outcome.error)
+        else:
+            yield outcome
+        if journal:  # Last, so that a picture with a line has its drawing too.
+            journal.add(outcome)
