@@ -1,6 +1,8 @@
 """Running a frozen trunk on images without their padding, and keeping the results on disk."""
 
 import hashlib
+import logging
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import chain
@@ -8,11 +10,15 @@ from pathlib import Path
 
 import torch
 from detectron2.modeling import Backbone
-from safetensors.torch import load_file, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...errors import first_line
 from ...files import atomic_write
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 2
 
@@ -47,7 +53,8 @@ class FeatureCache:
     """Stands in for a frozen trunk's `forward` during training.
 
     Files are named by a hash of the trunk's weights and the input's pixels, so none is ever out of
-    date, and runs can share a folder. Features are stored in half precision.
+    date, and runs can share a folder. Features are stored in half precision. A file that is
+    damaged or cannot be written costs only time.
     """
 
     def __init__(self, trunk: Backbone, folder: Path, divisibility: int) -> None:
@@ -59,6 +66,7 @@ class FeatureCache:
         for tensor in (trunk.state_dict() | getattr(trunk, "frozen_state", dict)()).values():
             identity.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
         self.folder = folder / identity.hexdigest()[:16]
+        self._warnings: set[str] = set()
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
@@ -73,10 +81,44 @@ class FeatureCache:
     def _fetch(self, image: Tensor) -> dict[str, Tensor]:
         pixels = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()
         file = self.folder / f"{image.shape[2]}-{pixels}.safetensors"
-        if file.exists():
-            features = load_file(file)
-        else:
+        if (features := self._read(file)) is None:
             features = {name: m.half().contiguous() for name, m in self.encode(image).items()}
-            with atomic_write(file) as out:
-                out.write(save(features))
+            self._write(file, features)
         return {name: m.to(image) for name, m in features.items()}
+
+    def _read(self, file: Path) -> dict[str, Tensor] | None:
+        try:
+            if not file.exists():
+                return None
+            with safe_open(file, "pt") as stored:
+                names, notes = stored.keys(), stored.metadata() or {}
+                features = {name: stored.get_tensor(name) for name in names}
+            if "crc32" in notes and notes["crc32"] != _checksum(features):
+                raise SafetensorError("its checksum is wrong")
+        except (OSError, SafetensorError) as error:
+            self._warn_once(
+                "%s cannot be read (%s). Such features are computed again.", file, error
+            )
+            return None
+        return features
+
+    def _write(self, file: Path, features: dict[str, Tensor]) -> None:
+        try:
+            with atomic_write(file) as out:
+                out.write(save(features, {"crc32": _checksum(features)}))
+        except OSError as error:
+            self._warn_once(
+                "The feature cache %s cannot be written (%s), so training is slower. "
+                "Set SOLVER.FEATURE_CACHE to a folder with room that you may write to.",
+                self.folder.parent,
+                error,
+            )
+
+    def _warn_once(self, message: str, path: Path, error: Exception) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning(message, path, getattr(error, "strerror", None) or first_line(error))
+
+
+def _checksum(features: dict[str, Tensor]) -> str:
+    return str([zlib.crc32(features[name].cpu().numpy().data) for name in sorted(features)])
