@@ -1,7 +1,8 @@
 """Weights on disk: finding, reading, checking and writing them. Nothing here builds a model."""
 
+from .checkpointer import Checkpointer
 from .locations import BEST, DEFAULT_MODEL, SHIPPED, find_model, local_path
-from .model_file import Checkpointer, ModelFile, save_model
+from .model_file import ModelFile, save_model
 
 __all__ = [
     "BEST",

@@ -89,8 +89,8 @@ def design_difference(cfg: CfgNode, file: ModelFile) -> str | None:
     if file.trained_with is None:
         return None
     # A key that is newer than the file has the default that keeps older models as they were.
-    trained = dict(_flatten(default_config().MODEL)) | dict(_flatten(file.trained_with["MODEL"]))
-    now = dict(_flatten(cfg.MODEL))
+    trained = dict(flatten(default_config().MODEL)) | dict(flatten(file.trained_with["MODEL"]))
+    now = dict(flatten(cfg.MODEL))
     # A decoder's own options have no defaults here, so to leave one out is a change too.
     options = [key for key in trained | now if key.startswith("DENSECAP.DECODER.OPTIONS.")]
     for keys in (trained, now):
@@ -120,10 +120,11 @@ def _matters(key: str, now: dict[str, Any]) -> bool:
     return not among(FREE)
 
 
-def _flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A config's dotted keys, with values that compare equal to those of its dump."""
     for key, value in node.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, _plain(value)
 

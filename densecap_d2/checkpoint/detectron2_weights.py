@@ -9,6 +9,7 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 
 from ..errors import DenseCapError, first_line
+from .causes import raise_if_local
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -35,5 +36,6 @@ def load_detectron2_weights(module: torch.nn.Module, path: Path) -> list[str]:
         ):
             DetectionCheckpointer(module).load(str(path))
     except Exception as error:  # A damaged file can fail in any way.
+        raise_if_local(error, path)
         raise DenseCapError(f"Cannot load {path} ({first_line(error)}). Fetch it again.") from error
     return missing

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import DenseCapError, first_line
+from .causes import raise_if_local
 
 # The commits that the shipped models were trained on.
 PINNED = {
@@ -33,7 +34,8 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
         if shows_bars:  # For the download.
             logs.enable_progress_bar()
         return load()
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
+        raise_if_local(error, name)
         raise DenseCapError(
             f"Cannot load {name} ({first_line(error)}). It is downloaded from huggingface.co on "
             f"first use: check the name and the network, or set {option} to a folder with a copy."

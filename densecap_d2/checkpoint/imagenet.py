@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..errors import DenseCapError, first_line
 from ..structures import Pixels
 from .caffemodel import read_caffemodel
+from .causes import raise_if_local
 from .detectron2_weights import load_detectron2_weights
 from .locations import local_path
 from .model_file import ModelFile, State
@@ -113,6 +114,7 @@ def _download(name: str) -> State:
     try:
         return timm.create_model(name.removeprefix("timm/"), pretrained=True).state_dict()
     except Exception as error:  # timm and the hub's client raise many kinds.
+        raise_if_local(error, name)
         raise DenseCapError(
             f"Cannot get the ImageNet weights {name} from huggingface.co ({first_line(error)}). "
             "Check the name and the network, or set MODEL.BACKBONE.WEIGHTS to a file."

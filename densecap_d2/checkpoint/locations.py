@@ -7,14 +7,16 @@ from typing import Any
 from detectron2.utils.file_io import PathHandler, PathManager
 
 from ..errors import DenseCapError, choose, first_line
+from .causes import raise_if_local
 
 SCHEME = "densecap://"
 # Each model in the package, and its config.
 SHIPPED = {"general": "general_siglip", "starter": "starter_dinov2"}
 DEFAULT_MODEL = SCHEME + "general"
 
-# In training's output folder: the best model, and a file that names the latest.
+# In training's output folder: the best model, the last step's, and a file that names the latest.
 BEST = "model_best.pth"
+FINAL = "model_final.pth"
 LAST = "last_checkpoint"
 
 
@@ -46,6 +48,7 @@ def local_path(name: str) -> Path:
     try:
         return Path(PathManager.get_local_path(name))
     except OSError as error:
+        raise_if_local(error, name)
         raise DenseCapError(
             f"Cannot download {name} ({first_line(error)}). "
             "Check the network, or fetch the file elsewhere and give its path."
@@ -57,7 +60,7 @@ def find_model(name: str | os.PathLike) -> Path:
     path = local_path(os.fspath(name))
     if not path.is_dir():
         return path
-    last = (path / LAST).read_text().strip() if (path / LAST).exists() else "model_final.pth"
+    last = (path / LAST).read_text().strip() if (path / LAST).exists() else FINAL
     for file in (path / BEST, path / last):
         if file.is_file():
             return file

@@ -1,7 +1,6 @@
 """Model files: weights, vocabulary, config and a format version. A checkpoint is one with more."""
 
 import json
-import logging
 import zipfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,6 @@ from weakref import WeakValueDictionary
 
 import torch
 import yaml
-from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from safetensors.torch import load_file
 from torch import Tensor
@@ -19,9 +17,8 @@ from torch import Tensor
 from ..config import default_config
 from ..errors import DenseCapError
 from ..files import atomic_write
-from .locations import LAST, local_path
-
-logger = logging.getLogger(__name__)
+from .causes import raise_if_local
+from .locations import find_model
 
 FORMAT_KEY = "densecap_d2_format"
 FORMAT = 1
@@ -52,7 +49,7 @@ class ModelFile:
     @classmethod
     def named_by(cls, cfg: CfgNode) -> "ModelFile":
         """MODEL.WEIGHTS, or a file without tensors if it names none that could be a model."""
-        path = local_path(cfg.MODEL.WEIGHTS)
+        path = find_model(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else Path()
         if path.suffix == ".pkl" or not path.is_file():
             return cls(path, {"model": {}})
         return cls.read(path)
@@ -91,6 +88,7 @@ class ModelFile:
 def _read(path: Path) -> dict[str, Any]:
     data: Any
     try:
+        path.open("rb").close()  # Safetensors calls a file that it may not read missing.
         if path.suffix == ".safetensors":
             data = load_file(path)
         else:
@@ -98,6 +96,7 @@ def _read(path: Path) -> dict[str, Any]:
         data = dict(data if "model" in data else {"model": data})
         data["model"] = {key.removeprefix("module."): v for key, v in data["model"].items()}
     except Exception as error:  # A damaged file can fail in any way.
+        raise_if_local(error, path)
         raise DenseCapError(
             f"{path} is not a PyTorch weights file, or is cut short, or holds pickled code. "
             "Copy it again, or give a .pth file that training or `import-caffe` wrote."
@@ -134,21 +133,3 @@ def export_model(path: Path, state: State, cfg: CfgNode, half: bool = False) -> 
         is_matrix = value.is_floating_point() and value.dim() > 1 and "pixel_" not in key
         state[key] = value.to("cpu", torch.half if half and is_matrix else None)
     save_model(path, state, cfg)
-
-
-class Checkpointer(DetectionCheckpointer):
-    """Writes model files, and never leaves one half written."""
-
-    def __init__(self, cfg: CfgNode, model: torch.nn.Module, **checkpointables: Any) -> None:
-        super().__init__(model, cfg.OUTPUT_DIR, **checkpointables)
-        self.cfg = cfg
-
-    def save(self, name: str, **more: Any) -> None:
-        if not self.save_to_disk:
-            return
-        path = Path(self.save_dir, f"{name}.pth")
-        logger.info("Saving %s", path)
-        states = {key: part.state_dict() for key, part in self.checkpointables.items()}
-        save_model(path, self.model.state_dict(), self.cfg, **states, **more)
-        with atomic_write(path.with_name(LAST)) as file:
-            file.write(path.name.encode())

@@ -27,24 +27,43 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--overwrite",
         action="store_true",
-        help="replace the file; only new pictures are detected anew",
+        help="also replace a file that has no record of what it was made from",
     )
     add_overrides(parser)
 
 
 def run(args: Namespace) -> None:
-    from ..config import check_device, default_config, load_config, override
+    from ..config import default_config, load_config, override
     from ..data.objects import detect_objects, objects_file
+    from ..data.objects_origin import Origin
+    from ..engine.device import log_device
+    from ..errors import DenseCapError
+    from ..files import check_not_inputs
     from ..modeling.detector import ObjectDetector
 
     cfg = load_config(args.config_file) if args.config_file else default_config()
     override(cfg, args.opts)
-    check_device(cfg)
+    log_device(cfg)
     options = cfg.MODEL.DENSECAP.DETECTOR
     options.NAME, options.WEIGHTS = args.detector or options.NAME, args.weights or options.WEIGHTS
     index = open_dataset(args)
     file = args.output or objects_file(index.source.root, to_write=args.overwrite)
-    if file.exists() and not args.overwrite:
-        logger.info("%s is there already. Pass --overwrite to replace it.", file)
-    detect_objects(index, ObjectDetector.from_config(cfg), file, args.overwrite)
+    source, pictures = index.source, [Path(path) for _, path in index.with_pictures()]
+    given = [Path(name) for name in (args.config_file, options.NAME, options.WEIGHTS) if name]
+    check_not_inputs([file], [*source.files, source.splits_file, *pictures, *given])
+    if file.exists() and not args.overwrite and not Origin.of(file):
+        logger.warning(
+            "%s is there already, with no record of what it was made from. "
+            "Pass --overwrite to replace it.",
+            file,
+        )
+    if absent := sum(bool(image.split) for image in index.images) - len(pictures):
+        logger.warning("%d images have no readable picture. `prepare` lists them.", absent)
+    detector = ObjectDetector.from_config(cfg)
+    failed = detect_objects(index, detector, file, args.overwrite, chosen=True)
     print(file)
+    if failed:
+        raise DenseCapError(
+            f"{file} lacks {len(failed)} of {len(pictures)} pictures, such as {failed[0]}. "
+            "Mend them and run this again: the others are not detected twice."
+        )

@@ -9,6 +9,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--config-file", required=True, metavar="FILE", help="a path, or a shipped config's name")
     add("--data", metavar="DIR", help=f"{DATASET_HELP}; replaces the config's datasets")
+    add_label_hints(parser)
     add("--resume", action="store_true", help="continue from the last checkpoint in OUTPUT_DIR")
     add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS, or OUTPUT_DIR's model")
     add_split(parser, default=None)
@@ -19,6 +20,12 @@ def configure(parser: ArgumentParser) -> None:
     add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
     add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
     add_overrides(parser)
+
+
+def add_label_hints(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--images", metavar="DIR", help="the pictures' folder, where the labels do not tell")
+    add("--caption-field", metavar="NAME", help="the key, column or attribute with the captions")
 
 
 def run(args: Namespace) -> None:

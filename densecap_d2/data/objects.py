@@ -4,6 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from ..errors import DenseCapError, first_line
 from ..files import atomic_write, cache_folder, digest, is_writable
 from ..structures import ImageId, to_bbox, to_corners
-from .index import Index
+from .index import Entry, Index
 from .jsonio import expecting, read_entries, to_box, to_id, to_number
+from .objects_origin import Origin, stamp_pictures
 from .pictures import read_picture
 
 logger = logging.getLogger(__name__)
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 
 # From a BGR picture to `Instances` with pred_boxes, scores and labels. Its repr names its settings.
 Detector = Callable[[np.ndarray], Any]
@@ -46,42 +49,35 @@ def read_objects(file: Path) -> dict[ImageId, np.ndarray]:
     }
 
 
-def detect_objects(index: Index, detector: Detector, file: Path, overwrite: bool = False) -> None:
-    """Write the objects of every image to `file`, unless it exists.
+def detect_objects(
+    index: Index, detector: Detector, file: Path, overwrite: bool = False, chosen: bool = False
+) -> list[str]:
+    """Write the objects of every image to `file`, unless it is up to date or has no `Origin`.
 
     Each image's result goes to a journal at once. A later run with the same detector does only the
-    pictures that are new, changed or were not reached.
+    pictures that are new, changed or were not reached. `chosen` says that the user asked for this
+    detector; a file made so is not replaced for the sake of another that nobody asked for.
+    Returns the pictures that could not be done.
     """
     journal = cache_folder(index.source.root) / f"objects-{digest(JOURNAL_FORMAT, detector)}.jsonl"
     with FileLock(journal.with_suffix(".lock")):
+        origin = Origin.of(file)
         if file.exists() and not overwrite:
-            return
-        images = {
-            digest(image.id, image.width, image.height, Path(path).stat().st_mtime_ns): (
-                image,
-                path,
-            )
-            for image, path in index.with_pictures()
-        }
-        done = {key for key, _ in _read_journal(journal)} & images.keys()
-        to_do = [(key, *images[key]) for key in images if key not in done]
-        with journal.open("a") as out:
-            out.write("\n")  # Ends a line that an interrupt cut short.
-            bar = tqdm(to_do, "Detecting objects", len(images), initial=len(done), unit=" images")
-            for key, image, path in bar:
-                found = detector(read_picture(path, (image.width, image.height)))
-                rows = zip(found.pred_boxes, found.scores.tolist(), found.labels, strict=True)
-                objects = [
-                    {
-                        "image_id": image.id,
-                        "bbox": to_bbox(box),
-                        "score": round(p, 4),
-                        "label": label,
-                    }
-                    for box, p, label in rows
-                ]
-                print(json.dumps([key, objects]), file=out, flush=True)
+            if origin is None:
+                return []
+            if origin.detector == repr(detector):
+                if not origin.outdated(index):
+                    return []
+                chosen |= origin.chosen
+            elif origin.chosen and not chosen:
+                return []
+            logger.info("%s is of other pictures or another detector, so it is made anew.", file)
 
+        stamps = stamp_pictures(index, origin)
+        images = {digest(i.id, stamps[str(i.id)].content): (i, p) for i, p in index.with_pictures()}
+        failed = _fill_journal(journal, images, detector)
+        for image, _ in failed:
+            del stamps[str(image.id)]
         with atomic_write(file) as result:
             lists = (
                 json.dumps(found)[1:-1]
@@ -89,14 +85,52 @@ def detect_objects(index: Index, detector: Detector, file: Path, overwrite: bool
                 if images.pop(key, None)
             )
             result.write(("[" + ",\n".join(filter(None, lists)) + "]\n").encode())
+        Origin(repr(detector), chosen, stamps).save_beside(file)
     logger.info("Wrote %s", file)
+    return [path for _, path in failed]
+
+
+def _fill_journal(
+    journal: Path, images: dict[str, tuple[Entry, str]], detector: Detector
+) -> list[tuple[Entry, str]]:
+    """Add the images that it lacks, each under its key. Returns those that failed."""
+    done = {key for key, _ in _read_journal(journal)} & images.keys()
+    to_do, failed = [key for key in images if key not in done], []
+    with journal.open("a") as out:
+        out.write("\n")  # Ends a line that an interrupt cut short.
+        for key in tqdm(to_do, "Detecting objects", len(images), initial=len(done), unit=" images"):
+            if (objects := _detect(detector, *images[key])) is None:
+                failed.append(images[key])
+            else:
+                print(json.dumps([key, objects]), file=out, flush=True)
+    return failed
+
+
+def _detect(detector: Detector, image: Entry, path: str) -> list[dict] | None:
+    """None, after a warning, if the fault is this picture's. A detector that cannot load raises."""
+    try:
+        bgr = read_picture(path, (image.width, image.height))
+    except DenseCapError as error:
+        logger.warning("Skipped: %s", error)
+        return None
+    try:
+        found = detector(bgr)
+    except (RuntimeError, ValueError) as error:
+        logger.warning("Skipped: the detector failed on %s (%s).", path, first_line(error))
+        return None
+    rows = zip(found.pred_boxes, found.scores.tolist(), found.labels, strict=True)
+    return [
+        {"image_id": image.id, "bbox": to_bbox(box), "score": round(score, 4), "label": label}
+        for box, score, label in rows
+    ]
 
 
 def _read_journal(journal: Path) -> Iterator[tuple[str, list[dict]]]:
+    """Without its damaged lines, whose pictures are then detected again."""
     if journal.exists():
-        with journal.open() as lines:
+        with journal.open("rb") as lines:
             for line in lines:
-                try:
-                    yield json.loads(line)
-                except ValueError:
-                    continue
+                with suppress(ValueError):
+                    match json.loads(line):
+                        case [str(key), list(objects)]:
+                            yield key, objects

@@ -13,13 +13,15 @@ from detectron2.config import CfgNode
 
 from ..data.catalog import DatasetDict, count_words, index_of, load_dataset, regions_of
 from ..data.coco import read_coco_objects
+from ..data.index import Index
 from ..data.mapper import region_filter
 from ..data.objects import detect_objects, objects_file, read_objects
+from ..data.objects_origin import Origin
 from ..errors import DenseCapError
 from ..modeling.context import build_context
 from ..modeling.detector import ObjectDetector
 from ..modeling.parts import decoder_class
-from ..structures import Corpus
+from ..structures import Corpus, ImageId
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +57,8 @@ def training_images(cfg: CfgNode) -> list[DatasetDict]:
 def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetDict]:
     """The dataset's images, with their context objects if the model reads any.
 
-    With `detect`, a missing objects.json is written first. Images that are left without "objects"
-    make the model run its detector.
+    With `detect`, objects.json is first written or brought up to date. Images that are left
+    without "objects" make the model run its detector.
     """
     images, index = load_dataset(name), index_of(name)
     uses_objects = build_context(cfg).uses_objects
@@ -74,6 +76,7 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
         detect_objects(index, ObjectDetector.from_config(cfg), file)
     if not file.exists():
         return images
+    stale = _stale_images(cfg, index, file)
     objects = _read_objects(file, file.stat().st_mtime_ns)
     bare = sum(image["image_id"] not in objects for image in images)
     logger.info(
@@ -81,7 +84,33 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
     )
     if bare > len(images) / 5:
         logger.warning("If %s is out of date, run `densecap-d2 detect-objects --overwrite`.", file)
-    return [{**i, "objects": objects.get(i["image_id"], np.zeros((0, 4)))} for i in images]
+    none = np.zeros((0, 4))
+    return [
+        i if i["image_id"] in stale else {**i, "objects": objects.get(i["image_id"], none)}
+        for i in images
+    ]
+
+
+def _stale_images(cfg: CfgNode, index: Index, file: Path) -> set[ImageId]:
+    """Those for which the file is not to be used. One of unknown origin is taken as it is."""
+    if (origin := Origin.of(file)) is None:
+        return set()
+    detector = ObjectDetector.from_config(cfg)
+    fix = "To make it anew, run `densecap-d2 detect-objects` with this run's --config-file."
+    if detector.name and origin.detector != repr(detector):
+        use = "It is used, as you made it yourself" if origin.chosen else "It is not used"
+        logger.warning(
+            "%s was made by %s, but this model has %s. %s. %s",
+            *(file, origin.detector, detector, use, fix),
+        )
+        if not origin.chosen:
+            return {image.id for image in index.images}
+    if stale := origin.outdated(index):
+        logger.warning(
+            "%s is out of date for %d new or changed pictures, and is not used for those. %s",
+            *(file, len(stale), fix),
+        )
+    return stale
 
 
 @lru_cache(maxsize=1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from detectron2.engine import HookBase
 from torch import nn
 
-from ..checkpoint import BEST, ModelFile, save_model
+from ..checkpoint import BEST, Checkpointer, ModelFile
 
 logger = logging.getLogger(__name__)
 
@@ -37,26 +37,29 @@ class Stages(HookBase):
 
 
 class KeepBest(HookBase):
-    """Saves the model with the best `metric` so far, and remembers that value on resuming."""
+    """Saves the model with the best `metric` so far, and remembers that value on resuming.
 
-    def __init__(self, model: nn.Module, metric: str) -> None:
-        self._model = model
+    `judged_on` stands for the data and protocol. A value from others is no rival.
+    """
+
+    def __init__(self, checkpointer: Checkpointer, metric: str, judged_on: str) -> None:
+        self._checkpointer = checkpointer
         self._metric = metric
+        self._judged_on = judged_on
         self._best = -math.inf
 
     def before_train(self) -> None:
-        self._path = Path(self.trainer.cfg.OUTPUT_DIR, BEST)
-        if self.trainer.start_iter > 0 and self._path.exists():
-            self._best = ModelFile.read(self._path).contents.get("mAP", -math.inf)
-        elif self._path.exists():  # From an earlier run: it must not pass for this one's best.
-            self._path.replace(self._path.with_name("earlier_" + BEST))
+        path = Path(self._checkpointer.save_dir, BEST)
+        if self.trainer.start_iter > 0 and path.exists():
+            saved = ModelFile.read(path).contents
+            if saved.get("judged_on", self._judged_on) == self._judged_on:
+                self._best = saved.get("mAP", -math.inf)
 
     def after_step(self) -> None:
         value, _ = self.trainer.storage.latest().get(self._metric, (-math.inf, None))
         if value > self._best:
             self._best = value
-            logger.info("Saving %s, with mAP %.2f", self._path, value)
-            save_model(self._path, self._model.state_dict(), self.trainer.cfg, mAP=float(value))
+            self._checkpointer.save_best(float(value), judged_on=self._judged_on)
 
     def after_train(self) -> None:
         self.after_step()

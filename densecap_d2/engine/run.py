@@ -17,13 +17,14 @@ from detectron2.utils.collect_env import collect_env_info
 from detectron2.utils.env import seed_all_rng
 
 from ..checkpoint import Checkpointer, find_model
-from ..config import load_config
+from ..config import find_config, load_config
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
 from ..files import atomic_write
 from ..logs import log_to_file, set_up_logging
 from ..modeling import load_for_inference
 from ..plugins import import_plugins
+from .device import describe_device, log_device
 from .trainer import DenseCapTrainer
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ def run(args: Namespace) -> None:
     if int(os.getenv("WORLD_SIZE", "1")) > 1:
         _run_under_torchrun(args)
         return
-    if args.num_gpus * args.num_machines > 1 and args.num_gpus > torch.cuda.device_count():
+    several = args.num_gpus * args.num_machines > 1
+    if several and args.num_gpus > torch.cuda.device_count():
         raise DenseCapError(
             f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()} GPUs. "
             "For several CPU processes, use `torchrun --nproc-per-node N tools/train_net.py`."
@@ -45,7 +47,12 @@ def run(args: Namespace) -> None:
     machines = {"num_machines": args.num_machines, "machine_rank": args.machine_rank}
     try:
         launch(
-            _main, args.num_gpus, **machines, dist_url=args.dist_url, args=(args,), timeout=_TIMEOUT
+            _main_of_many if several else _main,
+            args.num_gpus,
+            **machines,
+            dist_url=args.dist_url,
+            args=(args,),
+            timeout=_TIMEOUT,
         )
     except torch.multiprocessing.ProcessRaisedException as error:  # It carries a traceback as text.
         _, ours, message = str(error).rpartition(f"{DenseCapError.__name__}: ")
@@ -59,6 +66,10 @@ def _run_under_torchrun(args: Namespace) -> None:
     if cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if cuda else "gloo", timeout=_TIMEOUT)
+    _main_of_many(args)
+
+
+def _main_of_many(args: Namespace) -> None:
     _main(args)
     comm.synchronize()
     # Detectron2 caches the group. If that outlives the interpreter, its threads abort the process.
@@ -70,10 +81,12 @@ def _main(args: Namespace) -> Any:
     set_up_logging(logging.INFO if comm.is_main_process() else logging.ERROR, training=True)
     import_plugins(args.imports)  # Again, for the processes that --num-gpus starts.
     cfg = _configure(args)
+    log_device(cfg)
     for name in cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN:
-        load_dataset(name)  # Missing data should be the first thing that is said, and the last.
+        load_dataset(name)  # Missing data should stop us before anything is written.
     if comm.is_main_process():
         log_to_file(Path(cfg.OUTPUT_DIR, "log.txt"))
+        logger.debug(describe_device(cfg))
         logger.debug("%s\n%s\n%s", args, collect_env_info(), cfg.dump())
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
 
@@ -84,18 +97,28 @@ def _main(args: Namespace) -> Any:
     trainer = DenseCapTrainer(cfg)
     trainer.resume_or_load(args.resume)
     if comm.is_main_process():
-        with atomic_write(Path(cfg.OUTPUT_DIR, "config.yaml")) as file:
-            file.write(cfg.dump().encode())
+        write_config(cfg, find_config(args.config_file))
     return trainer.train()
+
+
+def write_config(cfg: CfgNode, source: Path | None = None) -> None:
+    """Write OUTPUT_DIR's config.yaml, or config_used.yaml if the first is the config's `source`."""
+    path = Path(cfg.OUTPUT_DIR, "config.yaml")
+    if source and path.exists() and path.samefile(source):
+        path = path.with_name("config_used.yaml")
+    with atomic_write(path) as file:
+        file.write(cfg.dump().encode())
 
 
 def _configure(args: Namespace) -> CfgNode:
     cfg = load_config(args.config_file, args.opts)
     if args.data:
-        register_densecap_dataset("data", args.data)
+        register_densecap_dataset("data", args.data, args.images, caption_field=args.caption_field)
         cfg.DATASETS.TRAIN = ("data_train",)
         if "DATASETS.TEST" not in args.opts:
             cfg.DATASETS.TEST = ("data_val",)
+    elif args.images or args.caption_field:
+        raise DenseCapError("--images and --caption-field describe --data DIR. Pass that too.")
     elif not (cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN):
         raise DenseCapError(f"{args.config_file} names no dataset. Pass --data DIR.")
     if args.split:

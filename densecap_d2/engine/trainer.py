@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import warnings
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,12 +29,15 @@ from ..checkpoint.model_file import WORDS_KEY
 from ..checkpoint.warm_start import initialise, submodules
 from ..config import check_device
 from ..data.mapper import DenseCapMapper
-from ..errors import DenseCapError, first_line, registered
+from ..errors import DenseCapError, first_line, registered, system_message
 from ..evaluation.evaluator import DenseCapEvaluator
+from ..files import digest
 from ..modeling import DenseCapRCNN
 from ..modeling.backbones.feature_cache import FeatureCache
 from .datasets import build_vocabulary, training_images, with_objects
 from .hooks import KeepBest, Stages
+from .pictures import ShowPictures
+from .resuming import DataRecord, changes, check_changes, describe_data
 from .solver import build_optimizer, build_schedule, needs_loss_scaling
 
 logger = logging.getLogger(__name__)
@@ -63,15 +67,17 @@ class DenseCapTrainer(DefaultTrainer):
         loop = AMPTrainer if needs_loss_scaling(cfg, model.device) else SimpleTrainer
         self._trainer = loop(_distributed(model), self.build_train_loader(cfg), optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
-        self.checkpointer = Checkpointer(cfg, model, trainer=weakref.proxy(self))
+        self._data = self.describe_data()
+        self.checkpointer = Checkpointer(cfg, model, self._data, trainer=weakref.proxy(self))
         self.register_hooks(self.build_hooks())
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from OUTPUT_DIR's last checkpoint, or start from MODEL.WEIGHTS or ImageNet."""
-        if resume and self.checkpointer.has_checkpoint():
-            self._resume(Path(self.checkpointer.get_checkpoint_file()))
+        if file := self._checkpoint_to_resume() if resume else None:
+            self._resume(file)
         else:
             initialise(self.cfg, self.bare_model)
+            self.checkpointer.start_anew()
         if folder := self.cfg.SOLVER.FEATURE_CACHE:  # Only now are the trunk's weights known.
             trunk = self.bare_model.trunk
             if any(parameter.requires_grad for parameter in trunk.parameters()):
@@ -93,6 +99,12 @@ class DenseCapTrainer(DefaultTrainer):
                 f"checkpoints in {self.cfg.OUTPUT_DIR} are untouched."
             ) from error
 
+    def after_step(self) -> None:
+        try:
+            super().after_step()
+        except OSError as error:  # Detectron2's loop would print its traceback.
+            raise DenseCapError(system_message(error)) from error
+
     def state_dict(self) -> dict[str, Any]:
         # Detectron2 0.6 leaves out the inner loop, and with it the optimiser.
         return {**TrainerBase.state_dict(self), "_trainer": self._trainer.state_dict()}
@@ -108,9 +120,16 @@ class DenseCapTrainer(DefaultTrainer):
         # A model is never picked on the test split.
         validation = [name for name in tests if MetadataCatalog.get(name).get("split") != "test"]
         if comm.is_main_process():
+            hooks.insert(-1, ShowPictures(self.cfg, self.bare_model))  # Before the writers.
             prefix = f"{validation[0]}/" if len(tests) > 1 and validation else ""
-            hooks.append(KeepBest(self.bare_model, f"{prefix}densecap/mAP" if validation else ""))
+            metric = f"{prefix}densecap/mAP" if validation else ""
+            judged_on = digest(describe_data(validation[:1])["digest"], self.cfg.TEST.PROTOCOL)
+            hooks.append(KeepBest(self.checkpointer, metric, judged_on))
         return hooks
+
+    @classmethod
+    def build_vocabulary(cls, cfg: CfgNode) -> Any:
+        return build_vocabulary(cfg)
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> DenseCapRCNN:
@@ -118,7 +137,7 @@ class DenseCapTrainer(DefaultTrainer):
         architecture = registered(
             "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, META_ARCH_REGISTRY
         )
-        model = architecture(cfg, vocabulary=build_vocabulary(cfg)).to(cfg.MODEL.DEVICE)
+        model = architecture(cfg, vocabulary=cls.build_vocabulary(cfg)).to(cfg.MODEL.DEVICE)
         frozen = submodules(model, "SOLVER.FROZEN_MODULES", cfg.SOLVER.FROZEN_MODULES)
         if cfg.SOLVER.UNFREEZE_TRUNK_AT < 0:
             frozen.append(model.trunk)
@@ -157,7 +176,7 @@ class DenseCapTrainer(DefaultTrainer):
         }
         true_boxes = cfg.TEST.TRUE_BOXES
         folder = Path(cfg.OUTPUT_DIR, dataset_name + "_true_boxes" * true_boxes)
-        return DenseCapEvaluator(
+        return _PatientEvaluator(
             dataset_name,
             cfg.TEST.PROTOCOL,
             folder,
@@ -173,23 +192,72 @@ class DenseCapTrainer(DefaultTrainer):
                 torch.distributed.broadcast(buffer, 0)
         return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
 
-    def _resume(self, path: Path) -> None:
-        file = ModelFile.read(path)
+    def describe_data(self) -> DataRecord:
+        """What checkpoints keep of the training data, to tell on resuming if it is the same."""
+        return describe_data(self.cfg.DATASETS.TRAIN)
+
+    def _checkpoint_to_resume(self) -> ModelFile | None:
+        if not self.checkpointer.has_checkpoint():
+            return None
+        file = ModelFile.read(Path(self.checkpointer.get_checkpoint_file()))
+        if self.checkpointer.started_anew() and changes(self.cfg, self._data, file):
+            logger.warning("%s is of an earlier run, so this one starts at step 0.", file.path)
+            return None
+        return file
+
+    def _resume(self, file: ModelFile) -> None:
         try:
+            if "trainer" not in file.contents:
+                raise ValueError("it is no checkpoint")
             if difference := design_difference(self.cfg, file):
                 raise ValueError(difference)
             if not file.state[WORDS_KEY].equal(self.bare_model.get_buffer(WORDS_KEY).cpu()):
                 raise ValueError("it has another vocabulary than these data give")
+            changed = check_changes(self.cfg, self._data, file)
             self.bare_model.load_state_dict(file.state)
-            self.load_state_dict(copy.deepcopy(file.contents["trainer"]))
+            state = copy.deepcopy(file.contents["trainer"])
+            if any(key.startswith("SOLVER.") for key in changed):
+                self._apply_solver(state, file.config())
+            self.load_state_dict(state)
         except (KeyError, RuntimeError, ValueError) as error:
-            cause = "it is no checkpoint" if isinstance(error, KeyError) else first_line(error)
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise DenseCapError(
-                f"Cannot resume from {path}: {cause}. Use the config and data of that run, or "
-                "start from it with MODEL.WEIGHTS and a new OUTPUT_DIR."
+                f"Cannot resume from {file.path}: {cause}. Use the config and data of that run, "
+                "or start from it with MODEL.WEIGHTS and a new OUTPUT_DIR."
             ) from error
         self.start_iter = self.iter + 1
-        logger.info("Resuming from %s", path)
+        self.checkpointer.continue_run()
+        logger.info("Resuming from %s", file.path)
+        if changed:
+            logger.warning(
+                "These changes apply from step %d on: %s.",
+                self.start_iter,
+                "; ".join(changed.values()),
+            )
+
+    def _apply_solver(self, state: dict[str, Any], earlier_cfg: CfgNode) -> None:
+        """Put this config's rates into a checkpoint's `state`, and keep the optimiser's moments."""
+        earlier = self.build_optimizer(earlier_cfg, self.bare_model)  # Its groups may differ.
+        earlier.load_state_dict(state["_trainer"]["optimizer"])
+        self.optimizer.state.update(earlier.state)
+        self.scheduler.last_epoch = state["iteration"]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That the optimiser has not stepped yet.
+            self.scheduler.step()
+        state["_trainer"]["optimizer"] = self.optimizer.state_dict()
+        state.setdefault("hooks", {})["LRScheduler"] = self.scheduler.state_dict()
+
+
+class _PatientEvaluator(DenseCapEvaluator):
+    """Lets the ranks meet in the main process group first, whose timeout is the run's.
+
+    They would otherwise wait for the slowest, which may still be scoring the dataset before this
+    one, in the gloo group that Detectron2 gathers with. That one's timeout is always 30 minutes.
+    """
+
+    def evaluate(self) -> dict[str, dict[str, float]]:
+        comm.synchronize()
+        return super().evaluate()
 
 
 class _OnTrueBoxes(nn.Module):

@@ -3,12 +3,14 @@
 import logging
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
 from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
@@ -18,7 +20,8 @@ from detectron2.structures import Boxes, Instances
 from ..checkpoint import local_path
 from ..checkpoint.detectron2_weights import load_detectron2_weights
 from ..checkpoint.hub import load_pretrained
-from ..errors import DenseCapError
+from ..errors import DenseCapError, first_line
+from ..files import digest
 from ..structures import Captions
 
 logger = logging.getLogger(__name__)
@@ -27,7 +30,7 @@ logger = logging.getLogger(__name__)
 Detect = Callable[[np.ndarray], Instances]
 
 
-@dataclass
+@dataclass(repr=False)
 class ObjectDetector:
     """A detector of Detectron2 or Hugging Face, loaded on first use. See config.py."""
 
@@ -36,12 +39,25 @@ class ObjectDetector:
     min_size: int
     max_size: int
     score_thresh: float
-    device: str = field(repr=False)
+    device: str
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "ObjectDetector":
         options = {key.lower(): value for key, value in cfg.MODEL.DENSECAP.DETECTOR.items()}
         return cls(**options, device=cfg.MODEL.DEVICE)
+
+    def __repr__(self) -> str:
+        """All that its results depend on, with a digest of whatever it loads from local files."""
+        places = [Path(name) for name in (self.name, self.weights) if name]
+        files = [f for p in places for f in (p, *sorted(p.glob("*"))) if f.is_file()]
+        versions = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+        settings = [
+            *([f"weights {self.weights}"] if self.weights else []),
+            *([f"files {digest(versions)}"] if files else []),
+            f"size {self.min_size} to {self.max_size}",
+            f"scores above {self.score_thresh}",
+        ]
+        return f"{self.name} ({', '.join(settings)})"
 
     @torch.no_grad()
     def __call__(self, bgr: np.ndarray) -> Instances:
@@ -83,13 +99,26 @@ class ObjectDetector:
     def _detectron2_config(self) -> CfgNode:
         if Path(self.name).is_file():
             cfg = get_cfg()
-            cfg.merge_from_file(self.name, allow_unsafe=False)
+            try:
+                cfg.merge_from_file(self.name, allow_unsafe=False)
+            except (AssertionError, KeyError, ValueError, yaml.YAMLError) as error:
+                raise DenseCapError(
+                    f"{self.name} is not a valid config of Detectron2 ({first_line(error)}). "
+                    "Give the detector's own config."
+                ) from error
             return cfg
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "pkg_resources")
-            from detectron2 import model_zoo
         try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "pkg_resources")
+                model_zoo = import_module("detectron2.model_zoo")
             return model_zoo.get_config(self.name, trained=True)
+        except ModuleNotFoundError as error:
+            if error.name != "pkg_resources":
+                raise
+            raise DenseCapError(
+                f"The detector {self.name} comes from Detectron2's model zoo, which imports "
+                "pkg_resources. Setuptools dropped that in version 82: pip install 'setuptools<82'"
+            ) from error
         except RuntimeError as error:
             raise DenseCapError(
                 f"The detector {self.name} is neither a file nor in Detectron2's model zoo. "
@@ -101,7 +130,8 @@ class ObjectDetector:
         model = load_pretrained("AutoModelForObjectDetection", self.name, option).to(self.device)
         processor = load_pretrained("AutoImageProcessor", self.name, option)
         # Models with one fixed input size do their own resizing.
-        fixed_size = bool(processor.size.get("height"))
+        most = processor.size.get("max_height"), processor.size.get("max_width")
+        fixed_size = bool(processor.size.get("height")) or all(most)
 
         def detect(bgr: np.ndarray) -> Instances:
             inputs = processor(
@@ -110,8 +140,15 @@ class ObjectDetector:
                 input_data_format="channels_last",
                 return_tensors="pt",
             )
+            frame = bgr.shape[:2]
+            if all(most):
+                # The picture is scaled to fit and may be padded. Some models then measure boxes by
+                # the part that the mask leaves, but without a mask all measure them by the whole.
+                inputs.pop("pixel_mask", None)
+                scale = min(limit / side for limit, side in zip(most, frame, strict=True))
+                frame = tuple(side / scale for side in inputs["pixel_values"].shape[2:])
             (found,) = processor.post_process_object_detection(
-                model(**inputs.to(self.device)), self.score_thresh, target_sizes=[bgr.shape[:2]]
+                model(**inputs.to(self.device)), self.score_thresh, target_sizes=[frame]
             )
             labels = [model.config.id2label[i] for i in found["labels"].tolist()]
             return _objects(bgr, found["boxes"], found["scores"], labels)

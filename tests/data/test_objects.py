@@ -1,7 +1,16 @@
 import pytest
 import torch
 from detectron2.structures import Boxes, Instances
-from helpers import CONTEXT, read_json, run, tiny_config, write_dataset, write_json, write_picture
+from helpers import (
+    CONTEXT,
+    read_json,
+    refusal,
+    run,
+    tiny_config,
+    write_dataset,
+    write_json,
+    write_picture,
+)
 
 from densecap_d2 import Captions, DenseCapError, register_densecap_dataset
 from densecap_d2.data.objects import read_objects
@@ -36,7 +45,7 @@ def test_detection_resumes_after_an_interrupt(dataset, calls):
         run("detect-objects", dataset)
     assert not (dataset / "objects.json").exists()
     with next(dataset.glob(".densecap_d2/*.jsonl")).open("a") as journal:
-        journal.write('["cut sh')
+        journal.write('7\n["cut sh')
 
     run("detect-objects", dataset)
     assert len(calls) == 6
@@ -45,13 +54,65 @@ def test_detection_resumes_after_an_interrupt(dataset, calls):
     ]
     assert read_json(dataset / "objects.json") == expected
 
-    write_picture(dataset / "images/5.jpg", seed=99)
+    write_picture(dataset / "images/4.jpg", seed=4)  # As it was, but for its time.
     run("detect-objects", dataset)
     assert len(calls) == 6
-    run("detect-objects", dataset, "--overwrite")
+    write_picture(dataset / "images/5.jpg", seed=99)
+    run("detect-objects", dataset)
     assert len(calls) == 7 and read_json(dataset / "objects.json") == expected
-    run("detect-objects", dataset, "--overwrite", "--detector", "another")
+    run("detect-objects", dataset, "--detector", "another")
     assert len(calls) == 12
+
+
+def detector_config(name):
+    return tiny_config({"DATASETS.TRAIN": ("mine_train",), "MODEL.DENSECAP.DETECTOR.NAME": name})
+
+
+def test_training_renews_its_objects_and_evaluation_uses_no_stale_ones(dataset, calls, caplog):
+    calls += [None] * 3
+    training_images(detector_config("some"))
+    write_picture(dataset / "images/5.jpg", seed=99)
+    for name, used in [("some", [True] * 4 + [False]), ("another", [False] * 5)]:
+        assert ["objects" in i for i in with_objects(detector_config(name), "mine_train")] == used
+    assert "out of date for 1 new or changed" in caplog.text and "made by some" in caplog.text
+    for name, total in [("some", 9), ("some", 9), ("another", 14)]:
+        assert all("objects" in image for image in training_images(detector_config(name)))
+        assert len(calls) == total
+
+
+def test_objects_that_the_user_made_stay_with_a_warning(dataset, calls, capsys):
+    calls += [None] * 3
+    run("detect-objects", dataset, "--detector", "chosen")
+    assert all("objects" in image for image in training_images(detector_config("some")))
+    assert len(calls) == 8 and "made by chosen" in capsys.readouterr().err
+
+    own = [{"image_id": 1, "bbox": [0, 0, 5, 5]}]
+    write_json(dataset / "objects.json", own)
+    run("detect-objects", dataset)
+    assert training_images(detector_config("some"))[0]["objects"].tolist() == [[0, 0, 5, 5]]
+    assert read_json(dataset / "objects.json") == own
+
+
+def test_one_bad_picture_does_not_end_detection(dataset, calls, monkeypatch):
+    calls += [None] * 3
+    detect = ObjectDetector.__call__
+
+    def fragile(self, bgr):
+        if len(calls) == 3:
+            (dataset / "images/2.jpg").write_bytes(b"no picture")
+        if len(calls) == 4:
+            calls.append(bgr)
+            raise RuntimeError("too thin")
+        return detect(self, bgr)
+
+    monkeypatch.setattr(ObjectDetector, "__call__", fragile)
+    assert "lacks 2 of 5 pictures" in refusal("detect-objects", dataset)
+    assert [row["image_id"] for row in read_json(dataset / "objects.json")] == [1, 4, 5]
+
+
+def test_detection_does_not_write_over_the_labels(dataset):
+    labels = dataset / "region_descriptions.json"
+    assert "is an input" in refusal("detect-objects", dataset, "--overwrite", "--output", labels)
 
 
 def test_training_detects_by_itself_even_in_a_read_only_folder(dataset, calls):

@@ -1,8 +1,10 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from detectron2 import model_zoo
 from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model
@@ -68,3 +70,29 @@ def test_a_detector_that_cannot_load_says_so(tmp_path):
     ]:
         with pytest.raises(DenseCapError, match=message):
             ObjectDetector(name, weights, 64, 64, 0.3, "cpu")(PICTURE)
+
+
+@pytest.mark.parametrize(
+    ("pad_size", "expected"),
+    [(None, [0, 0, 32, 24]), ({"height": 32, "width": 32}, [0, 0, 32, 32])],
+)
+def test_a_detector_with_a_largest_height_and_width(tmp_path, pad_size, expected):
+    """Its one box is the top left quarter of whatever it is shown."""
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": [32, 32], "patch_size": 8}
+    counts = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_detection_tokens": 1}
+    model = transformers.YolosForObjectDetection(transformers.YolosConfig(**sizes, **counts))
+    torch.nn.init.zeros_(model.bbox_predictor.layers[-1].weight)
+    model.bbox_predictor.layers[-1].bias.data = torch.tensor([0.25, 0.25, 0.5, 0.5]).logit()
+    model.save_pretrained(tmp_path)
+    size = {"max_height": 32, "max_width": 32}
+    transformers.YolosImageProcessor(size=size, pad_size=pad_size).save_pretrained(tmp_path)
+    found = ObjectDetector(str(tmp_path), "", 96, 128, 0.0, "cpu")(PICTURE)
+    np.testing.assert_allclose(found.pred_boxes.tensor, [expected], atol=0.01)
+
+
+def test_a_model_zoo_without_pkg_resources_names_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pkg_resources", None)
+    for name in ("detectron2.model_zoo", "detectron2.model_zoo.model_zoo"):
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(DenseCapError, match="setuptools<82"):
+        ObjectDetector(ZOO, "", 64, 64, 0.3, "cpu")(PICTURE)

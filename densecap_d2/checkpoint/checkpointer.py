@@ -1,0 +1,89 @@
+"""The model files in a run's output folder."""
+
+import logging
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
+from torch import nn
+
+from ..files import atomic_write
+from .locations import BEST, FINAL, LAST
+from .model_file import save_model
+
+logger = logging.getLogger(__name__)
+
+# An empty file. While it is there, the folder's models are of a run before the latest one.
+_STARTED_ANEW = ".started_anew"
+
+
+class Checkpointer(DetectionCheckpointer):
+    """Writes model files, never leaves one half written, and never replaces another run's model.
+
+    A new run leaves the folder as it is until it has something to save. Only then does it move the
+    earlier run's models aside.
+    """
+
+    def __init__(
+        self, cfg: CfgNode, model: nn.Module, data: Any = None, **checkpointables: Any
+    ) -> None:
+        """`data` describes the training data, and is saved in each checkpoint."""
+        super().__init__(model, cfg.OUTPUT_DIR, **checkpointables)
+        self.cfg, self._data = cfg, data
+        self._folder = Path(cfg.OUTPUT_DIR)
+
+    def start_anew(self) -> None:
+        """Note that the models in the folder, if any, are not this run's."""
+        if self.save_to_disk and (self.has_checkpoint() or any(self._folder.glob("model_*.pth"))):
+            (self._folder / _STARTED_ANEW).touch()
+
+    def continue_run(self) -> None:
+        """Note that they are."""
+        if self.save_to_disk:
+            (self._folder / _STARTED_ANEW).unlink(missing_ok=True)
+
+    def started_anew(self) -> bool:
+        """Whether a run was started here after the last checkpoint's, and has saved nothing yet."""
+        return (self._folder / _STARTED_ANEW).exists()
+
+    def save(self, name: str, **more: Any) -> None:
+        if not self.save_to_disk:
+            return
+        path = self._folder / f"{name}.pth"
+        logger.info("Saving %s", path)
+        states = {key: part.state_dict() for key, part in self.checkpointables.items()}
+        self._write(path, data=self._data, **states, **more)
+        with atomic_write(self._folder / LAST) as file:
+            file.write(path.name.encode())
+
+    def save_best(self, mean_ap: float, **more: Any) -> None:
+        logger.info("Saving %s, with mAP %.2f", self._folder / BEST, mean_ap)
+        self._write(self._folder / BEST, mAP=mean_ap, **more)
+
+    def _write(self, path: Path, **more: Any) -> None:
+        if not self.started_anew():
+            save_model(path, self.model.state_dict(), self.cfg, **more)
+            return
+        first = path.with_name(".first_model")  # If the disk is full, nothing has moved yet.
+        save_model(first, self.model.state_dict(), self.cfg, **more)
+        self._move_earlier_models()
+        first.replace(path)
+
+    def _move_earlier_models(self) -> None:
+        """The best, the last, and the one that this run started from, to names that are free."""
+        last = Path(self.get_checkpoint_file()).name
+        start = Path(self.cfg.MODEL.WEIGHTS).resolve()
+        files = [
+            file
+            for file in sorted(self._folder.glob("model_*.pth"))
+            if file.name in (BEST, FINAL, last) or file.resolve() == start
+        ]
+        prefixes = (f"earlier_{n}_" if n > 1 else "earlier_" for n in count(1))
+        prefix = next(p for p in prefixes if not any(self._folder.glob(f"{p}model_*.pth")))
+        (self._folder / LAST).unlink(missing_ok=True)
+        for file in files:
+            kept = file.rename(file.with_name(prefix + file.name))
+            logger.info("An earlier run's %s is now %s", file.name, kept)
+        self.continue_run()

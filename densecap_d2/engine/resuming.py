@@ -1,0 +1,96 @@
+"""How a run differs from the one that wrote a checkpoint, and whether it may go on from there."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import ModelFile
+from ..checkpoint.design import flatten
+from ..config import default_config
+from ..data.catalog import index_of, load_dataset, regions_of
+
+logger = logging.getLogger(__name__)
+
+# The keys that shape what is learned,
+_LEARNING = ("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "SEED")
+# less those that only say where and how fast.
+_HOUSEKEEPING = {
+    "MODEL.DEVICE",
+    "DATALOADER.NUM_WORKERS",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "SOLVER.FEATURE_CACHE",
+}
+# An optimiser's state means nothing under other values of these.
+_FIXED = ("SOLVER.OPTIMIZER", "SOLVER.FROZEN_MODULES", "MODEL.BACKBONE.FREEZE_AT")
+# Only a run's first step reads these.
+_AT_THE_START = (
+    "MODEL.WEIGHTS",
+    "MODEL.BACKBONE.WEIGHTS",
+    "MODEL.BACKBONE.PIXELS_FROM_WEIGHTS",
+    "MODEL.DENSECAP.INIT_STD",
+    "SOLVER.FRESH_MODULES",
+)
+_DATA = "data"
+
+
+class DataRecord(TypedDict):
+    """A dataset that was moved keeps its digest, and one that was edited keeps its place."""
+
+    digest: str
+    places: list[str]
+
+
+def describe_data(names: Sequence[str]) -> DataRecord:
+    content, places = hashlib.sha256(), []
+    for name in names:
+        index = index_of(name)
+        places.append(str(index.source.root) if index else name)
+        for image in load_dataset(name):
+            boxes, phrases = regions_of(image)
+            picture = Path(image["file_name"])
+            size = picture.stat().st_size if picture.is_file() else None
+            content.update(repr((image["image_id"], size, phrases)).encode() + boxes.tobytes())
+    return {"digest": content.hexdigest(), "places": places}
+
+
+def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
+    """Each difference in words, by its key. What the checkpoint does not record is taken to fit."""
+    found = {}
+    if checkpoint.trained_with:
+        earlier = dict(flatten(default_config())) | dict(flatten(checkpoint.trained_with))
+        found = {
+            key: f"{key} is {value!r} and was {earlier[key]!r}"
+            for key, value in flatten(cfg)
+            if key.startswith(_LEARNING) and key not in _HOUSEKEEPING
+            if earlier.get(key, value) != value
+        }
+    if (checkpoint.contents.get(_DATA) or data)["digest"] != data["digest"]:
+        found[_DATA] = "the training pictures or their labels have changed"
+    return found
+
+
+def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
+    """The `changes` that resuming applies. Raises ValueError if there is one that it cannot."""
+    found = changes(cfg, data, checkpoint)
+    if _DATA in found and (places := checkpoint.contents[_DATA]["places"]) != data["places"]:
+        raise ValueError(f"it was trained on other data, {', '.join(places)}")
+    if fixed := [found[key] for key in _FIXED if key in found]:
+        raise ValueError(f"{fixed[0]}, and that cannot change within a run")
+    if "SOLVER.UNFREEZE_TRUNK_AT" in found:
+        earlier = checkpoint.config().SOLVER.UNFREEZE_TRUNK_AT
+        if (earlier < 0) != (cfg.SOLVER.UNFREEZE_TRUNK_AT < 0):
+            raise ValueError("SOLVER.UNFREEZE_TRUNK_AT cannot change to or from -1 within a run")
+    for key in _AT_THE_START:
+        if key in found:
+            logger.warning("%s. The weights come from the checkpoint all the same.", found.pop(key))
+    done = checkpoint.contents["trainer"]["iteration"] + 1
+    if found and done >= cfg.SOLVER.MAX_ITER:
+        raise ValueError(
+            f"{'; '.join(found.values())}, but its {done} steps leave none of SOLVER.MAX_ITER "
+            "in which that could apply"
+        )
+    return found

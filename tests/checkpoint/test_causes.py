@@ -1,0 +1,32 @@
+import errno
+
+import pytest
+import torch
+import transformers
+
+from densecap_d2 import DenseCapError
+from densecap_d2.checkpoint import ModelFile
+from densecap_d2.checkpoint.hub import load_pretrained
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (PermissionError(errno.EACCES, "Permission denied"), "Check the permissions"),
+        (OSError(errno.ENOSPC, "No space left on device"), "Free some space"),
+        (ImportError("No module named 'timm'"), "needs a package.*timm"),
+    ],
+)
+def test_this_machines_faults_are_not_blamed_on_a_file_or_the_network(
+    model_file, tmp_path, monkeypatch, error, cause
+):
+    def fail(*_, **__):
+        raise error
+
+    (tmp_path / "model.pth").write_bytes(model_file.read_bytes())
+    monkeypatch.setattr(torch, "load", fail)
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", fail)
+    with pytest.raises(DenseCapError, match=cause):
+        ModelFile.read(tmp_path / "model.pth")
+    with pytest.raises(DenseCapError, match=cause):
+        load_pretrained("AutoConfig", "some/model", "OPTION")

@@ -1,0 +1,146 @@
+"""Several runs in one folder, and resuming with something changed."""
+
+import errno
+import shutil
+
+import pytest
+import torch
+from detectron2.utils.visualizer import Visualizer
+from helpers import TINY, flat, read_json, run, train, write_json
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from densecap_d2 import DenseCapTrainer
+from densecap_d2.checkpoint import find_model
+
+pytestmark = pytest.mark.usefixtures("quick_meteor")
+
+SHORT = {"SOLVER.MAX_ITER": 3, "SOLVER.CHECKPOINT_PERIOD": 2, "DATASETS.TEST": ()}
+
+
+@pytest.fixture
+def go(few_scenes, tmp_path, forget, monkeypatch):
+    """Runs `train` in one output folder, and returns the steps that it took."""
+    step, plan = DenseCapTrainer.run_step, {}
+
+    def counted(self):
+        if self.iter == plan["kill_at"]:
+            raise KeyboardInterrupt
+        plan["steps"].append(self.iter)
+        step(self)
+
+    monkeypatch.setattr(DenseCapTrainer, "run_step", counted)
+
+    def start(*flags, options=None, data=few_scenes, kill_at=None):
+        forget()
+        plan.update(steps=[], kill_at=kill_at)
+        try:
+            train(data, tmp_path / "out", SHORT | (options or {}), *flags)
+        except SystemExit as stop:
+            if stop.code != 130:
+                raise
+        return plan["steps"]
+
+    return start
+
+
+def move_a_box(data):
+    images = read_json(data / "region_descriptions.json")
+    images[0]["regions"][0]["x"] += 1
+    write_json(data / "region_descriptions.json", images)
+
+
+@pytest.fixture
+def copied(few_scenes, tmp_path):
+    ignore = shutil.ignore_patterns(".*")
+    return shutil.copytree(few_scenes, tmp_path / "copy", ignore=ignore)
+
+
+def test_a_killed_run_neither_takes_over_nor_destroys_the_run_before_it(go, copied, tmp_path):
+    out = tmp_path / "out"
+    go(options={"DATASETS.TEST": ("data_val",)})
+    first = {name: (out / name).read_bytes() for name in ("model_best.pth", "model_final.pth")}
+    move_a_box(copied)
+    with pytest.raises(SystemExit, match="trained on other data"):
+        go("--resume", data=copied)
+
+    go(data=copied, kill_at=1)
+    assert find_model(out).read_bytes() == first["model_best.pth"]
+    assert go("--resume", data=copied) == [0, 1, 2]
+    assert find_model(out).read_bytes() not in first.values()
+    go()
+    assert {name: (out / f"earlier_{name}").read_bytes() for name in first} == first
+    assert (out / "earlier_2_model_final.pth").exists()
+
+
+def test_a_run_that_was_started_again_by_mistake_can_still_be_resumed(go):
+    go(kill_at=2)
+    go(kill_at=0)
+    assert go("--resume") == [2]
+
+
+def test_a_full_disk_leaves_the_earlier_model_and_one_line(go, tmp_path, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    go()
+    before = find_model(tmp_path / "out").read_bytes()
+    monkeypatch.setattr(torch, "save", full)
+    with pytest.raises(SystemExit, match="No space left"):
+        go()
+    assert find_model(tmp_path / "out").read_bytes() == before
+    assert "Traceback" not in capsys.readouterr().err
+
+
+def test_a_changed_solver_applies_on_resuming_and_keeps_the_moments(go, tmp_path, capsys):
+    constant = {"SOLVER.LR_SCHEDULER_NAME": "WarmupMultiStepLR", "SOLVER.STEPS": ()}
+    go(options=constant | {"SOLVER.DECODER_LR_FACTOR": 4.0}, kill_at=2)
+    new = {"SOLVER.BASE_LR": 0.125, "SOLVER.DECODER_LR_FACTOR": 1.0, "SOLVER.WEIGHT_DECAY": 0.25}
+    assert go("--resume", options=constant | new) == [2]
+    assert "SOLVER.BASE_LR is 0.125 and was" in capsys.readouterr().err
+
+    saved = torch.load(tmp_path / "out/model_final.pth")["trainer"]["_trainer"]["optimizer"]
+    assert {group["lr"] for group in saved["param_groups"]} == {0.125}
+    assert max(group["weight_decay"] for group in saved["param_groups"]) == 0.25
+    assert {state["step"].item() for state in saved["state"].values()} == {3}
+    assert '"lr": 0.125' in (tmp_path / "out/metrics.json").read_text()
+
+
+def test_a_change_that_cannot_apply_is_refused(go):
+    go()
+    with pytest.raises(SystemExit, match=r"BASE_LR is 0\.5.*leave none of SOLVER.MAX_ITER"):
+        go("--resume", options={"SOLVER.BASE_LR": 0.5})
+    with pytest.raises(SystemExit, match=r"OPTIMIZER is 'SGD'.*cannot change"):
+        go("--resume", options={"SOLVER.OPTIMIZER": "SGD", "SOLVER.MAX_ITER": 9})
+
+
+def test_moved_data_is_the_same_and_edited_data_is_announced(go, copied, capsys):
+    go(kill_at=2)
+    assert go("--resume", data=copied) == [2]
+    assert "changes" not in capsys.readouterr().err
+    move_a_box(copied)
+    assert go("--resume", data=copied, options={"SOLVER.MAX_ITER": 4}) == [3]
+    assert "their labels have changed" in capsys.readouterr().err
+
+
+def test_inputs_in_the_output_folder_are_not_overwritten(few_scenes, model_file, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("_BASE_: cocg_scenes.yaml")
+    start = shutil.copy(model_file, tmp_path / "model_0000001.pth")
+    options = TINY | SHORT | {"OUTPUT_DIR": tmp_path, "MODEL.WEIGHTS": start}
+    run("train", "--config-file", config, "--data", few_scenes, *flat(options))
+    assert config.read_text() == "_BASE_: cocg_scenes.yaml"
+    assert "MAX_ITER: 3" in (tmp_path / "config_used.yaml").read_text()
+    assert (tmp_path / "earlier_model_0000001.pth").read_bytes() == model_file.read_bytes()
+
+
+def test_the_log_starts_with_the_device_and_tensorboard_gets_captions(go, tmp_path, monkeypatch):
+    texts, draw = [], Visualizer.draw_text
+    monkeypatch.setattr(
+        Visualizer,
+        "draw_text",
+        lambda v, text, *a, **k: texts.append(text) or draw(v, text, *a, **k),
+    )
+    monkeypatch.setattr("densecap_d2.engine.pictures.PICTURES", 1)
+    go(options={"VIS_PERIOD": 3, "MODEL.DENSECAP.END_PENALTY": 99.0})
+    assert "Device: cpu" in (tmp_path / "out/log.txt").read_text().splitlines()[0]
+    assert "captions/1" in EventAccumulator(str(tmp_path / "out")).Reload().Tags()["images"]
+    assert [len(text.split()) for text in texts] == [TINY["MODEL.DENSECAP.MAX_TOKENS"]] * 6
