@@ -1,6 +1,8 @@
 # Every target first creates the environment in .conda/. For a GPU, run `make env BUILD=cuda` first.
-BUILD ?= cpu
 ENV := .conda
+# An environment stays as it was made, for the CPU or a GPU, until BUILD names the other.
+MADE := $(if $(wildcard $(ENV)/conda-meta/detectron2-*-cuda*),cuda,cpu)
+BUILD := $(MADE)
 BIN := $(ENV)/bin
 CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 
@@ -35,8 +37,17 @@ $(ENV)/.installed: $(ENV)/.created pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[demo,test]"
 	touch $@
 
-# Once made for a GPU, the environment stays so.
-$(ENV)/.created: BUILD := $(if $(wildcard $(ENV)/conda-meta/detectron2-*-cuda*),cuda,$(BUILD))
+ifeq ($(filter cpu cuda,$(BUILD)),)
+$(error BUILD is "$(BUILD)". Use BUILD=cpu or BUILD=cuda)
+endif
+ifneq ($(BUILD),$(MADE))
+.PHONY: $(ENV)/.created
+endif
+# The solver offers CUDA builds only where it sees a driver, and a cluster's login node has none.
+ifeq ($(BUILD)$(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU),cuda)
+export CONDA_OVERRIDE_CUDA ?= 12.9
+endif
+
 $(ENV)/.created: environment.yml
 	rm -rf $(ENV) && mkdir -p build
 	sed 's/ cpu\*/ $(BUILD)*/' environment.yml > build/environment.yml

@@ -10,15 +10,14 @@ import sys
 from pathlib import Path
 
 import yaml
-from rattler import VirtualPackage, install, solve
+from rattler import VirtualPackage, VirtualPackageOverrides, install, solve
 
 
 async def create(file: Path, prefix: Path) -> None:
     wanted = yaml.safe_load(file.read_text())
     channels = [channel for channel in wanted["channels"] if channel != "nodefaults"]
-    records = await solve(
-        channels, wanted["dependencies"], virtual_packages=VirtualPackage.detect()
-    )
+    system = VirtualPackage.detect(VirtualPackageOverrides.from_env())  # CONDA_OVERRIDE_CUDA
+    records = await solve(channels, wanted["dependencies"], virtual_packages=system)
     await install(records, target_prefix=prefix.resolve())
 
 
