@@ -1,10 +1,30 @@
-"""Teach a model your own labelled pictures."""
+"""Teach a model your own labelled pictures. Run it again, and it goes on where it stopped."""
 
+import shlex
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .arguments import DATASET_HELP, add_overrides
+from .train import add_label_hints
 
 
-def configure(parser: ArgumentParser) -> None: ...
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=DATASET_HELP)
+    add("--output", type=Path, required=True, metavar="DIR", help="the new model's folder")
+    add(
+        "--model",
+        metavar="M",
+        help="what to start from: a shipped model (default: general), a model file or a folder",
+    )
+    add_label_hints(parser)
+    add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+    add_overrides(parser)
 
 
 def run(args: Namespace) -> None:
-    raise NotImplementedError
+    from ..finetuning.run import PAGE, finetune
+
+    print(finetune(args))
+    print(f"\nBefore and after: {args.output / PAGE}")
+    print(f"To use the model: densecap-d2 predict PHOTO --model {shlex.quote(str(args.output))}")

@@ -1,0 +1,109 @@
+"""A fine-tuning run, from the arguments of `finetune`."""
+
+import hashlib
+import logging
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.utils.env import seed_all_rng
+
+from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
+from ..checkpoint.model_file import WORDS_KEY, unpack_json
+from ..config import override
+from ..engine.device import describe_device, log_device
+from ..engine.resuming import DataRecord, describe_data
+from ..engine.run import write_config
+from ..errors import DenseCapError
+from ..evaluation.meteor import check_meteor
+from ..files import check_not_inputs, digest, write_json
+from ..inference.captioner import DenseCaptioner
+from ..logs import log_to_file, set_up_logging
+from .pictures import Pictures, open_data, register, rehearsed, split_pictures
+from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config
+from .trainer import FineTuner
+from .verdict import ask, in_words, judge, write_comparison
+
+logger = logging.getLogger(__name__)
+
+VERDICT, PAGE = "verdict.json", "before_after.html"
+
+
+def finetune(args: Namespace) -> str:
+    """Train, write the verdict and the page, and return what to tell the user."""
+    output: Path = args.output
+    if {"MODEL.WEIGHTS", "OUTPUT_DIR"} & set(args.opts):
+        raise DenseCapError("finetune takes MODEL.WEIGHTS as --model, and OUTPUT_DIR as --output.")
+    start = ModelFile.read(find_model(args.model or DEFAULT_MODEL))
+    _check_output(output, start.path)
+    cfg = starting_config(start, output)
+    cfg.MODEL.DEVICE = args.device or cfg.MODEL.DEVICE
+    override(cfg, args.opts)
+    log_device(cfg)
+    check_meteor()
+
+    index = open_data(args.data, args.images, args.caption_field)
+    written = [VERDICT, PAGE, "config.yaml", "metrics.json", "log.txt"]
+    check_not_inputs([output / name for name in written], index.source.files)
+    pictures = split_pictures(cfg, index)
+    held_out = pictures.val + pictures.test
+    set_schedule(cfg, len(pictures.train), len(pictures.val))
+    override(cfg, args.opts)  # Again, so that they win over the schedule.
+    output.mkdir(parents=True, exist_ok=True)
+    logger.info(
+        "Learning from %d pictures in %d steps, and holding out %d.",
+        len(pictures.train),
+        cfg.SOLVER.MAX_ITER,
+        len(held_out),
+    )
+
+    set_up_logging(logging.WARNING, training=True)
+    log_to_file(output / "log.txt")
+    logger.debug("%s\n%s", describe_device(cfg), args)
+    old = DenseCaptioner(cfg)
+    _train(cfg, old, pictures)
+    new = DenseCaptioner.load(output, cfg.MODEL.DEVICE)
+
+    before, after = ask(old, held_out, "Before"), ask(new, held_out, "After")
+    new_words = _words(ModelFile.named_by(new.cfg)) - _words(start)
+    verdict = judge(held_out, before, after, new_words)
+    summary = in_words(verdict)
+    write_json(output / VERDICT, verdict)
+    write_comparison(output / PAGE, summary, held_out, before, after)
+    shutil.rmtree(output / CACHE, ignore_errors=True)
+    return summary
+
+
+def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
+    register(VAL, pictures.val)
+    register(TRAIN, pictures.train)
+    weights = hashlib.sha256(Path(cfg.MODEL.WEIGHTS).read_bytes()).hexdigest()
+    data = DataRecord(digest=digest(describe_data([TRAIN])["digest"], weights), places=[])
+    # Half of the time the labels come alone, so that they outrank what is rehearsed.
+    register(TRAIN, pictures.train + rehearsed(old, pictures.train))
+    if not pictures.val:
+        cfg.DATASETS.TEST = ()
+
+    seed_all_rng(None if cfg.SEED < 0 else cfg.SEED)
+    trainer = FineTuner(cfg, data)
+    trainer.resume_or_start()
+    for name in (VERDICT, PAGE):  # They must not pass for this run's.
+        Path(cfg.OUTPUT_DIR, name).unlink(missing_ok=True)
+    write_config(cfg)
+    trainer.train()
+
+
+def _check_output(output: Path, start: Path) -> None:
+    if output.exists() and not output.is_dir():
+        raise DenseCapError(f"{output} is a file. Give --output a folder.")
+    if output.is_dir() and start.parent.samefile(output) and start.name.startswith("model_"):
+        raise DenseCapError(
+            f"{output} holds the model that this run starts from. Give --output another folder."
+        )
+
+
+def _words(model: ModelFile) -> set[str]:
+    """None, for a decoder whose tokens are not words."""
+    vocabulary = unpack_json(model.state[WORDS_KEY])
+    return set(vocabulary.get("words", ())) if isinstance(vocabulary, dict) else set()

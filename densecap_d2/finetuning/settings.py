@@ -1,0 +1,52 @@
+"""The config of a fine-tuning run: the model's own, with a short and gentle schedule."""
+
+import math
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import ModelFile
+from ..config import default_config
+
+TRAIN, VAL = "finetune_train", "finetune_val"
+CACHE = ".finetune_cache"  # In the output folder, until the run is over.
+
+_RATES = {"AdamW": 3e-4, "SGD": 1e-3}
+_ROUNDS = 3  # How often the model is scored and saved.
+_ENOUGH_TO_PICK = 10  # With fewer validation pictures, the best of the rounds would be chance.
+
+
+def starting_config(start: ModelFile, output: Path) -> CfgNode:
+    """All but the schedule. The trunk is frozen and sees each picture in one way, so once."""
+    cfg, plain = start.config(), default_config()
+    cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = str(start.path.resolve()), str(output)
+    cfg.SEED, cfg.VIS_PERIOD = 1, 0
+    cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (TRAIN,), (VAL,)
+    cfg.DATALOADER = plain.DATALOADER
+    cfg.DATALOADER.NUM_WORKERS = 0
+    cfg.TEST.PROTOCOL, cfg.TEST.TRUE_BOXES, cfg.TEST.EXPECTED_RESULTS = "plain", False, []
+    cfg.TEST.PRECISE_BN.ENABLED = False
+
+    pictures = cfg.INPUT
+    pictures.MIN_SIZE_TRAIN = (pictures.MIN_SIZE_TEST,)
+    pictures.MAX_SIZE_TRAIN = pictures.MAX_SIZE_TEST
+    pictures.MIN_SIZE_TRAIN_SAMPLING, pictures.RANDOM_FLIP = "choice", "none"
+    pictures.CROP.ENABLED = False
+    pictures.DENSECAP = plain.INPUT.DENSECAP  # Every word, any script, and boxes at the edge.
+
+    solver = cfg.SOLVER
+    solver.BASE_LR, solver.LR_SCHEDULER_NAME = _RATES[solver.OPTIMIZER], "WarmupCosineLR"
+    solver.WARMUP_ITERS, solver.REFERENCE_WORLD_SIZE = 10, 0
+    solver.STEPS = solver.RESTARTS = ()
+    solver.FROZEN_MODULES, solver.FRESH_MODULES = [], []
+    solver.UNFREEZE_TRUNK_AT, solver.FEATURE_CACHE = -1, str(output / CACHE)
+    return cfg
+
+
+def set_schedule(cfg: CfgNode, training: int, validation: int) -> None:
+    """From the numbers of pictures. Four times the pictures get twice the steps."""
+    solver = cfg.SOLVER
+    solver.IMS_PER_BATCH = 4 if training < 500 else 8
+    period = max(math.ceil(8 * math.sqrt(training)), 40)
+    solver.MAX_ITER, solver.CHECKPOINT_PERIOD = _ROUNDS * period, period
+    cfg.TEST.EVAL_PERIOD = period if validation >= _ENOUGH_TO_PICK else 0

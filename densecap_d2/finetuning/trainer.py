@@ -1,0 +1,69 @@
+"""The trainer, made to keep what its model knows, and to show progress as one bar."""
+
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine import HookBase
+from detectron2.utils.events import EventWriter, JSONWriter
+from tqdm import tqdm
+
+from ..checkpoint import ModelFile
+from ..engine.pictures import ShowPictures
+from ..engine.resuming import DataRecord
+from ..engine.trainer import DenseCapTrainer
+
+
+class FineTuner(DenseCapTrainer):
+    def __init__(self, cfg: CfgNode, data: DataRecord) -> None:
+        """`data` stands for the labels and the model that the run starts from."""
+        self._given_data = data
+        super().__init__(cfg)
+
+    def resume_or_start(self) -> None:
+        """Go on from a checkpoint if it is of this very run. Anything else is a new run."""
+        self.checkpointer.start_anew()
+        self.resume_or_load(resume=True)
+
+    def describe_data(self) -> DataRecord:
+        return self._given_data
+
+    @classmethod
+    def build_vocabulary(cls, cfg: CfgNode) -> Any:
+        """The model's words, and then the new ones. A vocabulary of another kind stays as it is."""
+        old = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME)
+        if not isinstance(old, dict) or "words" not in old:
+            return old
+        new = super().build_vocabulary(cfg)
+        return new | {"words": list(dict.fromkeys([*old["words"], *new["words"]]))}
+
+    def build_hooks(self) -> list[HookBase | None]:
+        usual = [hook for hook in super().build_hooks() if not isinstance(hook, ShowPictures)]
+        return [_KeepStatistics(), _Progress(), *usual]
+
+    def build_writers(self) -> list[EventWriter]:
+        return [JSONWriter(str(Path(self.cfg.OUTPUT_DIR, "metrics.json")))]
+
+
+class _KeepStatistics(HookBase):
+    """Stops running means, such as batch norm's: after a hundred dogs, a dog is no news."""
+
+    def before_step(self) -> None:
+        _, *parts = self.trainer.bare_model.modules()
+        for part in parts:
+            if any(buffer.is_floating_point() for buffer in part.buffers(recurse=False)):
+                part.training = False  # Not `eval()`, which would turn off its dropout too.
+
+
+class _Progress(HookBase):
+    def before_train(self) -> None:
+        steps = {"initial": self.trainer.start_iter, "total": self.trainer.max_iter}
+        self._bar = tqdm(desc="Learning", unit=" steps", mininterval=1, **steps)
+
+    def after_step(self) -> None:
+        loss = self.trainer.storage.history("total_loss").median(20)
+        self._bar.set_postfix_str(f"loss {loss:.2f}", refresh=False)
+        self._bar.update()
+
+    def after_train(self) -> None:
+        self._bar.close()

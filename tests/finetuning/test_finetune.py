@@ -1,0 +1,161 @@
+"""`finetune` on a tiny model. benchmarks/finetune.py measures what the shipped ones learn."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from detectron2.structures import BoxMode
+from helpers import (
+    CONTEXT,
+    WORDS,
+    read_json,
+    refusal,
+    run,
+    tiny_config,
+    tiny_model,
+    write_dataset,
+    write_json,
+    write_picture,
+)
+
+from densecap_d2 import DenseCaptioner
+from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.config import load_config
+from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
+from densecap_d2.finetuning.settings import set_schedule
+from densecap_d2.finetuning.trainer import FineTuner
+from densecap_d2.finetuning.verdict import in_words
+
+PLAIN = {
+    f"{CONTEXT}.SOURCE": "",
+    f"{CONTEXT}.ENTRY": "",
+    "MODEL.DENSECAP.NORMALIZE_CODES": True,
+    "MODEL.DENSECAP.EMIT_UNKNOWN": False,
+}
+LABELS = {i: [(10, 10, 40, 40, "a blorp")] for i in range(1, 6)}
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    path = tmp_path_factory.mktemp("start") / "start.pth"
+    save_model(path, tiny_model(PLAIN).state_dict(), tiny_config(PLAIN))
+    return path
+
+
+@pytest.fixture
+def finetune(start, tmp_path, quick_meteor, monkeypatch):
+    """Runs the command, and returns the steps that it took."""
+    monkeypatch.setattr("densecap_d2.finetuning.run.check_meteor", lambda: None)
+    write_dataset(tmp_path / "data", LABELS, split=None)
+    step, plan = FineTuner.run_step, {}
+
+    def counted(self):
+        if self.iter == plan["kill_at"]:
+            raise KeyboardInterrupt
+        plan["steps"].append(self.iter)
+        step(self)
+
+    monkeypatch.setattr(FineTuner, "run_step", counted)
+
+    def go(*options, kill_at=None):
+        plan.update(steps=[], kill_at=kill_at)
+        short = "SOLVER.MAX_ITER", 4, "SOLVER.CHECKPOINT_PERIOD", 2, "SOLVER.IMS_PER_BATCH", 2
+        places = tmp_path / "data", "--output", tmp_path / "my model é", "--model", start
+        run("finetune", *places, *short, *options)
+        return plan["steps"]
+
+    return go
+
+
+def test_it_learns_a_word_keeps_the_old_ones_and_gives_a_verdict(finetune, start, tmp_path, capsys):
+    finetune("SOLVER.MAX_ITER", 40, "SOLVER.BASE_LR", 0.03, "SOLVER.CHECKPOINT_PERIOD", 40)
+    output = tmp_path / "my model é"
+    old, new = DenseCaptioner.load(start), DenseCaptioner.load(output)
+    assert new.model.roi_heads.decoder.vocabulary.words == (*WORDS, "blorp")
+    statistics = [c.model.roi_heads.encoder.norm.running_mean for c in (old, new)]
+    assert torch.equal(*statistics)
+
+    verdict = read_json(output / "verdict.json")
+    assert verdict["pictures"] == 2 and verdict["new_words"] == {"blorp": {"regions": 2, "said": 2}}
+    printed = capsys.readouterr().out
+    assert printed.startswith("Too few to tell") and "95%" in printed
+    assert (output / "before_after.html").read_text().count('"Your labels"') == 2
+    assert load_config(output / "config.yaml").SOLVER.MAX_ITER == 40
+    assert not list(output.rglob("*.safetensors"))
+    run("predict", tmp_path / "data/images/1.jpg", "--model", output, "--top-k", 1)
+    assert "1.jpg" in capsys.readouterr().out
+
+
+def test_the_same_command_resumes_and_other_labels_start_anew(finetune, tmp_path):
+    with pytest.raises(SystemExit, match="130"):
+        finetune(kill_at=3)
+    assert finetune() == [2, 3]
+    assert finetune() == []
+    finished = (tmp_path / "my model é/model_best.pth").read_bytes()
+    write_dataset(tmp_path / "data", {i: [(9, 9, 44, 44, "a blorp")] for i in LABELS}, split=None)
+    assert finetune() == [0, 1, 2, 3]
+    assert (tmp_path / "my model é/earlier_model_best.pth").read_bytes() == finished
+
+
+def test_it_does_not_write_over_the_model_that_it_starts_from(start, tmp_path):
+    (tmp_path / "model_best.pth").write_bytes(start.read_bytes())
+    assert "another folder" in refusal("finetune", "x", "--output", tmp_path, "--model", tmp_path)
+    assert "is a file" in refusal("finetune", "x", "--output", start, "--model", start)
+
+
+def test_one_picture_is_too_few(finetune, tmp_path):
+    write_dataset(tmp_path / "data", {1: LABELS[1]})
+    with pytest.raises(SystemExit, match="too few labelled pictures"):
+        finetune()
+    assert not (tmp_path / "my model é").exists()
+
+
+@pytest.mark.parametrize(
+    ("splits", "sizes"),
+    [({"train": [1, 2, 3, 4, 5]}, [4, 1, 0]), ({"train": [1, 2, 3], "test": [4, 5]}, [3, 0, 2])],
+)
+def test_pictures_are_held_out_and_none_is_learned_from_too(tmp_path, splits, sizes):
+    write_json(write_dataset(tmp_path, LABELS) / "splits.json", splits)
+    pictures = split_pictures(tiny_config(PLAIN), open_data(tmp_path, None, None))
+    assert list(map(len, pictures)) == sizes
+    assert sorted(image["image_id"] for part in pictures for image in part) == list(LABELS)
+
+
+def test_rehearsal_keeps_what_the_labels_do_not_overrule(tmp_path):
+    said = {"a dog": [1, 1, 30, 30], "the dog": [60, 0, 90, 20], "the grass": [0, 40, 100, 80]}
+    decoder = SimpleNamespace(subject_of=lambda caption: caption.split()[-1])
+    captioner = SimpleNamespace(
+        model=SimpleNamespace(roi_heads=SimpleNamespace(decoder=decoder)),
+        describe=lambda *_, **__: SimpleNamespace(
+            boxes=np.array([*said.values()]), captions=[*said]
+        ),
+    )
+    label = {"bbox": [0, 0, 30, 30], "bbox_mode": BoxMode.XYXY_ABS, "caption": "a blorp"}
+    image = {"file_name": write_picture(tmp_path / "1.png"), "width": 100, "height": 80}
+    (again,) = rehearsed(captioner, [image | {"annotations": [label]}])
+    grass = label | {"bbox": said["the grass"], "caption": "the grass"}
+    assert again["annotations"] == [label, grass]
+
+
+def test_the_schedule_grows_with_the_data_and_few_pictures_pick_no_model():
+    small, large = tiny_config(), tiny_config()
+    set_schedule(small, training=16, validation=2)
+    set_schedule(large, training=1600, validation=200)
+    assert (small.SOLVER.MAX_ITER, small.TEST.EVAL_PERIOD) == (120, 0)
+    assert (large.SOLVER.MAX_ITER, large.TEST.EVAL_PERIOD) == (960, 320)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "interval", "start"),
+    [
+        (20, [1, 9], "Better"),
+        (20, [-9, -1], "Worse"),
+        (20, [-1, 9], "No clear change"),
+        (19, [1, 9], "Too few to tell"),
+    ],
+)
+def test_the_verdict_follows_the_interval(pictures, interval, start):
+    figures = {"mAP_before": 10, "mAP_after": 14, "difference": 4, "new_words": {}}
+    text = in_words(figures | {"pictures": pictures, "difference_interval": interval})
+    assert text.startswith(start) and "from 10.0 to 14.0" in text
