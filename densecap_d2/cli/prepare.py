@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError
-from .arguments import add_dataset, open_dataset
+from .arguments import add_dataset
+from .labels import add_label_hints, source_of
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -15,6 +16,7 @@ PREVIEWS, PREVIEW_REGIONS = 6, 12
 
 def configure(parser: ArgumentParser) -> None:
     add_dataset(parser)
+    add_label_hints(parser)
     add = parser.add_argument
     add(
         "--download",
@@ -34,11 +36,12 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..data.download import download_visual_genome
+    from ..data.index import open_index
     from ..data.splits import compare_with_published
 
     if args.download:
         download_visual_genome(Path(args.dataset), args.vg_version or "1.2", args.mirror)
-    index = open_dataset(args)
+    index = open_index(source_of(args))
     print(index.summary())
     if (file := index.source.splits_file) and file.name == "densecap_splits.json":
         usable = [image for image, _ in index.with_pictures()]
@@ -51,24 +54,32 @@ def run(args: Namespace) -> None:
         _preview(index, args.preview)
     if index.refusal:
         raise DenseCapError(index.refusal)
+    if not any(image.split for image in index.images):
+        raise DenseCapError(
+            f"{index.source.splits_file} lists none of the dataset's images, whose ids are like "
+            f"{index.images[0].id!r}. Correct it, or remove it."
+        )
     if not index.with_pictures():
         raise DenseCapError(
             f"{index.source.root}: no image in a split has a readable picture. That is enough for "
-            f"`score`. To train, put the pictures in {index.source.image_root / 'images'}."
+            f"`score`, but not to train. {index.picture_advice(index.images[0])}"
         )
 
 
 def _preview(index: "Index", folder: Path) -> None:
     from ..data.pictures import read_picture
+    from ..files import check_not_inputs
     from ..visualization.drawing import draw, save
 
     images = index.with_pictures()
-    for number, (image, path) in enumerate(
-        images[:: max(len(images) // PREVIEWS, 1)][:PREVIEWS], 1
-    ):
+    shown = images[:: max(len(images) // PREVIEWS, 1)][:PREVIEWS]
+    files = [
+        folder / f"preview-{i}-{Path(path).stem:.80}.jpg" for i, (_, path) in enumerate(shown, 1)
+    ]
+    check_not_inputs(files, index.inputs())
+    for file, (image, path) in zip(files, shown, strict=True):
         boxes, phrases = index.regions(
             image._replace(end=min(image.end, image.start + PREVIEW_REGIONS))
         )
-        file = folder / f"preview-{number}-{Path(path).stem}.jpg"
         save(draw(read_picture(path, (image.width, image.height)), boxes, phrases), file)
         print(f"Drew {file}")

@@ -1,17 +1,29 @@
 """Score predictions: ours, or those of DenseCap, JIVC or GRiT. Needs no model or pictures."""
 
 import json
+import logging
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .arguments import PROTOCOLS, add_dataset, add_split, open_dataset
+from ..errors import DenseCapError
+from .arguments import PROTOCOLS, add_dataset, add_split
+from .labels import add_label_hints, source_of
+
+if TYPE_CHECKING:
+    from ..data.index import Index
+
+logger = logging.getLogger(__name__)
 
 
 def configure(parser: ArgumentParser) -> None:
     add_dataset(parser)
+    add_label_hints(parser)
     add = parser.add_argument
-    add("predictions", type=Path, metavar="PREDICTIONS", help="a JSON file")
+    add("predictions", type=Path, metavar="PREDICTIONS", help="a JSON, JSON Lines or CSV file")
     add_split(parser, default="val")
     add("--protocol", choices=PROTOCOLS, default="plain", help="(default: plain)")
     add("--coco-only", action="store_true", help="only the images that are also in COCO (VG-COCO)")
@@ -24,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--true-boxes",
         action="store_true",
-        help="the predictions caption the true boxes: give METEOR alone",
+        help="the predictions caption the true boxes: give METEOR, CIDEr, BLEU and ROUGE-L",
     )
     add("--json", type=Path, metavar="FILE", help="write the score as JSON; - for standard output")
     add("--plot", type=Path, metavar="FILE", help="draw AP by threshold")
@@ -32,17 +44,56 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..errors import DenseCapError
-    from ..evaluation.files import score_files
-    from ..evaluation.protocols import PROTOCOLS
-    from ..files import check_not_inputs, write_json
+    from ..data.index import open_index
+    from ..evaluation.results import settings_file
+    from ..files import check_not_inputs
 
     if args.true_boxes and (args.against or args.plot):
         raise DenseCapError("--true-boxes gives no mAP, so it cannot go with --against or --plot.")
-    index, protocol = open_dataset(args), PROTOCOLS[args.protocol]
     files = [args.predictions, *filter(None, [args.against])]
-    read = [*files, *index.source.files, index.source.splits_file]
-    check_not_inputs([args.json, args.plot, args.html], read)
+    outputs = [file for file in (args.json, args.plot, args.html) if file and str(file) != "-"]
+    check_not_inputs(outputs, [*files, *(settings_file(file) for file in files if file.name)])
+    with ExitStack() as stack:
+        # Until the dataset is open, only a score is sure not to be one of its files.
+        if args.json in outputs and _is_score(args.json):
+            stack.enter_context(_superseding(args.json))
+        index = open_index(source_of(args))
+        check_not_inputs(outputs, index.inputs())
+        for file in outputs:
+            stack.enter_context(_superseding(file))
+        _score(args, index, files)
+
+
+def _is_score(file: Path) -> bool:
+    from ..data.jsonio import key_paths
+
+    with suppress(DenseCapError):
+        return file.is_file() and {"protocol", "mean_METEOR"} <= set(key_paths(file))
+    return False
+
+
+@contextmanager
+def _superseding(file: Path) -> Iterator[None]:
+    """An earlier run's output is NAME.stale until this run has ended well, and is then deleted."""
+    if not file.is_file() or not file.stat().st_size:  # Empty, it may be where stdout goes.
+        yield
+        return
+    file = file.resolve()
+    stale = file.replace(f"{file}.stale")
+    try:
+        yield
+    except BaseException:
+        logger.warning("The earlier %s is now %s.", file.name, stale)
+        raise
+    stale.unlink()
+
+
+def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
+    from ..evaluation.files import score_files
+    from ..evaluation.protocols import PROTOCOLS
+    from ..files import write_json
+
+    protocol = PROTOCOLS[args.protocol]
     scores = score_files(index, files, args.split, protocol, args.coco_only, args.true_boxes)
 
     values = scores[0].values
@@ -55,10 +106,6 @@ def run(args: Namespace) -> None:
             "{difference_interval[0]:+.2f} to {difference_interval[1]:+.2f}".format(**other),
             file=text,
         )
-    if str(args.json) == "-":
-        print(json.dumps(values))
-    elif args.json:
-        write_json(args.json, values)
     if args.plot:
         from ..visualization.plots import plot_precisions
 
@@ -67,3 +114,7 @@ def run(args: Namespace) -> None:
         from ..visualization.score_report import write_score_page
 
         write_score_page(args.html, f"Score of {args.predictions.name}", scores[0], index, protocol)
+    if str(args.json) == "-":
+        print(json.dumps(values))
+    elif args.json:
+        write_json(args.json, values)

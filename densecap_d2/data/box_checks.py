@@ -46,7 +46,13 @@ def check_boxes(
         "boxes that cross the image's edge: clipped (the papers' configs drop them)",
         crossing & ~corners,
     )
+    # Percents all end within 100, in much larger pictures, and not all on whole numbers.
+    percents = (end <= 100.5).all() and (size.max(axis=1) >= 150).all() and (boxes % 1).any()
+    percents &= len(boxes) >= 3 and not normalised.any()
+    note("boxes that may be in percents: read as pixels", np.full(len(boxes), percents))
     boxes[normalised] = 0
+    if percents and len(boxes) >= 10 and (size >= 200).all():
+        return f"the boxes look like percents of the picture's size. {_CONVENTION}"
     if normalised.mean() > 0.5:
         return f"most boxes look normalised to 0..1. {_CONVENTION}"
     if corners.sum() >= 3 and corners.mean() > 0.2 and could_be_corners[known].mean() > 0.95:

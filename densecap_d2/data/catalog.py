@@ -101,12 +101,18 @@ def count_words(name: str, keep: RegionFilter) -> tuple[Counter[str], set[ImageI
     split = MetadataCatalog.get(name).get("split"), MetadataCatalog.get(name).get("coco_only")
     file = index and index.folder / f"words-{digest(split, keep)}.json"
     if file and file.exists():
-        counts, empty = json.loads(file.read_bytes())
-    else:
-        counts, empty = _count_words(load_dataset(name), keep)
-        if file:
+        try:
+            counts, empty = json.loads(file.read_bytes())
+            return Counter({word: int(count) for word, count in counts.items()}), set(empty)
+        except (OSError, ValueError, TypeError, AttributeError):
+            logger.warning("%s is damaged, so the words are counted again.", file)
+    counts, empty = _count_words(load_dataset(name), keep)
+    if file:
+        try:
             write_json(file, [counts, empty])
-    return Counter(counts), set(empty)
+        except OSError as error:
+            logger.warning("The word counts are not kept in %s: %s.", file, error.strerror)
+    return counts, set(empty)
 
 
 def _count_words(images: Iterable[DatasetDict], keep: RegionFilter) -> tuple[Counter[str], list]:
@@ -154,7 +160,7 @@ def _load(name: str, split: str) -> list[DatasetDict]:
     if not images:
         raise DenseCapError(
             f"{index.source.root}: no image of {metadata.name} has a readable picture. "
-            f"Put the pictures in {index.source.image_root / 'images'}."
+            f"{index.picture_advice(index.split(split)[0])}"
         )
     if missing := len(listed) - len(images):
         logger.warning(

@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..errors import DenseCapError
-from .source import visual_genome_names
+from .formats.visual_genome import IMAGES, REGIONS, download_name, find_file
 
 ANNOTATIONS_URL = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset"
 PICTURES_URL = "https://cs.stanford.edu/people/rak248/VG_100K_2"
@@ -37,9 +37,9 @@ def download_visual_genome(root: Path, version: str, mirror: str | None = None) 
             f"{splits} is not the published splits file: its SHA-256 differs. "
             "Move it away, and run the command again."
         )
-    for name in visual_genome_names(version):
-        if not (root / name).exists():
-            fetch(ANNOTATIONS_URL, f"{name}.zip")
+    for kind in (REGIONS, IMAGES):
+        if not find_file(root, kind, version):
+            fetch(ANNOTATIONS_URL, download_name(kind, version))
     merged = any((root / "images").glob("*")) or any(root.glob("*.jpg"))
     for name, folder in PICTURE_ARCHIVES.items():
         if not merged and not (root / folder).is_dir():
@@ -92,6 +92,7 @@ def _unpack(archive: Path, folder: Path) -> None:
     try:
         with zipfile.ZipFile(archive) as pictures:
             names = [name for name in pictures.namelist() if name.lower().endswith(".jpg")]
+            names = [name for name in names if not Path(name).name.startswith("._")]
             for name in tqdm(names, f"Unpacking {archive.name}", unit=" pictures"):
                 with pictures.open(name) as source, (draft / Path(name).name).open("wb") as target:
                     shutil.copyfileobj(source, target)

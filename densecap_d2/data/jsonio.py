@@ -7,17 +7,19 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any
 
 import ijson
 
-from ..errors import DenseCapError, first_line
+from ..errors import DenseCapError, first_line, system_message
 from ..structures import ImageId
 
 MAX_BYTES = 16 * 2**30  # Visual Genome's regions take 0.7 GB,
 MAX_DEPTH = 64  # and are nested four deep.
+MAX_NAME = 4096  # Characters in a picture's path.
+_PEEK = 100_000  # The parser's events that are enough to tell a file's layout.
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -54,42 +56,78 @@ def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
 
 
 @contextmanager
+def opened(path: Path, limit: int = MAX_BYTES) -> Iterator[IO[bytes]]:
+    """A user's file, unless it is too large. An error of the system names it."""
+    try:
+        check_size(path, path.stat().st_size, limit)
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise DenseCapError(system_message(error, path)) from error
+
+
+@contextmanager
 def _open(path: Path) -> Iterator[_DepthGuard]:
     """The file's JSON as UTF-8. Whatever goes wrong in reading it becomes one message."""
+    start = b""
     try:
-        with ExitStack() as stack:
-            file: IO[bytes]
+        with opened(path) as file, ExitStack() as stack:
             if path.suffix.lower() == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(path))
-                members = [m for m in archive.infolist() if m.filename.lower().endswith(".json")]
-                if not members:
-                    raise zipfile.BadZipFile("it holds no .json file")
-                member = max(members, key=lambda m: m.file_size)
-                check_size(path, member.file_size)
-                file = stack.enter_context(archive.open(member))
-            else:
-                check_size(path, path.stat().st_size)
-                file = stack.enter_context(path.open("rb"))
-            encoding = json.detect_encoding(file.read(4))
+                file = stack.enter_context(_zipped_json(path, file))
+            start = file.read(64)
             file.seek(0)
+            encoding = json.detect_encoding(start)
             recoded = file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
             yield _DepthGuard(recoded, path)
-    except OSError as error:
-        raise DenseCapError(f"{path}: {error.strerror or error}. Check the path.") from error
-    except (ijson.JSONError, UnicodeError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        detail = error.args[0] if error.args else ""
-        cause = first_line(
-            ValueError(detail.decode("ascii", "ignore")) if isinstance(detail, bytes) else error
-        )
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise DenseCapError(
-            f"{path} is not valid JSON, or is cut short ({cause}). "
-            "Download it again, or save it again as JSON in UTF-8."
+            f"{path} is a damaged zip archive ({first_line(error)}). Download it again."
         ) from error
+    except (ijson.JSONError, UnicodeError) as error:
+        raise DenseCapError(f"{path} {_why_not_json(error, start)}") from error
+
+
+def _zipped_json(path: Path, file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    members = [m for m in archive.infolist() if m.filename.lower().endswith(".json")]
+    members = [m for m in members if not Path(m.filename).name.startswith("._")]
+    if len(members) != 1 or members[0].flag_bits & 1:  # That bit marks encryption.
+        raise DenseCapError(
+            f"{path} is a zip archive, and not of one JSON file. Unzip it, and give the folder."
+        )
+    check_size(path, members[0].file_size)
+    return archive.open(members[0])
+
+
+def _why_not_json(error: Exception, start: bytes) -> str:
+    detail = error.args[0] if error.args else ""
+    cause = first_line(
+        ValueError(detail.decode("ascii", "ignore")) if isinstance(detail, bytes) else error
+    )
+    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+        return "holds XML or a web page, and not JSON. If it is CVAT's export, name it NAME.xml."
+    if isinstance(error, UnicodeError) or "UTF8" in cause:
+        return "is JSON with text that is not UTF-8. Save it again in UTF-8."
+    if "premature EOF" in cause:
+        return "is not valid JSON: it is empty or cut short. Export or download it again."
+    if "trailing garbage" in cause:
+        return "goes on after its JSON has ended, as JSON Lines do. Save it as one JSON value."
+    return f"is not valid JSON ({cause}). Mend it, or export it again."
+
+
+def key_paths(path: Path) -> Iterator[str]:
+    """The keys near the start of a file, each once, as in "images.item.file_name"."""
+    seen = {""}
+    with _open(path) as file:
+        for key, _, _ in islice(ijson.parse(file, multiple_values=True, buf_size=4096), _PEEK):
+            if key not in seen:
+                seen.add(key)
+                yield key
 
 
 def is_list(path: Path) -> bool:
     with _open(path) as file:
-        return next(ijson.basic_parse(file))[0] == "start_array"
+        return next(ijson.basic_parse(file, multiple_values=True, buf_size=64))[0] == "start_array"
 
 
 def read_json(path: Path) -> Any:
@@ -106,12 +144,34 @@ def read_entries(path: Path, key: str = "") -> Iterator[tuple[int, Any]]:
         yield from enumerate(ijson.items(file, f"{key}.item".lstrip("."), use_float=True), 1)
 
 
+def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """The same for JSON Lines, or for the list that they were saved as."""
+    prefix = "item" if is_list(path) else ""
+    with _open(path) as file:
+        yield from enumerate(ijson.items(file, prefix, use_float=True, multiple_values=True), 1)
+
+
+def parse_cell(cell: str) -> Any:
+    """The JSON in a cell of a table, or None if it is blank."""
+    try:
+        return json.loads(cell or "null")
+    except (ValueError, RecursionError):
+        raise ValueError(f"{cell!r:.40} is not valid JSON") from None
+
+
 @contextmanager
 def expecting(path: Path, place: str, layout: str) -> Iterator[None]:
     """Turn a missing key or a value of the wrong kind into a message that says where it is."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise DenseCapError(f"{path}, {place}: {cause}. It should be {layout}.") from error
 
@@ -145,6 +205,22 @@ def to_text(value: Any) -> str:
     if isinstance(value, list | dict):
         raise ValueError(f"{value!r:.40} is not a text")
     return "" if value is None else str(value)
+
+
+def to_name(value: Any) -> str:
+    """A picture's name or path, with the slashes of every system but Windows."""
+    name = to_text(value).strip().replace("\\", "/")
+    if not 0 < len(name) <= MAX_NAME or "\0" in name:
+        raise ValueError(f"{value!r:.40} is not a file name")
+    return name
+
+
+def to_size(width: Any, height: Any) -> tuple[int, int]:
+    """A picture's width and height, which are 0 where they are not given."""
+    across, down = (max(round(to_number(side or 0)), 0) for side in (width, height))
+    if max(across, down) >= 2**31:
+        raise ValueError(f"{across:.3g} x {down:.3g} is not a picture's size")
+    return across, down
 
 
 def to_id(value: Any) -> ImageId:

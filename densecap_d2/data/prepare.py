@@ -1,113 +1,129 @@
 """One pass over a dataset: gather its regions into arrays, and check everything."""
 
-import os
-import unicodedata
 from array import array
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from stat import S_ISREG
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from ..errors import DenseCapError
-from ..files import digest
 from ..structures import TOKENIZERS, ImageId, RegionFilter
 from .box_checks import check_boxes
-from .pictures import inspect_picture
+from .finder import Mention, locate_pictures
+from .formats import Reading
+from .frames import check_pictures
+from .identity import group_by_picture, id_from_name, merge_images, with_distinct_ids
+from .records import (
+    Entry,
+    Record,
+    RegionArrays,
+    check_caption,
+    check_region_count,
+)
 from .report import Report
 from .source import Source
-from .splits import SEED, read_splits, seeded_splits
-
-MAX_REGIONS = 10_000  # For one image. Visual Genome's have about 50.
-
-
-class Entry(NamedTuple):
-    """One image of a prepared dataset."""
-
-    id: ImageId
-    file_name: str
-    width: int  # The size of the frame that its boxes are in.
-    height: int
-    coco_id: int | None
-    split: str | None
-    start: int  # Its rows of `RegionArrays`.
-    end: int
-    readable: bool = False
-
-
-class RegionArrays(NamedTuple):
-    """All regions as they were labelled. Training and each protocol filter them later."""
-
-    boxes: np.ndarray  # (R, 4): x1, y1, x2, y2
-    text: np.ndarray  # The phrases in UTF-8, end to end.
-    offsets: np.ndarray  # (R + 1,): where each starts.
+from .splits import assign_splits
 
 
 class Prepared(NamedTuple):
     images: list[Entry]
     arrays: RegionArrays
+    mentions: list[Mention]
+    pictures: list[int]  # For each image, the mention that leads to its picture.
     pictures_stamp: str
+    caption_fields: list[str]
     report: Report
     notes: list[str]
     refusal: str | None
 
 
 def prepare(source: Source) -> Prepared:
-    report = Report()
-    images, arrays = _gather(source, report)
-    paths, stamp = locate_pictures(source, [image.file_name for image in images])
-    images = _check_pictures(images, paths, report)
-    images, notes = _assign_splits(source, images, report)
+    labels = _Labels(source, source.caption_field)
+    if not labels.reading.used:
+        labels = _Labels(source, labels.reading.choose_field(source.labels[0]))
+    arrays, mentions, report = labels.arrays(), labels.mentions, labels.reading.report
+
+    found, stamp = locate_pictures(source, mentions)
+    images = check_pictures(labels.images, found, arrays.boxes, report, labels.relative)
+    for number in labels.unnumbered:
+        images[number] = images[number]._replace(id=id_from_name(images[number].file_name))
+    # Without its picture, a name says that two images are the same only within one file.
+    groups = group_by_picture([f.path or m[:2] for f, m in zip(found, mentions, strict=True)])
+    images, arrays = merge_images(images, groups, arrays, report)
+    images, notes = assign_splits(with_distinct_ids(images), source.splits_file, report)
+
+    ids = [image.id for image in images]
     sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)
     counts = np.array([image.end - image.start for image in images], dtype=int)
-    refusal = check_boxes(arrays.boxes, [image.id for image in images], sizes, counts, report)
+    check_region_count(source.labels[0], ids[counts.argmax()], counts.max())
+    bare = [image.id for image in images if image.start == image.end]
+    report.add_many("images without regions: kept", len(bare), bare)
+    refusal = check_boxes(arrays.boxes, ids, sizes, counts, report)
     return Prepared(
-        images, arrays, stamp, report, notes, refusal and f"{source.files[0]}: {refusal}"
+        images,
+        arrays,
+        mentions,
+        [group[0] for group in groups],
+        stamp,
+        list(labels.reading.used),
+        report,
+        labels.reading.notes + notes,
+        refusal and f"{source.labels[0]}: {refusal}",
     )
 
 
-def locate_pictures(source: Source, names: Sequence[str]) -> tuple[list[str | None], str]:
-    """Each picture's path, or None, and a stamp that changes when any of them does."""
-    folders = [str(folder) for folder in source.picture_folders]
+class _Labels:
+    """All that a source's files hold, with an image for each record."""
 
-    def locate(name: str) -> tuple[str | None, int, int]:
-        # Systems differ in how they spell accents and separate folders.
-        name = name.replace("\\", "/")
-        composed, apart = unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
-        for spelling in dict.fromkeys([name, composed, apart]):
-            for folder in folders:
-                path = os.path.join(folder, spelling)  # noqa: PTH118 (pathlib is slow at this scale)
-                try:
-                    if S_ISREG((stat := os.stat(path)).st_mode):  # noqa: PTH116
-                        return path, stat.st_size, stat.st_mtime_ns
-                except (OSError, ValueError):
-                    continue
-        return None, 0, 0
-
-    found = [locate(name) for name in names]
-    return [path for path, _, _ in found], digest([entry[1:] for entry in found])
-
-
-def _gather(source: Source, report: Report) -> tuple[list[Entry], RegionArrays]:
-    images: dict[ImageId, Entry] = {}
-    boxes, text, offsets, region_ids = array("d"), bytearray(), array("q", [0]), array("q")
-    split_words, max_words = TOKENIZERS["unicode"], RegionFilter.max_words
-    for record in tqdm(source.read(source.files, report), "Reading", unit=" images", delay=2):
-        if record.image_id in images:
-            report.add("duplicate image ids: the first is used", record.image_id)
-            continue
-        if len(record.regions) > MAX_REGIONS:
+    def __init__(self, source: Source, caption_field: str | None) -> None:
+        self.reading = Reading(caption_field)
+        self.images: list[Entry] = []
+        self.mentions: list[Mention] = []
+        self.relative = set[int]()  # The images whose boxes are fractions,
+        self.unnumbered: list[int] = []  # and those that their picture's name will give an id.
+        self._boxes, self._text, self._offsets = array("d"), bytearray(), array("q", [0])
+        with tqdm(desc="Reading", unit=" images", delay=2) as bar:
+            for origin in range(len(source.labels)):
+                self._read(source, origin, bar)
+        if not self._boxes:
+            why = f" This was left out:\n{report}" if (report := str(self.reading.report)) else ""
             raise DenseCapError(
-                f"{source.files[0]}: image {record.image_id} has {len(record.regions):,} regions, "
-                f"and the limit is {MAX_REGIONS:,}. Check that the image ids are right."
+                f"{source.labels[0]} describes no regions. Check that it is the right file.{why}"
             )
-        if not record.regions:
-            report.add("images without regions: kept", record.image_id)
+
+    def arrays(self) -> RegionArrays:
+        boxes = np.frombuffer(self._boxes).reshape(-1, 4)
+        return RegionArrays(boxes, np.frombuffer(self._text, np.uint8), np.asarray(self._offsets))
+
+    def _read(self, source: Source, origin: int, bar: tqdm) -> None:
+        file, report = source.labels[origin], self.reading.report
+        file_split = source.split_of(file)
+        image_ids, region_ids = set[ImageId | None](), array("q")
+        for record in source.format.read(file, self.reading):
+            bar.update()
+            if record.image_id is not None and record.image_id in image_ids:
+                report.add("duplicate image ids: the first is used", record.image_id)
+            elif PurePosixPath(record.file_name).name.startswith("._"):
+                report.add("macOS metadata files that are listed: ignored", record.file_name)
+            else:
+                image_ids.add(record.image_id)
+                record.split = record.split or file_split
+                self.mentions.append(Mention(record.file_name, origin, record.split))
+                self._add(file, record, region_ids)
+        ids = np.sort(region_ids)
+        repeated = ids[1:][ids[1:] == ids[:-1]]
+        report.add_many("duplicate region ids: all are kept", len(repeated), repeated)
+
+    def _add(self, file: Path, record: Record, region_ids: array) -> None:
+        name = record.file_name if record.image_id is None else record.image_id
+        check_region_count(file, name, len(record.regions))
+        boxes, text, offsets = self._boxes, self._text, self._offsets
+        split_words, max_words = TOKENIZERS["unicode"], RegionFilter.max_words
         start = len(offsets) - 1
         for region_id, x, y, width, height, phrase in record.regions:
+            check_caption(file, name, phrase)
             boxes.extend((x, y, x + width, y + height))
             text += phrase.encode(errors="ignore")
             offsets.append(len(text))
@@ -116,92 +132,12 @@ def _gather(source: Source, report: Report) -> tuple[list[Entry], RegionArrays]:
                     region_ids.append(int(region_id))
             if not 0 < (length := len(split_words(phrase))) <= max_words:
                 kind = f"phrases of over {max_words} words" if length else "empty phrases"
-                report.add(f"{kind}: dropped", f"image {record.image_id}: {phrase[:80]!r}")
-        size = max(record.width, 0), max(record.height, 0)
-        images[record.image_id] = Entry(
-            record.image_id,
-            record.file_name,
-            *size,
-            record.coco_id,
-            record.split,
-            start,
-            len(offsets) - 1,
+                self.reading.report.add(f"{kind}: dropped", f"image {name}: {phrase[:80]!r}")
+        if record.relative:
+            self.relative.add(len(self.images))
+        if record.image_id is None:
+            self.unnumbered.append(len(self.images))
+        size, rows = (record.width, record.height), (start, len(offsets) - 1)
+        self.images.append(
+            Entry(name, record.file_name, *size, record.coco_id, record.split, *rows)
         )
-    if len(offsets) == 1:
-        raise DenseCapError(
-            f"{source.files[0]} describes no regions. Check that it is the right file."
-        )
-
-    ids = np.sort(region_ids)
-    repeated = ids[1:][ids[1:] == ids[:-1]]
-    report.add_many("duplicate region ids: all are kept", len(repeated), repeated)
-    arrays = RegionArrays(
-        np.frombuffer(boxes).reshape(-1, 4), np.frombuffer(text, np.uint8), np.asarray(offsets)
-    )
-    return list(images.values()), arrays
-
-
-def _check_pictures(images: list[Entry], paths: list[str | None], report: Report) -> list[Entry]:
-    def check(image: Entry, path: str | None) -> tuple[Entry, str | None, str]:
-        if path is None:
-            return image, "missing pictures: their images are dropped", image.file_name
-        try:
-            stored, upright = inspect_picture(path)
-        except DenseCapError as error:
-            return image, "unreadable pictures: their images are dropped", str(error)
-        recorded = image.width, image.height
-        size, remedy = _frame(recorded, stored, upright)
-        example = "{}: recorded {} x {}, upright {} x {}".format(
-            image.file_name, *recorded, *upright
-        )
-        return image._replace(width=size[0], height=size[1], readable=True), remedy, example
-
-    checked = []
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        results = pool.map(check, images, paths)
-        for image, reason, example in tqdm(results, "Checking pictures", len(images), delay=2):
-            checked.append(image)
-            if reason:
-                report.add(reason, example)
-    return checked
-
-
-def _frame(
-    recorded: tuple[int, int], stored: tuple[int, int], upright: tuple[int, int]
-) -> tuple[tuple[int, int], str | None]:
-    """The size that an image's boxes were drawn at, and what is done if its picture's differs."""
-    if recorded == upright or 0 in recorded:
-        return upright, None
-    differs = "recorded sizes that differ from the file's"
-    if recorded == stored:
-        return recorded, f"{differs} by its EXIF rotation: the picture is read unturned"
-    if abs(recorded[0] * upright[1] / (recorded[1] * upright[0]) - 1) < 0.02:
-        return recorded, f"{differs} in scale: the picture is scaled to fit its boxes"
-    return upright, f"{differs} in shape: the file's size is used"
-
-
-def _assign_splits(
-    source: Source, images: list[Entry], report: Report
-) -> tuple[list[Entry], list[str]]:
-    notes = []
-    if file := source.splits_file:
-        splits = read_splits(file)
-        absent = sorted(splits.keys() - {image.id for image in images}, key=str)
-        report.add_many(f"ids in {file.name} without annotations: ignored", len(absent), absent)
-        unlisted = [image.id for image in images if image.id not in splits]
-        report.add_many("images in no split: unused", len(unlisted), unlisted)
-    else:
-        splits = {image.id: image.split for image in images if image.split}
-        held_out = [split for split in ("val", "test") if split not in splits.values()]
-        pool = [image for image in images if image.split in (None, "train")]
-        if "val" in held_out and pool:
-            # A few bad pictures must not move others between splits. Only where most are absent,
-            # as in a sample of a dataset, are the rest split among themselves.
-            if 0 < len(usable := [image for image in pool if image.readable]) < len(pool) / 2:
-                pool = usable
-            splits |= seeded_splits([image.id for image in pool], held_out)
-            notes.append(
-                f"There is no splits.json, so {' and '.join(held_out)} got a tenth of the images, "
-                f"drawn with seed {SEED}."
-            )
-    return [image._replace(split=splits.get(image.id)) for image in images], notes

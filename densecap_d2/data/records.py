@@ -1,24 +1,77 @@
-"""What every reader of annotations yields."""
+"""An image as every reader of labels yields it, and as the index keeps it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..errors import DenseCapError
 from ..structures import ImageId
 
 SPLITS = ("train", "val", "test")
+MAX_REGIONS = 10_000  # For one image. Visual Genome's have about 50.
+MAX_CAPTION = 5_000  # Characters.
 
-# A region's id in the source (or None), x, y, width, height, and its phrase.
+Box = tuple[float, float, float, float]  # x, y, width, height
+# A region's id in the source (or None), its box, and its phrase.
 Region = tuple[Any, float, float, float, float, str]
 
 
 @dataclass
 class Record:
-    """One image as its source describes it, unchecked."""
+    """One image as its source describes it, unchecked. Several may be of the same picture."""
 
-    image_id: ImageId
     file_name: str
     width: int = 0  # 0 if the source does not say
     height: int = 0
+    image_id: ImageId | None = None  # None if the format has no ids that predictions would use.
     coco_id: int | None = None
     split: str | None = None
     regions: list[Region] = field(default_factory=list)
+    relative: bool = False  # Whether boxes are fractions of the picture's size, and not pixels.
+
+
+class Entry(NamedTuple):
+    """One image of a prepared dataset."""
+
+    id: ImageId
+    file_name: str
+    width: int  # The size of the frame that its boxes are in.
+    height: int
+    coco_id: int | None
+    split: str | None
+    start: int  # Its rows of `RegionArrays`.
+    end: int
+    readable: bool = False
+    aliases: tuple[ImageId, ...] = ()  # What else its source calls it. Others may share these.
+
+
+class RegionArrays(NamedTuple):
+    """All regions as they were labelled. Training and each protocol filter them later."""
+
+    boxes: np.ndarray  # (R, 4): x1, y1, x2, y2
+    text: np.ndarray  # The phrases in UTF-8, end to end.
+    offsets: np.ndarray  # (R + 1,): where each starts.
+
+    def phrase(self, row: int) -> bytes:
+        return self.text[self.offsets[row] : self.offsets[row + 1]].tobytes()
+
+    def take(self, rows: list[int]) -> "RegionArrays":
+        text = np.frombuffer(b"".join(map(self.phrase, rows)), np.uint8)
+        return RegionArrays(self.boxes[rows], text, np.cumsum([0, *np.diff(self.offsets)[rows]]))
+
+
+def check_region_count(file: object, image: object, count: int) -> None:
+    if count > MAX_REGIONS:
+        raise DenseCapError(
+            f"{file}: image {image} has {count:,} regions or more, and the limit is "
+            f"{MAX_REGIONS:,}. Check that the image ids and file names are right."
+        )
+
+
+def check_caption(file: object, image: object, caption: str) -> None:
+    if len(caption) > MAX_CAPTION:
+        raise DenseCapError(
+            f"{file}: image {image} has a caption of {len(caption):,} characters, and the limit "
+            f"is {MAX_CAPTION:,}. Shorten the one that starts {caption[:30]!r}."
+        )

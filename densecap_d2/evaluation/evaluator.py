@@ -14,11 +14,12 @@ from detectron2.utils import comm
 
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..errors import DenseCapError, choose
-from ..files import write_json
+from ..files import as_text, write_json
 from ..structures import prediction_dicts, to_corners
 from .meteor import check_meteor
-from .predictions import settings_file
+from .overlap import NAMES
 from .protocols import PROTOCOLS
+from .results import settings_file
 from .scoring import Predicted, Truth, score
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class DenseCapEvaluator(DatasetEvaluator):
     """Reports {"densecap": {"mAP", "detection_mAP", "mean_METEOR"}}.
 
     `output_dir` gets predictions.json, before any scoring, and then score.json. `settings` label
-    the score. With `true_boxes`, the model was given the true boxes and only METEOR is reported.
+    the score. With `true_boxes`, the model was given the true boxes, and the result is
+    {"true_boxes": {"mean_METEOR", "CIDEr", "BLEU_1" to "BLEU_4", "ROUGE_L"}}.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class DenseCapEvaluator(DatasetEvaluator):
             found = output["instances"]
             self._predictions += prediction_dicts(
                 image["image_id"],
-                str(image["file_name"]),
+                as_text(str(image["file_name"])),
                 found.pred_boxes.tensor.tolist(),
                 found.scores.tolist(),
                 found.pred_captions,
@@ -68,6 +70,7 @@ class DenseCapEvaluator(DatasetEvaluator):
             return {}
         file = self._output_dir and self._output_dir / "predictions.json"
         if file:
+            file.with_name("score.json").unlink(missing_ok=True)  # It is of other predictions.
             write_json(file, predictions)
             write_json(settings_file(file), self._settings)
         truths = [
@@ -93,7 +96,9 @@ class DenseCapEvaluator(DatasetEvaluator):
         logger.info("%s\n%s", self._dataset_name, result)
         if file:
             write_json(file.with_name("score.json"), result.values)
-        keys = ["mean_METEOR"] if self._true_boxes else ["mAP", "detection_mAP", "mean_METEOR"]
+        keys = (
+            ["mean_METEOR", *NAMES] if self._true_boxes else ["mAP", "detection_mAP", "mean_METEOR"]
+        )
         return {
             "true_boxes" if self._true_boxes else "densecap": {k: result.values[k] for k in keys}
         }

@@ -34,7 +34,7 @@ def score_files(
             f"{sizeless[0].file_name}, and their pictures cannot be read."
         )
         if len(sizeless) == len(images):
-            raise DenseCapError(f"{problem} Put the pictures in place.")
+            raise DenseCapError(f"{problem} {index.picture_advice(sizeless[0])}")
         logger.warning("%s They are left out.", problem)
         images = [image for image in images if image.width and image.height]
     truths = [Truth(i.id, i.width, i.height, index.regions(i)) for i in images]

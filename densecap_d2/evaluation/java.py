@@ -2,7 +2,9 @@
 
 import os
 import queue
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +26,7 @@ _LOCALE = [
     "-Dstdout.encoding=UTF-8",
 ]
 _FIX = "Install a Java runtime, for instance with `conda install -c conda-forge openjdk`."
+_FREE_MEMORY = "METEOR needs 2 GB of memory: free some, and score again."
 
 
 def find_java() -> str:
@@ -33,6 +36,7 @@ def find_java() -> str:
     java = shutil.which("java", path=os.pathsep.join([*folders, os.getenv("PATH", "")]))
     if java is None:
         raise DenseCapError(f"METEOR needs Java, and there is no `java` on the PATH. {_FIX}")
+    java = str(Path(java).absolute())
     with run_java(java, ["-version"]) as lines:
         list(lines)
     return java
@@ -42,18 +46,28 @@ def find_jar(name: str) -> Path:
     spec = find_spec("pycocoevalcap")
     for folder in (spec and spec.submodule_search_locations) or ():
         if (jar := Path(folder, name)).is_file():
-            return jar
+            return jar.absolute()
     raise DenseCapError(f"Scoring needs pycocoevalcap's {name}. Run `pip install pycocoevalcap`.")
 
 
 @contextmanager
-def run_java(java: str, arguments: Sequence[object]) -> Iterator[Iterator[str]]:
-    """The lines that a Java program prints. It cannot hang, and it ends with the block."""
+def run_java(
+    java: str, arguments: Sequence[object], folder: str | None = None
+) -> Iterator[Iterator[str]]:
+    """The lines that a Java program prints. It cannot hang, and it ends with the block.
+
+    It runs in `folder`, as the programs take a space in a file's path for the end of it.
+    """
     lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     command = [java, *_LOCALE, *map(str, arguments)]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd=folder,
+            env=os.environ | {"LC_ALL": "C.UTF-8"},  # Or it cannot open paths outside ASCII.
         )
 
         def pump() -> None:
@@ -70,13 +84,14 @@ def run_java(java: str, arguments: Sequence[object]) -> Iterator[Iterator[str]]:
                 status = process.wait(TIMEOUT)
             except (queue.Empty, subprocess.TimeoutExpired):
                 raise DenseCapError(
-                    f"{java} printed nothing for {TIMEOUT} s and was stopped. "
-                    "METEOR needs 2 GB of memory: free some, and score again."
+                    f"{java} printed nothing for {TIMEOUT} s and was stopped. {_FREE_MEMORY}"
                 ) from None
             if status:
                 log.seek(0)
                 cause = " ".join(log.read().decode(errors="replace").split())[:200]
-                raise DenseCapError(f"{java} failed with status {status} ({cause}). {_FIX}")
+                starved = status == -signal.SIGKILL or re.search("Memory|memory|heap", cause)
+                fix = _FREE_MEMORY if starved else _FIX
+                raise DenseCapError(f"{java} failed with status {status} ({cause}). {fix}")
 
         threading.Thread(target=pump, daemon=True).start()
         try:

@@ -7,6 +7,7 @@ import numpy as np
 from .protocols import Protocol
 
 MERGE_IOU = 0.7
+_BLOCK = 1000
 
 
 class Matches(NamedTuple):
@@ -25,7 +26,8 @@ def pairwise_iou(a: np.ndarray, b: np.ndarray, pixel: int) -> np.ndarray:
 
 def merge(boxes: np.ndarray, protocol: Protocol) -> list[np.ndarray]:
     """Group near-equal boxes: repeatedly, the box with most neighbours takes those still left."""
-    neighbours = protocol.passes(pairwise_iou(boxes, boxes, protocol.pixel), MERGE_IOU)
+    ious = (pairwise_iou(block, boxes, protocol.pixel) for block in _blocks(boxes))
+    neighbours = np.concatenate([protocol.passes(iou, MERGE_IOU) for iou in ious])
     np.fill_diagonal(neighbours, True)
     counts = neighbours.sum(axis=1)
     left = np.ones(len(boxes), dtype=bool)
@@ -44,10 +46,19 @@ def match(predicted: np.ndarray, clusters: np.ndarray, protocol: Protocol) -> Ma
 
     Unlike in COCO's matching there is no second choice, and a poor overlap uses a cluster up.
     """
-    # A column of zeros in front is the best for a prediction that overlaps nothing.
-    ious = np.pad(pairwise_iou(predicted, clusters, protocol.pixel), ((0, 0), (1, 0)))
-    cluster = ious.argmax(axis=1) - 1
+    choices, overlaps = [], []
+    for block in _blocks(predicted):
+        # A column of zeros in front is the best for a prediction that overlaps nothing.
+        ious = np.pad(pairwise_iou(block, clusters, protocol.pixel), ((0, 0), (1, 0)))
+        choices.append(ious.argmax(axis=1) - 1)
+        overlaps.append(ious.max(axis=1))
+    cluster = np.concatenate(choices)
     used = np.where(cluster < 0, len(clusters) - 1, cluster) if protocol.miss_uses_last else cluster
     first = np.zeros(len(predicted), dtype=bool)
     first[np.unique(used, return_index=True)[1]] = True
-    return Matches(cluster, ious.max(axis=1), first & (cluster >= 0))
+    return Matches(cluster, np.concatenate(overlaps), first & (cluster >= 0))
+
+
+def _blocks(boxes: np.ndarray) -> list[np.ndarray]:
+    """At the limit of regions for an image, all their overlaps at once would take gigabytes."""
+    return [boxes[start : start + _BLOCK] for start in range(0, max(len(boxes), 1), _BLOCK)]

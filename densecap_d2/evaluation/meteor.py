@@ -7,9 +7,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..errors import DenseCapError
+from ..files import naming
 from .java import find_jar, find_java, run_java
 
 METEOR_JAR = "meteor/meteor-1.5.jar"
+PARAPHRASES = "meteor/data/paraphrase-en.gz"
 PTB_JAR = "tokenizer/stanford-corenlp-3.4.1.jar"
 _PUNCTUATION = {"''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-", "--", "..."}
 
@@ -17,20 +19,26 @@ _PUNCTUATION = {"''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-", "--", "
 def check_meteor() -> None:
     """Raise now if scoring would fail later for want of Java or its programs."""
     find_java()
-    find_jar(METEOR_JAR)
-    find_jar(PTB_JAR)
+    for name in (METEOR_JAR, PARAPHRASES, PTB_JAR):
+        find_jar(name)
 
 
 def meteor_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> list[float]:
     """The METEOR of each caption against its references, which is that of the best one."""
-    texts = {text for caption, references in cases for text in (caption, *references)}
-    ready = {text: _one_line(text) for text in texts}
-    if ptb:
-        tokenized = ptb_tokenize(ready.values())
-        ready = {text: tokenized[line] for text, line in ready.items()}
+    ready = tokenize(cases, ptb)
     pairs = [[(ready[caption], ready[r]) for r in references] for caption, references in cases]
     scores = _score_pairs(sorted({pair for group in pairs for pair in group if all(pair)}))
     return [max((scores.get(pair, 0.0) for pair in group), default=0.0) for group in pairs]
+
+
+def tokenize(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> dict[str, str]:
+    """Each caption and reference as the metrics take it."""
+    texts = {text for caption, references in cases for text in (caption, *references)}
+    lines = {text: _one_line(text) for text in texts}
+    if not ptb:
+        return lines
+    tokenized = ptb_tokenize(lines.values())
+    return {text: tokenized[line] for text, line in lines.items()}
 
 
 def ptb_tokenize(lines: Iterable[str]) -> dict[str, str]:
@@ -43,7 +51,8 @@ def ptb_tokenize(lines: Iterable[str]) -> dict[str, str]:
         # markup can span lines. A line of its own between the texts keeps them apart.
         file = _write(Path(folder, "texts"), (f"{text}\n<'\"" for text in texts))
         program = ["-cp", find_jar(PTB_JAR), "edu.stanford.nlp.process.PTBTokenizer"]
-        with run_java(find_java(), [*program, "-preserveLines", "-lowerCase", file]) as output:
+        options = ["-preserveLines", "-lowerCase"]
+        with run_java(find_java(), [*program, *options, file], folder) as output:
             results = list(output)[::2]
     if len(results) != len(texts):  # Markup spanned lines all the same: narrow down on it.
         if len(texts) == 1:
@@ -61,7 +70,9 @@ def _score_pairs(pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], floa
         captions = _write(Path(folder, "captions"), (caption for caption, _ in pairs))
         references = _write(Path(folder, "references"), (reference for _, reference in pairs))
         program = ["-Xmx2G", "-XX:+UseParallelGC", "-jar", find_jar(METEOR_JAR)]
-        with run_java(find_java(), [*program, captions, references, "-l", "en", "-norm"]) as lines:
+        # By itself it does not find its paraphrases under a path with a space.
+        options = ["-l", "en", "-norm", "-a", find_jar(PARAPHRASES)]
+        with run_java(find_java(), [*program, captions, references, *options], folder) as lines:
             found = (float(line.split()[-1]) for line in lines if line.startswith("Segment "))
             scores = list(
                 tqdm(found, "METEOR", len(pairs), unit=" pairs", leave=False, disable=None)
@@ -78,6 +89,7 @@ def _one_line(text: str) -> str:
     return text if text.isprintable() else "".join(filter(str.isprintable, text)).strip()
 
 
-def _write(file: Path, lines: Iterable[str]) -> Path:
-    file.write_bytes("".join(f"{line}\n" for line in lines).encode())
-    return file
+def _write(file: Path, lines: Iterable[str]) -> str:
+    with naming(file):
+        file.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return file.name

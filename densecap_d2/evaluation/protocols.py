@@ -41,6 +41,7 @@ class Protocol:
 
 
 FCLN_SIDE = 720
+FCLN_UNKNOWN = "<UNK>"
 _FCLN_MAX_WORDS = 15
 _FCLN_MIN_COUNT = 15
 _FCLN_SPELLINGS = str.maketrans(
@@ -78,7 +79,7 @@ def _fcln_ground_truth(all_phrases: Iterable[str]) -> Prepare:
         boxes = np.hstack([centre - (size - 1) / 2, centre + (size - 1) / 2])
         words = [_fcln_words(phrase) for phrase in regions.phrases]
         phrases = [
-            " ".join(w if counts[w] >= _FCLN_MIN_COUNT else "<UNK>" for w in p) for p in words
+            " ".join(w if counts[w] >= _FCLN_MIN_COUNT else FCLN_UNKNOWN for w in p) for p in words
         ]
         return Regions(boxes, phrases).select(np.array([len(p) for p in words]) <= _FCLN_MAX_WORDS)
 

@@ -1,5 +1,6 @@
 """From true and predicted regions to a score."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,11 +11,15 @@ from tabulate import tabulate
 from ..structures import ImageId, Regions
 from .matching import Matches, match, merge
 from .meteor import meteor_scores
+from .overlap import NAMES, overlap_scores
 from .precision import Ranking, interval
-from .protocols import IOU_THRESHOLDS, METEOR_THRESHOLDS, Protocol
+from .protocols import FCLN_UNKNOWN, IOU_THRESHOLDS, METEOR_THRESHOLDS, Protocol
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 BOOTSTRAP_SAMPLES = 1000
+_MUCH_UNKNOWN = 0.05  # Of the true words.
 
 
 class Truth(NamedTuple):
@@ -74,7 +79,8 @@ class Score:
         title = f"protocol {v['protocol']}, split {v['split']}, {v['images']} images{settings}"
         meteor = f"mean METEOR {v['mean_METEOR']:.4f} over {v['matched']} captions"
         if v["true_boxes"]:
-            return f"On the true boxes, so without detection ({title})\n{meteor}"
+            others = ", ".join(f"{name.replace('_', '-')} {v[name]:.4f}" for name in NAMES)
+            return f"On the true boxes, so without detection ({title})\n{meteor}\n{others}"
         rows = [[iou, *row] for iou, row in zip(IOU_THRESHOLDS, v["ap"], strict=True)]
         table = tabulate(rows, ["IoU \\ METEOR", *map(str, METEOR_THRESHOLDS)], floatfmt=".2f")
         low, high = v["mAP_interval"]
@@ -111,7 +117,8 @@ def score(
         meteor = np.full(len(predicted.scores), np.nan)
         images.append(Judged(truth, predicted, boxes, references, matches, meteor))
 
-    meteors = _judge_captions(images, protocol, true_boxes)
+    _warn_of_unknown_words(images, protocol)
+    cases, meteors = _judge_captions(images, protocol, true_boxes)
     values = {
         "format": FORMAT,
         "protocol": protocol.name,
@@ -126,13 +133,33 @@ def score(
         "mean_METEOR": float(np.mean(meteors)) if meteors else 0.0,
     }
     if true_boxes:
-        return Score(values, images, np.zeros(0))
+        return Score(values | overlap_scores(cases, protocol.ptb), images, np.zeros(0))
     precisions, samples = _average_precisions(images, protocol)
     return Score(values | precisions, images, samples)
 
 
-def _judge_captions(images: list[Judged], protocol: Protocol, true_boxes: bool) -> list[float]:
-    """Fill in METEOR where it can matter, which is for a small share of all predictions."""
+def _warn_of_unknown_words(images: list[Judged], protocol: Protocol) -> None:
+    if protocol.name != "fcln":
+        return
+    phrases = (phrase for image in images for cluster in image.references for phrase in cluster)
+    words = " ".join(phrases).split()
+    if (share := words.count(FCLN_UNKNOWN) / max(len(words), 1)) > _MUCH_UNKNOWN:
+        logger.warning(
+            "The protocol fcln turns words that are rare in the dataset into %s, and here that is "
+            "%.0f%% of the true words, so even exact captions score low. It suits only a dataset "
+            "of Visual Genome's size. Use --protocol plain.",
+            FCLN_UNKNOWN,
+            100 * share,
+        )
+
+
+def _judge_captions(
+    images: list[Judged], protocol: Protocol, true_boxes: bool
+) -> tuple[list[tuple[str, list[str]]], list[float]]:
+    """Fill in METEOR where it can matter, which is for a small share of all predictions.
+
+    Returns those captions with their references, and their scores.
+    """
     wanted: list[tuple[Judged, int]] = []
     for image in images:
         close = protocol.passes(image.matches.iou, min(IOU_THRESHOLDS))
@@ -145,7 +172,7 @@ def _judge_captions(images: list[Judged], protocol: Protocol, true_boxes: bool) 
     meteors = meteor_scores(cases, protocol.ptb)
     for (image, i), value in zip(wanted, meteors, strict=True):
         image.meteor[i] = value
-    return meteors
+    return cases, meteors
 
 
 def _average_precisions(images: list[Judged], protocol: Protocol) -> tuple[dict, np.ndarray]:

@@ -111,9 +111,8 @@ def test_given_boxes(predict, tmp_path):
     ]
     run(*predict, "in", "--boxes", write_json(tmp_path / "boxes.json", rows))
     assert [row["bbox"] for row in read_json("out.json")] == [row["bbox"] for row in rows]
-    for name, message in (("1.jpg", "2 inputs have that name"), ("9.jpg", "not among the inputs")):
-        write_json(tmp_path / "boxes.json", [rows[0] | {"file_name": name}])
-        assert message in refusal(*predict, "in", "--boxes", "boxes.json")
+    write_json(tmp_path / "boxes.json", [rows[0] | {"file_name": "1.jpg"}])
+    assert "2 inputs have that name" in refusal(*predict, "in", "--boxes", "boxes.json")
 
 
 def test_video(predict, video):

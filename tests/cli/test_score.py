@@ -1,10 +1,13 @@
 import math
+import random
+from contextlib import suppress
 
 import pytest
-from helpers import read_json, reference, refusal, run, write_dataset, write_json
+from helpers import read_json, reference, refusal, run, write_dataset, write_json, write_picture
 from PIL import Image
 
-from densecap_d2.data.prepare import Entry
+from densecap_d2 import DenseCapError, DenseCapEvaluator, register_densecap_dataset
+from densecap_d2.data.records import Entry
 from densecap_d2.evaluation.predictions import read_predictions
 
 pytestmark = pytest.mark.usefixtures("quick_meteor")
@@ -48,7 +51,7 @@ def test_an_image_without_predictions_counts_against_recall(dataset, capsys):
     assert scored(dataset, [])["mAP"] == 0
 
 
-def test_the_formats_of_densecap_jivc_and_grit_come_back_to_original_pixels(dataset):
+def test_the_formats_of_other_projects_come_back_to_original_pixels(dataset):
     images = [Entry(7, "7.jpg", 360, 240, None, "val", 0, 0)]
     formats = [
         [{"image_id": 7, "bbox": [11, 21, 50, 40], "score": 0.5, "caption": "a car"}],
@@ -71,8 +74,16 @@ def test_the_formats_of_densecap_jivc_and_grit_come_back_to_original_pixels(data
             ]
         },
     ]
-    for content in formats:
-        found, _ = read_predictions(write_json(dataset / "p.json", content), images, "val")
+    smaller = formats[-1]["results"][0] | {"boxes": [[6, 11, 25, 20]]}
+    formats += [
+        {"opt": {"image_size": 180}, "results": [smaller]},
+        {"./photos/7.jpg": [{"box": [11, 21, 61, 61], "score": 0.5, "cap": "a car"}]},
+    ]
+    files = [write_json(dataset / f"{i}.json", content) for i, content in enumerate(formats)]
+    files += [write_json(dataset / "p.jsonl", formats[0][0]), dataset / "p.csv"]
+    files[-1].write_text("file_name,x,y,width,height,caption,score\n7.jpg,11,21,50,40,a car,0.5")
+    for file in files:
+        found, _ = read_predictions(file, images, "val")
         assert found[7].boxes.tolist() == [[11, 21, 61, 61]] and found[7].captions == ["a car"]
 
 
@@ -122,10 +133,106 @@ def test_true_boxes_are_labelled_and_have_no_map(dataset, capsys):
     values = scored(dataset, [row | {"caption": "a tree"} for row in PERFECT * 2], "--true-boxes")
     assert "mAP" not in values and values["matched"] == 32
     assert values["mean_METEOR"] == pytest.approx(2 / 3)
-    assert "true boxes" in capsys.readouterr().out
+    assert values["BLEU_1"] == pytest.approx(0.75 * math.exp(1 - 2.5 / 2))
+    assert "true boxes" in capsys.readouterr().out and values["CIDEr"] > 0
 
 
 def test_the_predictions_are_never_overwritten(dataset):
     file = write_json(dataset / "p.json", PERFECT)
     assert "overwritten" in refusal("score", dataset, file, "--json", file)
     assert read_json(file) == PERFECT
+
+
+def test_no_file_of_the_dataset_is_overwritten_or_moved(dataset):
+    file, picture = write_json(dataset / "p.json", PERFECT), write_picture(dataset / "images/1.jpg")
+    settings = write_json(dataset / "p.settings.json", {})
+    for own in (dataset / "splits.json", dataset / "image_data.json", picture, settings):
+        before = own.read_bytes()
+        assert "overwritten" in refusal("score", dataset, file, "--json", own)
+        refusal("score", dataset / "typo", file, "--json", own)
+        assert own.read_bytes() == before
+
+
+@pytest.mark.parametrize("broken", ["dataset", "predictions"])
+def test_a_failure_leaves_no_earlier_score_looking_current(broken, dataset, capsys):
+    earlier, folder = scored(dataset, PERFECT), dataset.parent
+    bad = dataset / "image_data.json" if broken == "dataset" else folder / "predictions.json"
+    good = bad.read_text()
+    bad.write_text("[")
+    refusal("score", dataset, folder / "predictions.json", "--json", folder / "score.json")
+    assert not (folder / "score.json").exists() and "score.json.stale" in capsys.readouterr().err
+    assert read_json(folder / "score.json.stale") == earlier
+    bad.write_text(good)
+    assert scored(dataset, PERFECT) == earlier
+
+
+def test_the_evaluator_leaves_no_score_of_other_predictions(dataset, monkeypatch):
+    def broken(cases, ptb):
+        raise DenseCapError("Java is gone.")
+
+    register_densecap_dataset("mine", write_dataset(dataset, REGIONS, split="val"))
+    evaluator = DenseCapEvaluator("mine_val", output_dir=dataset / "out")
+    evaluator.evaluate()
+    assert (dataset / "out/score.json").exists()
+    monkeypatch.setattr("densecap_d2.evaluation.scoring.meteor_scores", broken)
+    with pytest.raises(DenseCapError, match="Java is gone"):
+        evaluator.evaluate()
+    assert not (dataset / "out/score.json").exists()
+
+
+def test_predictions_without_scores_are_ranked_in_file_order(dataset, capsys):
+    right = [{key: row[key] for key in ("image_id", "bbox", "caption")} for row in PERFECT]
+    wrong = [row | {"bbox": [0, 200, 9, 9]} for row in right]
+    assert scored(dataset, right + wrong)["mAP"] == 99
+    values = scored(dataset, wrong + right)
+    assert values["mAP"] == 49.5 and values["settings"] == {"ranking": "file order"}
+    assert "ranked in file order" in capsys.readouterr().err
+    mixed = write_json(dataset / "p.json", PERFECT + right)
+    assert "only some predictions have a score" in refusal("score", dataset, mixed)
+
+
+def test_an_id_that_each_split_uses_is_that_of_the_split_that_is_scored(tmp_path):
+    for split in ("train", "val"):
+        images = [{"id": 1, "file_name": f"{split}.jpg", "width": 360, "height": 240}]
+        write_json(tmp_path / f"data/{split}.json", {"images": images, "annotations": PERFECT[:2]})
+    assert scored(tmp_path / "data", PERFECT[:2])["mAP"] == 99
+
+
+def test_fcln_on_a_small_set_names_the_protocol_to_use(dataset, tmp_path, capsys):
+    scored(dataset, PERFECT, "--protocol", "fcln")
+    assert "Use --protocol plain" in capsys.readouterr().err
+    larger = dict.fromkeys(range(1, 16), REGIONS[1])
+    write_dataset(dataset, larger, size=(360, 240), split="val", pictures=False)
+    scored(dataset, PERFECT, "--protocol", "fcln")
+    assert "--protocol plain" not in capsys.readouterr().err
+
+
+def test_predictions_past_the_limits_are_refused(dataset):
+    for rows, limit in (
+        (PERFECT[:1] * 10_001, 10_000),
+        ([PERFECT[0] | {"caption": "a" * 5001}], 5000),
+    ):
+        file = write_json(dataset / "p.json", rows)
+        assert f"the limit is {limit:,}" in refusal("score", dataset, file)
+
+
+def test_predictions_of_any_shape_are_read_or_refused_with_a_message(tmp_path):
+    rng, images = random.Random(0), [Entry(7, "7.jpg", 360, 240, None, "val", 0, 0)]
+    keys = "image_id file_name bbox score caption results opt image_size img_name boxes scores"
+    keys = [*keys.split(), "captions", "logprobs", "box", "cap", "regions", "7.jpg"]
+
+    def value(depth):
+        if not depth or rng.random() < 0.2:
+            return rng.choice([None, 7, 0, "7.jpg", "", [1, 2, 3, 4], [[1, 2, 3, 4]], ["x"], [7]])
+        if rng.random() < 0.4:
+            return [value(depth - 1) for _ in range(rng.randint(0, 2))]
+        return {key: value(depth - 1) for key in rng.sample(keys, rng.randint(0, 4))}
+
+    read = 0
+    for _ in range(400):
+        content = value(3) if rng.random() < 0.5 else [PERFECT[12] | {rng.choice(keys): value(1)}]
+        with suppress(DenseCapError):
+            found, _ = read_predictions(write_json(tmp_path / "p.json", content), images, "val")
+            assert all(p.boxes.shape == (len(p.captions), 4) for p in found.values())
+            read += bool(found)
+    assert read > 50

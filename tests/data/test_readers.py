@@ -123,7 +123,7 @@ def test_accents_and_equal_stems_in_a_table(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file_name,x,y,caption\n", "no header row"),
+        ("file_name,x,y,caption\n", "none is known to give the box"),
         ("{header}\n1.jpg,1,2,three,4,dog", "line 2: 'three' is not a number"),
         ("{header}\n\n1.jpg,1,2,nan,4,dog", "line 3: 'nan' is not a number"),
         ("{header}\n1.jpg,1,2,3,4,a dog, asleep", "line 2: it has more cells"),

@@ -1,0 +1,118 @@
+"""COCO-style JSON, as GRiT, CVAT, Roboflow, MDETR and ControlCap write it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ...errors import DenseCapError
+from ...structures import ImageId
+from ..jsonio import (
+    expecting,
+    first_of,
+    read_entries,
+    to_box,
+    to_id,
+    to_name,
+    to_number,
+    to_size,
+)
+from ..records import Box, Record
+from .reading import Reading
+from .shapes import around_points, around_turned, from_corners
+
+_XYXY_ABS = 0  # Detectron2's `bbox_mode` for corners.
+
+
+def read(file: Path, reading: Reading) -> Iterator[Record]:
+    images, sentences = _read_images(file, reading)
+    # MDETR lists a picture once for each sentence about it.
+    repeats = len({image.file_name for image in images.values()}) < len(images)
+    # Class names are a last resort, and finding them costs a pass over the file.
+    categories = None
+
+    for number, entry in read_entries(file, "annotations"):
+        with expecting(file, f"annotation {number}", "like {image_id, bbox, caption}"):
+            image_id, name = to_id(entry["image_id"]), f"{file.name}, annotation {number}"
+            if to_number(entry.get("iscrowd") or 0):
+                reading.report.add("crowd annotations: dropped", name)
+                continue
+            if image_id not in images:
+                reading.report.add("annotations of images that are not listed: dropped", name)
+                continue
+            if image_id in sentences and (repeats or "tokens_positive" in entry):
+                entry.setdefault("caption", _phrase(sentences[image_id], entry))
+            if "category_id" in entry and (reading.field or not entry.get("caption")):
+                categories = _read_categories(file) if categories is None else categories
+                entry.setdefault("category", categories.get(str(entry["category_id"])))
+            box = _box(entry, reading)
+            images[image_id].regions += reading.regions(box, entry, entry.get("id"))
+    yield from images.values()
+
+
+def _read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], dict[ImageId, Any]]:
+    """The images, and the entries of those that carry a caption themselves."""
+    images: dict[ImageId, Record] = {}
+    sentences = {}
+    for number, entry in read_entries(file, "images"):
+        with expecting(file, f"image {number}", "like {id, file_name, width, height}"):
+            image_id, name = to_id(entry["id"]), to_name(first_of(entry, "file_name", "coco_url"))
+            image = Record(name, *to_size(entry.get("width"), entry.get("height")), image_id)
+        if images.setdefault(image_id, image) is not image:
+            reading.report.add(
+                "duplicate image ids: the first is used", f"{image_id} in {file.name}"
+            )
+        elif isinstance(entry.get("caption"), str):
+            sentences[image_id] = entry
+    if not images:
+        raise DenseCapError(
+            f'{file} lists no "images". COCO-style JSON needs them beside its "annotations", '
+            "each like {id, file_name, width, height}."
+        )
+    return images, sentences
+
+
+def _read_categories(file: Path) -> dict[str, Any]:
+    with expecting(file, "its categories", "a list of {id, name}"):
+        return {str(entry["id"]): entry["name"] for _, entry in read_entries(file, "categories")}
+
+
+def _phrase(image: dict[str, Any], annotation: dict[str, Any]) -> str:
+    """The part of an image's sentence that is about one box. In RefCOCO all of it is."""
+    sentence, spans = image["caption"], annotation.get("tokens_positive")
+    if not spans or str(image.get("dataset_name")).startswith("refcoco"):
+        return sentence
+    return " ".join(sentence[start:end] for start, end in sorted(spans))
+
+
+def _box(entry: dict[str, Any], reading: Reading) -> Box:
+    if not entry.get("bbox") and (outline := _outline(entry)):
+        return outline
+    box = to_box(entry["bbox"])
+    if entry.get("bbox_mode") == _XYXY_ABS or _holds_corners(box, entry):
+        reading.note("Each bbox that its segmentation or bbox_mode shows to be corners is read so.")
+        return from_corners(*box)
+    attributes = entry.get("attributes")
+    angle = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return around_turned(box, to_number(angle or 0))
+
+
+def _holds_corners(box: Box, entry: dict[str, Any]) -> bool:
+    corners = from_corners(*box)
+    outline = min(corners[2:]) > 0 and _outline(entry)
+    if not outline:
+        return False
+    as_corners, as_given = (
+        max(abs(a - b) for a, b in zip(reading, outline, strict=True)) for reading in (corners, box)
+    )
+    return as_corners <= 1 < as_given
+
+
+def _outline(entry: dict[str, Any]) -> Box | None:
+    """The box around an annotation's polygons, if it has any."""
+    polygons = entry.get("segmentation")
+    if not polygons or not isinstance(polygons, list):
+        return None
+    values = [v for part in polygons for v in (part if isinstance(part, list) else [part])]
+    if not values or len(values) % 2 or any(isinstance(value, list | dict) for value in values):
+        return None
+    return around_points(zip(values[::2], values[1::2], strict=True))

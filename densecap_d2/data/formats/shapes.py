@@ -1,0 +1,38 @@
+"""The upright box around a shape. Angles are in degrees, and clockwise on the screen."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from ..jsonio import to_number
+from ..records import Box
+
+
+def around_points(points: Iterable[Iterable[Any]]) -> Box:
+    pairs = [(to_number(x), to_number(y)) for x, y in points]
+    if not pairs:
+        raise ValueError("a shape has no points")
+    xs, ys = zip(*pairs, strict=True)
+    return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+
+
+def from_corners(x1: float, y1: float, x2: float, y2: float) -> Box:
+    return x1, y1, x2 - x1, y2 - y1
+
+
+def around_turned(box: Box, angle: float, about_corner: bool = False) -> Box:
+    """A box that is turned about its centre, or about its own top left corner."""
+    if not angle:
+        return box
+    x, y, width, height = box
+    pivot = complex(x, y) if about_corner else complex(x + width / 2, y + height / 2)
+    turn = complex(math.cos(math.radians(angle)), math.sin(math.radians(angle)))
+    corners = [complex(x + dx, y + dy) for dx in (0, width) for dy in (0, height)]
+    turned = [pivot + (corner - pivot) * turn for corner in corners]
+    return around_points((point.real, point.imag) for point in turned)
+
+
+def around_ellipse(x: float, y: float, rx: float, ry: float, angle: float = 0) -> Box:
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
+    return x - across, y - down, 2 * across, 2 * down

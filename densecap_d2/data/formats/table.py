@@ -1,0 +1,189 @@
+"""A table with a row for each region: the project's own CSV layout, and its relatives."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from ...errors import DenseCapError
+from ..cells import unescape_cell
+from ..jsonio import expecting, to_name, to_number, to_size
+from ..records import Box, Record, check_region_count
+from ..splits import split_named
+from .reading import Reading, plain
+from .rows import DELIMITERS, HEADER_WITHIN, Row, read_text_lines, split_header, split_rows
+from .shapes import around_turned, from_corners
+
+COLUMNS = ("file_name", "x", "y", "width", "height", "caption")
+
+# The `plain` names of columns, best first.
+_PICTURE = (
+    *("filename", "imagepath", "filepath", "imagename", "imagefile", "imagefilename", "imgname"),
+    *("image", "file", "path", "img", "picture", "photo", "imageid", "imgid", "id"),
+)
+_BOXES = {
+    "x y w h": "size",
+    "x y width height": "size",
+    "bboxx bboxy bboxwidth bboxheight": "size",
+    "bboxx bboxy bboxw bboxh": "size",
+    "xmin ymin xmax ymax": "corners",
+    "x1 y1 x2 y2": "corners",
+    "x0 y0 x1 y1": "corners",
+    "xtl ytl xbr ybr": "corners",
+    "left top right bottom": "corners",
+    "left top width height": "size",
+    "xmin ymin width height": "size",
+    "xcenter ycenter width height": "centre",
+    "cx cy w h": "centre",
+}
+_PERCENT_OF = "originalwidth originalheight"  # Label Studio's names.
+_SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
+# Hindi Visual Genome and its sisters have no header: an id, a box, English, and the translation.
+_HEADERLESS = re.compile(r"\d+(\t-?\d+){4}\t[^\t]+\t[^\t]+")
+_HEADERLESS_COLUMNS = ["file_name", "x", "y", "width", "height", "english", "caption"]
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
+
+
+class Layout(NamedTuple):
+    start: int  # The number of lines before the rows.
+    delimiter: str
+    header: list[str]
+    picture: int  # Positions in the header.
+    box: list[int]
+    box_kind: str
+    size: list[int]  # The picture's, or empty.
+
+
+class BoxRow(NamedTuple):
+    line: int
+    file_name: str
+    size: tuple[int, int]
+    box: Box | None  # None in a row that only names a picture.
+    fields: dict[str, str]  # The other cells.
+
+
+def read(file: Path, reading: Reading) -> Iterator[Record]:
+    records: dict[tuple[str, str | None], Record] = {}
+    for _, name, size, box, fields in read_box_rows(file, reading):
+        splits = [key for key in fields if plain(key) in ("split", "subset")]
+        split = split_named(fields.pop(splits[0])) if splits else None
+        record = records.setdefault((name, split), Record(name, *size, split=split))
+        if box:
+            record.regions += reading.regions(box, fields)
+            check_region_count(file, name, len(record.regions))
+    yield from records.values()
+
+
+def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
+    lines = read_text_lines(file, reading)
+    layout = find_layout(file, lines[:HEADER_WITHIN])
+    header = layout.header
+    rows = split_rows(file, lines, layout.start, layout.delimiter, len(header))
+    rows = [(line, cells) for line, cells in rows if cells != header]
+    _check_decimal_mark(file, rows, layout)
+    if layout.start == 0:
+        reading.note(f"Without a header, the columns are taken to be {', '.join(header)}.")
+    if percents := _in_percents(rows, layout):
+        reading.note("Boxes are read as percents of original_width and original_height.")
+
+    others = sorted(set(range(len(header))) - {layout.picture, *layout.box, *layout.size})
+    for line, cells in rows:
+        with expecting(file, f"line {line}", f"a row of {', '.join(filter(None, header))}"):
+            if not cells[layout.picture]:
+                raise KeyError(header[layout.picture])
+            name = str(PurePosixPath(to_name(unescape_cell(cells[layout.picture]))))
+            fields = {header[i]: unescape_cell(cells[i]) for i in others}
+            size = to_size(*(_point(cells[i]) for i in layout.size)) if layout.size else (0, 0)
+            captioned = any(cell for key, cell in fields.items() if plain(key) == "caption")
+            box = None
+            if captioned or any(cells[i] for i in layout.box):
+                box = _box([to_number(_point(cells[i])) for i in layout.box], layout.box_kind)
+                box = _from_percents(box, size, fields) if percents else box
+        yield BoxRow(line, name, size, box, fields)
+
+
+def find_layout(file: Path, lines: list[str]) -> Layout:
+    headers = [
+        (number, delimiter, split_header(line, delimiter))
+        for number, line in enumerate(lines, 1)
+        for delimiter in DELIMITERS
+    ]
+    if lines and _HEADERLESS.fullmatch(lines[0].strip()):
+        headers.append((0, "\t", _HEADERLESS_COLUMNS))
+    for start, delimiter, header in headers:
+        names = list(map(plain, header))
+        picture = next((names.index(name) for name in _PICTURE if name in names), None)
+        box = next((key for key in _BOXES if _positions(key, names)), None)
+        if picture is not None and box:
+            for name in (names[picture], *box.split(), "caption"):
+                if names.count(name) > 1:
+                    raise DenseCapError(f"{file} has two columns {name}. Rename or remove one.")
+            free = (key for key in _SIZES if not set(key.split()) & set(box.split()))
+            size = next(filter(None, (_positions(key, names) for key in free)), [])
+            return Layout(
+                start, delimiter, header, picture, _positions(box, names), _BOXES[box], size
+            )
+
+    needs = f"{', '.join(COLUMNS)}, in any order. Corners may be xmin, ymin, xmax, ymax"
+    worded = (h for _, _, h in headers if not any(re.fullmatch(r"[-\d.,]+", cell) for cell in h))
+    header = max(worded, key=len, default=[])
+    if len(header) < 3:
+        raise DenseCapError(
+            f"{file} has no header row in its first {HEADER_WITHIN} lines. Add one with {needs}."
+        )
+    lacking = "the box" if set(map(plain, header)) & set(_PICTURE) else "the picture"
+    raise DenseCapError(
+        f"{file} has the columns {', '.join(header)!r:.200}, and none is known to give {lacking}. "
+        f"Rename them to {needs}."
+    )
+
+
+def _positions(wanted: str, names: list[str]) -> list[int]:
+    return [names.index(n) for n in wanted.split()] if set(wanted.split()) <= set(names) else []
+
+
+def _point(cell: str) -> str:
+    return cell.replace(",", ".")
+
+
+def _box(values: list[float], kind: str) -> Box:
+    x, y, width, height = values
+    if kind == "corners":
+        return from_corners(*values)
+    return (
+        (x - width / 2, y - height / 2, width, height)
+        if kind == "centre"
+        else (x, y, width, height)
+    )
+
+
+def _in_percents(rows: list[Row], layout: Layout) -> bool:
+    """Whether the columns are Label Studio's, and no value is too large for a percent."""
+    if [plain(layout.header[i]) for i in layout.size] != _PERCENT_OF.split():
+        return False
+    try:
+        return all(float(_point(cells[i]) or 0) <= 100.5 for _, cells in rows for i in layout.box)
+    except ValueError:  # Reading the row says which.
+        return False
+
+
+def _from_percents(box: Box, size: tuple[int, int], fields: dict[str, str]) -> Box:
+    if not all(size):
+        raise KeyError("original_width or original_height")
+    x, y, width, height = (value * side / 100 for value, side in zip(box, size * 2, strict=True))
+    angle = next((cell for key, cell in fields.items() if plain(key) == "rotation"), "")
+    return around_turned((x, y, width, height), to_number(_point(angle) or 0), about_corner=True)
+
+
+def _check_decimal_mark(file: Path, rows: list[Row], layout: Layout) -> None:
+    """Refuse to guess whether 1,234 is a thousand or one."""
+    numbers = [(line, cells[i]) for line, cells in rows for i in layout.box + layout.size]
+    marked = {mark: [(line, cell) for line, cell in numbers if mark in cell] for mark in ",."}
+    for mark, cells in marked.items():
+        doubtful = [(line, cell) for line, cell in cells if _MAYBE_THOUSANDS.fullmatch(cell)]
+        expected = mark == "." and layout.delimiter != ";" and not marked[","]
+        if doubtful and len(doubtful) == len(cells) and not expected:
+            raise DenseCapError(
+                f"{file}, line {doubtful[0][0]}: in {doubtful[0][1]}, {mark!r} may mark decimals "
+                "or thousands. Save the numbers without separators, or with two decimals."
+            )

@@ -1,0 +1,467 @@
+"""Labelling tools' exports and other layouts, each written here from one set of regions."""
+
+import csv
+import io
+import json
+import random
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import numpy as np
+import pytest
+from helpers import read_json, reference, write_json, write_picture
+
+from densecap_d2 import DenseCapError
+from densecap_d2.data.cells import escape_cell, unescape_cell
+from densecap_d2.data.index import open_index
+from densecap_d2.data.source import find_source
+
+WIDTH, HEIGHT = 200, 100
+SIZE = {"width": WIDTH, "height": HEIGHT}
+ORIGINAL = {"original_width": WIDTH, "original_height": HEIGHT}
+DOG = {"a.jpg": [((20, 10, 60, 40), "a brown dog")]}
+TILTED = (47.68, 11.34, 44.64, 37.32)  # 40 x 20 around (70, 30), turned by 30 degrees.
+
+
+def corners(box):
+    return [box[0], box[1], box[0] + box[2], box[1] + box[3]]
+
+
+def percents(box):
+    return {"x": box[0] / 2, "y": box[1], "width": box[2] / 2, "height": box[3]} | ORIGINAL
+
+
+def lines(entries):
+    return "".join(json.dumps(entry) + "\n" for entry in entries)
+
+
+def table(rows, delimiter=","):
+    csv.writer(buffer := io.StringIO(), delimiter=delimiter).writerows(rows)
+    return buffer.getvalue()
+
+
+def each(regions):
+    return [(name, box, text) for name, found in regions.items() for box, text in found]
+
+
+def coco(regions, key="caption"):
+    images = [{"id": i, "file_name": name, **SIZE} for i, name in enumerate(regions)]
+    annotations = [
+        {"image_id": list(regions).index(name), "bbox": box, "category_id": 1}
+        | {"attributes": {key: text, "occluded": False}}
+        for name, box, text in each(regions)
+    ]
+    content = {"categories": [{"id": 1, "name": "region"}], "images": images}
+    return {
+        "annotations/instances_default.json": json.dumps(content | {"annotations": annotations})
+    }
+
+
+def cvat(regions, key="caption"):
+    shape = '<box label="region" xtl="{}" ytl="{}" xbr="{}" ybr="{}"><attribute name="{}">{}</attribute></box>'  # noqa: E501
+    images = (
+        f'<image name="{name}" width="{WIDTH}" height="{HEIGHT}">'
+        + "".join(shape.format(*corners(box), key, escape(text)) for box, text in found)
+        + "</image>"
+        for name, found in regions.items()
+    )
+    return {"annotations.xml": f"<annotations>{''.join(images)}</annotations>"}
+
+
+def label_studio(regions, key="caption"):
+    def results(found):
+        for i, (box, text) in enumerate(found):
+            for control, value in (("label", {"rectanglelabels": ["R"]}), (key, {"text": [text]})):
+                yield {"id": i, "from_name": control, "value": percents(box) | value, **ORIGINAL}
+
+    tasks = [
+        {"annotations": [{"result": list(results(found))}]}
+        | {"data": {"photo": f"/data/upload/3/0a1b2c3d-{name}"}}
+        for name, found in regions.items()
+    ]
+    return {"project-3.json": json.dumps(tasks)}
+
+
+def flat_tasks(regions, key):
+    return [
+        {
+            "image": f"/data/local-files/?d=shoot/{name}",
+            "annotation_id": 1,
+            "bbox": [percents(box) | {"rectanglelabels": ["R"]} for box, _ in found],
+            key: [text for _, text in found] if len(found) > 1 else found[0][1],
+            "created_at": "2025-01-01T00:00:00Z",
+        }
+        for name, found in regions.items()
+    ]
+
+
+def label_studio_min(regions, key="caption"):
+    return {"project-3.json": json.dumps(flat_tasks(regions, key))}
+
+
+def label_studio_csv(regions, key="caption"):
+    tasks = flat_tasks(regions, key)
+    rows = [[json.dumps(v) if type(v) is list else v for v in task.values()] for task in tasks]
+    return {"project-3.csv": table([list(tasks[0]), *rows])}
+
+
+def labelme(regions):
+    return {
+        f"labels/{Path(name).stem}.json": json.dumps(
+            {
+                "shapes": [
+                    {"label": "thing", "description": text, "shape_type": "rectangle"}
+                    | {"points": [corners(box)[2:], box[:2]]}
+                    for box, text in found
+                ],
+                "imagePath": f"..\\images\\{name}",
+            }
+        )
+        for name, found in regions.items()
+    }
+
+
+def rect(box):
+    return dict(zip(["name", "x", "y", "width", "height"], ["rect", *box], strict=True))
+
+
+def via(regions, key="caption"):
+    images = {
+        f"{name}99": {
+            "filename": name,
+            "regions": [
+                {"shape_attributes": rect(b), "region_attributes": {key: t}} for b, t in found
+            ],
+        }
+        for name, found in regions.items()
+    }
+    return {"via.json": json.dumps({"_via_settings": {}, "_via_img_metadata": images})}
+
+
+def via_csv(regions, key="caption"):
+    header = ["#filename", "region_shape_attributes", "region_attributes"]
+    rows = [[n, json.dumps(rect(box)), json.dumps({key: t})] for n, box, t in each(regions)]
+    return {"via.csv": table([header, *rows])}
+
+
+def florence(regions):
+    def tokens(box):
+        return "".join(f"<loc_{v}>" for v in np.multiply(corners(box), [5, 10, 5, 10]))
+
+    suffixes = {n: "".join(t + tokens(box) for box, t in found) for n, found in regions.items()}
+    return {"labels.jsonl": lines({"image": n, "suffix": s} for n, s in suffixes.items())}
+
+
+def imagefolder(regions, key="caption"):
+    objects = {n: {"bbox": [b for b, _ in f], key: [t for _, t in f]} for n, f in regions.items()}
+    return {"metadata.jsonl": lines({"file_name": n, "objects": o} for n, o in objects.items())}
+
+
+def odvg(regions, key="phrase"):
+    found = {n: [{"bbox": corners(b), key: t} for b, t in f] for n, f in regions.items()}
+    entries = (
+        {"filename": n, "grounding": {"caption": "all", "regions": r}} for n, r in found.items()
+    )
+    return {"odvg.json": lines(entries)}
+
+
+def corner_table(regions, key="class"):
+    header = ["filename", "width", "height", key, "xmin", "ymin", "xmax", "ymax"]
+    rows = [[Path(n).stem, WIDTH, HEIGHT, t, *corners(box)] for n, box, t in each(regions)]
+    return {"_annotations.csv": table([header, *rows])}
+
+
+def percent_table(regions, key="caption"):
+    rows = [[name, text, *percents(box).values()] for name, box, text in each(regions)]
+    return {"boxes.csv": table([["image", key, *percents((0,) * 4)], *rows], ";")}
+
+
+def bare_tabs(regions, key="caption"):
+    rows = [["file", "x", "y", "w", "h", key], *([n, *box, t] for n, box, t in each(regions))]
+    return {"regions.tsv": "".join("\t".join(map(str, row)) + "\n" for row in rows)}
+
+
+def regions_only(regions, key="phrase"):
+    images = [
+        {"id": Path(name).stem, "regions": [rect(box) | {key: text} for box, text in found]}
+        for name, found in regions.items()
+    ]
+    return {"mine.json": json.dumps(images)}
+
+
+KEYED = [coco, cvat, label_studio, label_studio_min, label_studio_csv, via, via_csv, imagefolder]
+KEYED += [odvg, corner_table, percent_table, bare_tabs, regions_only]
+WRITERS = [*KEYED, labelme, florence]
+
+
+def write(folder, files, pictures=DOG):
+    for name in pictures:
+        write_picture(folder / "images" / name, (WIDTH, HEIGHT))
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def read(path, **options):
+    """[(the picture's path, [x, y, w, h], caption)]"""
+    index = open_index(find_source(path, **options))
+    return [
+        (Path(picture), [x1, y1, x2 - x1, y2 - y1], text)
+        for image, picture in index.with_pictures()
+        for (x1, y1, x2, y2), text in zip(*index.regions(image), strict=True)
+    ]
+
+
+def assert_reads(folder, expected, **options):
+    found = read(folder, **options)
+    assert [(path.name, text) for path, _, text in found] == [(n, t) for n, _, t in expected]
+    np.testing.assert_allclose([row[1] for row in found], [row[1] for row in expected], atol=0.11)
+
+
+def random_regions(rng):
+    texts = ['"Hope" on a boat', "café; au lait", "one, two & more", "एक भूरा कुत्ता", "it's = 5"]
+    return {
+        name: [
+            (tuple(rng.randint(2, 45) for _ in "xywh"), rng.choice(texts))
+            for _ in range(rng.randint(1, 3))
+        ]
+        for name in ("101.jpg", "b c.png", "é.jpg")
+    }
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_every_format_gives_the_regions_that_were_written(writer, tmp_path):
+    for seed in range(3):
+        regions = random_regions(random.Random(seed))
+        assert_reads(write(tmp_path / str(seed), writer(regions), regions), each(regions))
+
+
+@pytest.mark.parametrize("writer", KEYED)
+def test_the_only_text_is_the_caption_whatever_its_name(writer, tmp_path):
+    assert_reads(write(tmp_path, writer(DOG, "What is it")), each(DOG))
+    assert "captions from 'What is it'" in open_index(find_source(tmp_path)).summary()
+    with pytest.raises(DenseCapError, match=r"'other'.*'What is it' \(such as 'a brown dog'\)"):
+        read(tmp_path, caption_field="other")
+
+
+def damaged(text, rng):
+    """The text with a piece cut, repeated or replaced, or a JSON value of another kind."""
+    odd = [None, True, -1, 1e308, "", "x", "../\0", [], {}, [[]], [None], {"a": 1}, [1, 2, 3, 4]]
+    start = rng.randrange(len(text))
+    end = start + rng.randint(0, 8)
+    try:
+        content = json.loads(text)
+    except ValueError:
+        content = None
+    if content is None or rng.random() < 0.2:
+        piece = rng.choice(["", text[start:end] * 2, *'"\t\n,<\0-', "1e999", "9" * 30, "[]"])
+        return text[:start] + (piece + text[end:]) * (rng.random() < 0.9)
+
+    def places(value):
+        keys = value if type(value) is dict else range(len(value)) if type(value) is list else ()
+        return [place for key in keys for place in [(value, key), *places(value[key])]]
+
+    parent, key = rng.choice(places(content))
+    parent[key] = rng.choice(odd)
+    if rng.random() < 0.2:
+        del parent[key]
+    return json.dumps(content)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_damaged_file_gives_sound_regions_or_one_message(writer, tmp_path):
+    rng = random.Random(0)
+    ((name, text),) = writer({"a.jpg": [*DOG["a.jpg"], ((5, 5, 9, 9), "a cat")]}).items()
+    write(tmp_path, {name: text})
+    refused = 0
+    for _ in range(40):
+        (tmp_path / name).write_text(damaged(text, rng))
+        try:
+            for path, box, caption in read(tmp_path):
+                assert path.name == "a.jpg" and np.isfinite(box).all() and type(caption) is str
+        except DenseCapError as error:
+            assert str(tmp_path) in str(error)
+            refused += 1
+    assert 0 < refused < 40
+
+
+def test_cvats_shapes(tmp_path):
+    xml = """<annotations><image name="a.jpg" subset="Validation" width="200" height="100">
+      <box label="flag" xtl="50" ytl="20" xbr="90" ybr="40" rotation="30"/>
+      <ellipse label="pond" cx="50" cy="50" rx="30" ry="10" rotation="90"/>
+      <polygon label="tent" points="10,70;50,80;20,95"/>
+      <mask label="sky" left="1" top="2" width="3" height="4" rle="12"/>
+      <points label="nose" points="5,5"/><tag label="sunny"/></image></annotations>"""
+    write(tmp_path, {"annotations.xml": xml}, ["Train/a.jpg", "Validation/a.jpg"])
+    boxes = {
+        "flag": TILTED,
+        "pond": (40, 20, 20, 60),
+        "tent": (10, 70, 40, 25),
+        "sky": (1, 2, 3, 4),
+    }
+    assert_reads(tmp_path, [("a.jpg", box, label) for label, box in boxes.items()])
+    index = open_index(find_source(tmp_path))
+    assert index.split("val") and Path(index.pictures[0]).parent.name == "Validation"
+    assert index.report.counts["shapes that give no box: dropped"] == 2
+
+
+def test_label_studios_shapes_and_annotations(tmp_path):
+    values = [
+        percents((50, 20, 40, 20)) | {"rotation": 30, "text": ["a flag", "a banner"]},
+        {"x": 25, "y": 50, "radiusX": 15, "radiusY": 10, "text": ["a pond"]},
+        {"points": [[5, 70], [25, 80], [10, 95]], "text": ["a tent"]},
+        {"x": 5, "y": 5, "width": 0.3, "text": ["a key point"]},
+    ]
+    result = [{"id": i, "from_name": "t", "value": v, **ORIGINAL} for i, v in enumerate(values)]
+    result += [{"id": "all", "from_name": "t", "value": {"text": ["a day out"]}}, {"from_id": 1}]
+    annotations = [{"result": result}, {"result": result}, {"result": [None], "was_cancelled": 1}]
+    tasks = [
+        {"annotations": [], "data": {"image": "b.jpg"}},
+        {"annotations": annotations, "data": {"image": "https://host.invalid/x/a.jpg?key=1"}},
+    ]
+    turned = (40, 20, 44.64, 37.32)
+    boxes = {"a flag": turned, "a banner": turned, "a pond": (20, 40, 60, 20)}
+    expected = [("a.jpg", box, t) for t, box in (boxes | {"a tent": (10, 70, 40, 25)}).items()]
+    assert_reads(write(tmp_path, {"export.json": json.dumps(tasks)}), expected)
+
+
+def test_json_min_never_guesses_which_box_a_text_is_of(tmp_path):
+    two = [*DOG["a.jpg"], ((5, 5, 9, 9), "a cat")]
+    tasks = flat_tasks({"a.jpg": two, "b.jpg": two}, "caption")
+    tasks[0]["caption"][1] = percents((5, 5, 9, 9)) | {"text": ["a cat", "a pet"]}
+    tasks[1]["caption"] = "a cat"
+    write(tmp_path, {"min.json": json.dumps(tasks)}, ["a.jpg", "b.jpg"])
+    assert_reads(tmp_path, each({"a.jpg": [*two, ((5, 5, 9, 9), "a pet")]}))
+    assert "cannot be paired" in open_index(find_source(tmp_path)).summary()
+
+
+def test_labelmes_and_vias_shapes(tmp_path):
+    shapes = [
+        {"label": "a sun", "shape_type": "circle", "points": [[95, 25], [104, 37]]},
+        {"label": "x", "description": "a tent", "points": [[10, 70], [50, 80], [20, 95]]},
+        {"label": "a nose", "shape_type": "point", "points": [[5, 5]]},
+    ]
+    expected = [("a.jpg", (80, 10, 30, 30), "a sun"), ("a.jpg", (10, 70, 40, 25), "a tent")]
+    renamed = json.dumps({"shapes": shapes, "imagePath": "IMG_1.jpg"})
+    assert_reads(write(tmp_path / "me", {"images/a.json": renamed}), expected)
+
+    shapes = {
+        "a sun": {"name": "circle", "cx": 95, "cy": 25, "r": 15},
+        "a tent": {"name": "polygon", "all_points_x": [10, 50, 20], "all_points_y": [70, 80, 95]},
+        "a pond": {"name": "ellipse", "cx": 50, "cy": 50, "rx": 30, "ry": 10, "theta": np.pi / 2},
+    }
+    regions = {
+        t: {"shape_attributes": s, "region_attributes": {"name": t}} for t, s in shapes.items()
+    }
+    first_version = json.dumps({"a.jpg9": {"filename": "a.jpg", "regions": regions}})
+    expected.append(("a.jpg", (40, 20, 20, 60), "a pond"))
+    assert_reads(write(tmp_path / "via", {"via.json": first_version}), expected)
+
+
+def one_annotation(folder, annotation, image=None):
+    content = {
+        "images": [{"id": 1, "file_name": "a.jpg", **SIZE, **(image or {})}],
+        "annotations": [{"image_id": 1, "bbox": [20, 10, 60, 40], "category_id": 7} | annotation],
+        "categories": [{"id": 7, "name": "object"}],
+    }
+    return write(folder, {"labels.json": json.dumps(content)})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "box", "captions"),
+    [
+        ({"captions": ["a dog", "a pup"]}, None, ["a dog", "a pup"]),
+        ({"sentences": [{"raw": "A dog.", "sent_id": 4}]}, None, ["A dog."]),
+        ({"attributes": [{"name": "text", "value": "a dog"}]}, None, ["a dog"]),
+        ({"blurb": "a dog", "colour": "brown", "segmentation": {"counts": "a b"}}, None, ["a dog"]),
+        ({"bbox": [50, 20, 40, 20], "attributes": {"rotation": 30, "text": "x"}}, TILTED, ["x"]),
+        ({"bbox": [20, 10, 80, 50], "bbox_mode": 0, "text": "x"}, None, ["x"]),
+        ({"bbox": [20, 10, 80, 50], "segmentation": [[20, 10, 80, 50]], "text": "x"}, None, ["x"]),
+        ({"segmentation": [[20, 10, 80, 50]], "text": "x"}, None, ["x"]),
+    ],
+)
+def test_coco_as_it_is_found(annotation, box, captions, tmp_path):
+    expected = [("a.jpg", box or (20, 10, 60, 40), caption) for caption in captions]
+    assert_reads(one_annotation(tmp_path, annotation), expected)
+
+
+@pytest.mark.parametrize(("name", "caption"), [("refcocog", "a dog runs"), ("flickr", "a dog")])
+def test_mdetr_has_its_captions_with_the_images(name, caption, tmp_path):
+    image = {"caption": "a dog runs", "dataset_name": name}
+    assert read(one_annotation(tmp_path, {"tokens_positive": [[0, 5]]}, image))[0][2] == caption
+
+
+def test_a_choice_of_fields_is_the_users_and_the_index_follows_it(tmp_path):
+    one_annotation(tmp_path, {"en": "a dog", "attributes": {"de": "ein Hund"}})
+    with pytest.raises(DenseCapError, match=r"several fields.*'de'.*'en'.*--caption-field"):
+        read(tmp_path)
+    for field, caption in {
+        "EN": "a dog",
+        "attributes.de": "ein Hund",
+        "category": "object",
+    }.items():
+        assert read(tmp_path, caption_field=field)[0][2] == caption
+    with pytest.raises(DenseCapError, match=r"no field could.*'category'.*--caption-field"):
+        read(one_annotation(tmp_path, {}, {"caption": "of the whole picture"}))
+
+
+def test_tabs_without_a_header_give_the_translation(tmp_path):
+    write_picture(tmp_path / "vg-train.images/7.jpg")
+    (tmp_path / "vg-train.txt").write_text('7\t1\t2\t3\t4\t"Hope\t"आशा\n7\t1\t2\t3\t5\tend"\tअंत"\n')
+    assert [row[2] for row in read(tmp_path)] == ['"आशा', 'अंत"']
+    assert [row[2] for row in read(tmp_path, caption_field="english")] == ['"Hope', 'end"']
+
+
+def test_captions_that_look_like_formulas_come_back_unchanged(tmp_path):
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("'=+-@a", k=rng.randint(1, 4))) for _ in range(200)]
+    assert not any(escape_cell(text)[0] in "=+-@" for text in texts)
+    assert (escape_cell("=1"), escape_cell("'tis"), unescape_cell("-5")) == ("'=1", "'tis", "-5")
+    rows = [["a.jpg", 1, 2, 3, 4, escape_cell(text), 0.5] for text in texts]
+    header = ["file_name", "x", "y", "width", "height", "caption", "score"]
+    assert [row[2] for row in read(write(tmp_path, {"a.csv": table([header, *rows])}))] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotations>&e;</annotations>', "XML entities"),
+        ("a.xml", "<annotations><image", "not valid XML"),
+        ("a.xml", "<annotation/>", "Pascal VOC"),
+        ("a.xml", "<annotations><track/></annotations>", "tracks of a video"),
+        ("a.json", "<html>", "XML or a web page"),
+        ("a.json", '{"boxes": [], "what": 1}', "its keys are 'boxes', 'what'"),
+        ("a.jsonl", '{"a": 1}\n{"a": 2}', "no regions in a known layout"),
+        ("a.jsonl", '{"image": "a.jpg", "suffix": "a<loc_1><loc_2>"}', "not groups of 4"),
+        ("a.jsonl", '{"file_name": "a", "objects": {"bbox": [[1]], "text": [1, 2]}}', "but 2 in"),
+        ("a.csv", "photo,links,oben,text\na.jpg,1,2,x", "columns 'photo, links, oben, text'"),
+        ("a.csv", "a.jpg,1,2,3,4,dog", "no header row"),
+        ("a.csv", "file,x,y,w,h,text\na.jpg,1,2,3,4," + "x" * 5001, "the limit is 5,000"),
+        ("a.csv", "file,x,y,w,h,text\n" + "a.jpg,1,2,3,4,x\n" * 10_001, "the limit is 10,000"),
+    ],
+    ids=range(13),
+)
+def test_messages_name_the_true_cause(name, text, message, tmp_path):
+    with pytest.raises(DenseCapError, match=f"{name}.*{message}"):
+        read(write(tmp_path, {name: text}))
+
+
+def test_the_reference_cases():
+    for case in sorted(path.parent for path in reference("cases").glob("*/expected.json")):
+        rows = read_json(case / "expected.json")
+        expected = sorted((row["file_name"], row["caption"], row["bbox"]) for row in rows)
+        if case.name == "exif_half_turn":  # We turn quay.jpg, of 120 x 200, and its boxes with it.
+            for _, _, box in expected[:2]:
+                box[:2] = 120 - box[0] - box[2], 200 - box[1] - box[3]
+        found = sorted((str(p.relative_to(case.resolve())), t, box) for p, box, t in read(case))
+        assert [row[:2] for row in found] == [row[:2] for row in expected], case
+        np.testing.assert_allclose([r[2] for r in found], [r[2] for r in expected], atol=0.01)
+
+
+def test_a_list_of_boxes_is_labels_only_when_it_is_named(tmp_path):
+    rows = [{"file_name": n, "bbox": box, "caption": t, "score": 1} for n, box, t in each(DOG)]
+    file = write_json(write(tmp_path, {}) / "found.json", rows)
+    assert_reads(file, each(DOG))
+    with pytest.raises(DenseCapError, match="may be a model's predictions"):
+        read(tmp_path)
