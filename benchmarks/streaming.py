@@ -1,13 +1,19 @@
-"""The time and memory of the `predict` command as the number of photos grows."""
+"""The `predict` command: its start-up, and its time and memory as the number of photos grows."""
 
 import os
+import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import densecap
+from common import densecap, side_by_side
 from matplotlib import get_data_path
 from PIL import Image, ImageOps
+
+from densecap_d2.checkpoint import SHIPPED
 
 
 def write_photo(path: Path) -> Path:
@@ -15,6 +21,18 @@ def write_photo(path: Path) -> Path:
     with Image.open(Path(get_data_path(), "sample_data/grace_hopper.jpg")) as photo:
         ImageOps.fit(photo, (640, 480)).save(path)
     return path
+
+
+def startup(device: str) -> dict[str, Any]:
+    """Whole processes: describing one photo, and only importing Detectron2's engine."""
+    with tempfile.TemporaryDirectory() as folder:
+        predict = partial(
+            densecap, "predict", write_photo(Path(folder, "0.jpg")), "--device", device
+        )
+        runs: dict[str, Callable] = {name: partial(predict, "--model", name) for name in SHIPPED}
+        importing = [sys.executable, "-c", "import detectron2.engine"]
+        times = side_by_side(runs | {"import": partial(subprocess.run, importing, check=True)}, 3)
+    return {"startup_over_import": times["ms"]["general"] / times["ms"]["import"], **times}
 
 
 def images(device: str) -> dict[str, Any]:
@@ -25,6 +43,6 @@ def images(device: str) -> dict[str, Any]:
             photo = write_photo(folder / "0.jpg")
             for i in range(1, count):
                 os.link(photo, folder / f"{i}.jpg")
-            output = ["--model", "starter", "--json", folder / "regions.json"]
+            output = ["--model", "starter", "--jsonl", folder / "regions.jsonl"]
             results[str(count)] = densecap("predict", folder, "--device", device, *output)
     return results

@@ -30,6 +30,7 @@ def set_up_logging(level: int = logging.INFO, training: bool = False) -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [console], False
         logger.setLevel(logging.DEBUG if training or name == _NAMES[0] else logging.ERROR)
+    logging.getLogger("libav").setLevel(logging.CRITICAL + 1)  # We say what is wrong with a video.
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     os.environ.setdefault("ANSI_COLORS_DISABLED", "1")  # Detectron2's would be spelt out too.

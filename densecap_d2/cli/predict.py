@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..inference.startup import lasting
 from .arguments import add_inputs, positive
 
 
@@ -57,8 +58,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..inference import parallel
-    from .describing import describe
+    with lasting():
+        from ..inference import parallel
+        from .describing import describe
 
     if parallel.is_assistant():
         parallel.assist()

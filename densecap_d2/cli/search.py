@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from ..inference.startup import lasting
 from .arguments import add_inputs, positive
 
 logger = logging.getLogger(__name__)
@@ -23,15 +24,18 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..inference.captioner import DenseCaptioner
-    from .batch import Batch, check_not_media, model_file, printer, sinks_for
+    with lasting():
+        from ..inference.captioner import DenseCaptioner
+        from .batch import Batch, check_not_media, model_file, printer, sinks_for
 
     batch, model, reports = Batch(args.inputs), model_file(args), [args.json, args.html]
     batch.protect(reports, [model, *args.imports])
     check_not_media(reports)
 
     def hits() -> Iterator[Any]:  # Lazy, so that an output which cannot be written is known first.
-        found = DenseCaptioner.load(model, args.device).search(
+        with lasting():
+            captioner = DenseCaptioner.load(model, args.device)
+        found = captioner.search(
             batch.files,
             args.phrase,
             top_k=args.top_k,

@@ -13,6 +13,7 @@ from ..errors import DenseCapError
 from .captioner import DenseCaptioner
 from .result import Description, image_id_of
 from .sources import Picture, read_file
+from .startup import lasting
 
 
 class Failure(NamedTuple):
@@ -66,4 +67,5 @@ class Job:
 
     @cached_property
     def _captioner(self) -> DenseCaptioner:
-        return DenseCaptioner.load(self.model, self.device)
+        with lasting():
+            return DenseCaptioner.load(self.model, self.device)

@@ -84,9 +84,10 @@ def _decode(path: Path, container: Any, stride: int) -> Frames:
             read += 1
     total = stream.frames or round(seconds * fps)
     if not read or damaged or (read < total and reached < seconds - _SLACK / fps):
+        stated = f"its {total}" if stream.frames else f"about {max(total, read)}"
         raise DenseCapError(
-            f"{path} is cut short or damaged: {read} of its {max(total, read)} frames could be "
-            "read. Copy it again."
+            f"{path} is cut short or damaged: {read} of {stated} frames could be read. "
+            "Copy it again."
         )
 
 

@@ -73,6 +73,6 @@ def _warn_once(script: str) -> None:
     logger.warning(
         "No installed font has the %s letters of a caption, so they are drawn as boxes. Install "
         "one, such as a Noto font, or set %s to a .ttf or .otf file.",
-        script.title(),
+        script,
         VARIABLE,
     )

@@ -52,7 +52,7 @@ def test_a_video_cut_anywhere_is_refused_after_its_first_frames(suffix, tmp_path
             for bgr, _, _ in read_video(path, 1):
                 read.append(bgr)
         if len(read) > 1:
-            assert f"{len(read)} of its 20 frames" in str(refusal.value)
+            refusal.match(f" {len(read)} of (its|about) 20 frames")
             assert (read[0] == first).all()
 
 

@@ -1,3 +1,4 @@
+import re
 from itertools import combinations
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from detectron2.structures import Boxes, Instances
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
+from helpers import ROOT
 
 from densecap_d2 import Captions, DenseCapError, DenseCapVisualizer
 from densecap_d2.visualization import fonts
@@ -44,6 +46,18 @@ def test_labels_without_room_are_left_out():
     assert label_boxes((60, 90), []) == label_boxes((1, 1), [[0, 0, 1, 1]]) == []
 
 
+def test_the_manuals_line_draws_captions_with_the_stock_visualizer():
+    manual = (ROOT / "docs/predict.md").read_text()
+    (example,) = re.findall(
+        r"```python\n(from detectron2.utils.visualizer.*?)drawn.save", manual, re.S
+    )
+    boxes = Boxes(np.array([[5, 5, 70, 70], [0, 80, 90, 160]]))
+    best = Instances((200, 90), pred_boxes=boxes, pred_captions=Captions(CAPTIONS[:2]))
+    exec(example, names := {"bgr": np.zeros((200, 90, 3), np.uint8), "best": best})
+    labels = {text.get_text(): text.get_position()[0] for text in names["drawn"].ax.texts}
+    assert labels == {CAPTIONS[0]: 5, CAPTIONS[1]: 0}
+
+
 def write_font(path, letter):
     """Its one letter is a solid square."""
     pen = TTGlyphPen(None)
@@ -78,7 +92,7 @@ def test_a_font_that_has_the_letters_is_used_or_its_lack_is_named(tmp_path, monk
     assert black_pixels("a क") > 250 and black_pixels("a\x1b\udce9") < 250 and not caplog.text
 
     assert black_pixels("க") == black_pixels("க") < 250
-    assert len(caplog.records) == 1 and "Tamil" in caplog.text and "DENSECAP_FONT" in caplog.text
+    assert len(caplog.records) == 1 and "TAMIL" in caplog.text and "DENSECAP_FONT" in caplog.text
     monkeypatch.setenv("DENSECAP_FONT", write_font(tmp_path / "Tamil.ttf", "க"))
     assert black_pixels("க") > 250
 
