@@ -29,10 +29,10 @@ def describe(args: Namespace) -> None:
     reports = [args.json, args.jsonl, args.csv, args.html]
     batch.protect([*reports, *drawings.values()], [model, args.boxes, args.objects, *args.imports])
     check_not_media(reports)
-    job, has_videos = _job(args, batch.files), any(map(is_video, batch.files))
+    job = _job(args, batch.files)
 
     sinks = sinks_for(args, "Dense captions")
-    sinks += [outputs.csv_sink(args.csv, has_videos)] if args.csv else []
+    sinks += [outputs.csv_sink(args.csv, batch.files)] if args.csv else []
     can_skip = not sinks  # Those files are written anew, and need every picture.
     if not args.jsonl and "-" not in (str(args.json), str(args.csv)):
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))
@@ -43,7 +43,7 @@ def describe(args: Namespace) -> None:
         if journal and can_skip:
             files = _left_to_do(files, journal, drawings)
             wanted = None if drawings else journal.lacks  # A video is drawn whole or not at all.
-        total = None if has_videos else len(files)
+        total = None if any(map(is_video, files)) else len(files)
         outcomes = parallel.run(job, files, wanted)
         shown = tqdm(outcomes, total=total, unit=" pictures", delay=2, disable=total == 1)
         batch.write(

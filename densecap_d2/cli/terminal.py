@@ -1,27 +1,31 @@
-"""Standard output, as every command sees it."""
+"""Standard output and standard error, as every command sees them."""
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from ..errors import printable
+
+_BAR_MOVES = re.compile(r"\r|(\x1b\[A)+\Z")  # How a write of tqdm's may start.
 
 
 class _Output:
     """A stream that passes no escape codes on, and whose errors say that they are its own."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, name: str) -> None:
+        self._stream, self._name = stream, name
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
+        start = move.end() if (move := _BAR_MOVES.match(text)) else 0
         with self._failing_once():
-            self._stream.write(printable(text))
+            self._stream.write(text[:start] + printable(text[start:]))
         return len(text)
 
     def flush(self) -> None:
@@ -35,7 +39,7 @@ class _Output:
         except OSError as error:
             with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # Python flushes again on exit.
-            raise OSError(error.errno, error.strerror, "standard output") from error
+            raise OSError(error.errno, error.strerror, self._name) from error
 
 
 @contextmanager
@@ -43,8 +47,9 @@ def guarded_output() -> Iterator[None]:
     """File names and captions may be printed as they are, and a failure to print raises in here."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or name may not fit the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
-    output: Any = _Output(sys.stdout)
-    with redirect_stdout(output):
+    output: Any = _Output(sys.stdout, "standard output")
+    errors: Any = _Output(sys.stderr, "standard error")
+    with redirect_stdout(output), redirect_stderr(errors):
         try:
             yield
         finally:

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..data.cells import escape_cell
+from ..data.source import PICTURE_FOLDERS
 from ..files import as_text, atomic_write
 from ..visualization import report
+from .disk_set import Files
 from .result import Description
 from .video import is_video, write_video
 
@@ -90,16 +92,19 @@ def json_sink(path: Path) -> Iterator[Sink]:
 
 
 @contextmanager
-def csv_sink(path: Path, with_frames: bool) -> Iterator[Sink]:
+def csv_sink(path: Path, inputs: Files) -> Iterator[Sink]:
     """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8."""
     is_file = str(path) != "-" and (path.is_file() or not path.exists())
     folder = path.resolve().parent if is_file else None
+    with_frames = any(map(is_video, inputs))
+    # A bare name stands for any input of that name, so it will do only if all are in the folder.
+    all_beside = all(file.parent.resolve() == folder for file in inputs)
     with _text_file(path, "utf-8-sig") as file:
         table = csv.writer(file, lineterminator="\r\n" if is_file else "\n")
         table.writerow([*_CSV_COLUMNS, *["frame"] * with_frames])
 
         def write(result: Description) -> None:
-            name = _seen_from(folder, Path(result.file_name or ""))
+            name = _seen_from(folder, Path(result.file_name or ""), all_beside)
             rows = [
                 [
                     *(round(value, 2) for value in entry["bbox"]),
@@ -114,12 +119,16 @@ def csv_sink(path: Path, with_frames: bool) -> Iterator[Sink]:
         yield write
 
 
-def _seen_from(folder: Path | None, picture: Path) -> str:
-    """The path from the folder if the picture is in it, so that both can move; else absolute."""
+def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
+    """The path from the folder, so that both can move, if that leads only to it. Else absolute."""
     picture = picture.parent.resolve() / picture.name
     if not (folder and picture.is_relative_to(folder)):
         return as_text(str(picture))
-    name = as_text(picture.relative_to(folder).as_posix())
+    relative = picture.relative_to(folder)
+    has_rival = any((folder / other / relative).exists() for other in PICTURE_FOLDERS if other)
+    if has_rival or (picture.parent == folder and not may_be_bare):
+        return as_text(str(picture))
+    name = as_text(relative.as_posix())
     return name if name[0].isalnum() else f"./{name}"  # Not a formula, and no space to be trimmed.
 
 

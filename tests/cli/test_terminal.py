@@ -5,6 +5,7 @@ from argparse import Namespace
 
 import pytest
 from helpers import run
+from tqdm import tqdm
 
 from densecap_d2.cli import execute
 from densecap_d2.errors import DenseCapError
@@ -21,14 +22,21 @@ def stop_of(command):
 def test_escape_codes_reach_the_terminal_by_no_road(capsys):
     def command():
         print(HOSTILE)
+        print(HOSTILE, file=sys.stderr)
         logging.getLogger("densecap_d2.any").warning("%s", HOSTILE)
         raise DenseCapError(HOSTILE)
 
     assert stop_of(command) == f"error: {SPELT_OUT}"
-    assert capsys.readouterr() == (f"{SPELT_OUT}\n",) * 2
+    assert capsys.readouterr() == (f"{SPELT_OUT}\n", f"{SPELT_OUT}\n" * 2)
     with pytest.raises(SystemExit):
         run("predict", "1.jpg", f"--{HOSTILE}")
     assert SPELT_OUT in capsys.readouterr().err
+
+
+def test_progress_bars_still_move_the_cursor(capsys):
+    execute(lambda _: list(tqdm(range(2), position=1)), Namespace(imports=[]))
+    bars = capsys.readouterr().err
+    assert "\r" in bars and "\x1b[A" in bars and "\\" not in bars
 
 
 @pytest.mark.parametrize("length", [1, 100_000])

@@ -1,0 +1,74 @@
+import codecs
+import csv
+from itertools import cycle
+from pathlib import Path
+
+import pytest
+from helpers import read_json, run, write_picture
+
+from densecap_d2.data.index import open_index
+from densecap_d2.data.source import find_source
+from densecap_d2.inference import captioner
+
+CAPTIONS = ["=1+1", "-5 degrees", "+ sign", "@home", "'=quoted", 'a "café", एक; b', "it's"]
+NAMES = ["=1.jpg", "a b, é.jpg", "1.jpg", "sub/1.jpg", "images/1.jpg"]
+
+
+@pytest.fixture
+def predict(model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(NAMES):
+        write_picture(Path("photos", name), seed=seed)
+    original, captions = captioner.predict, cycle(CAPTIONS)
+
+    def with_odd_captions(*arguments):
+        results = original(*arguments)
+        for result in results:
+            result.captions = [next(captions) for _ in result.captions]
+        return results
+
+    monkeypatch.setattr(captioner, "predict", with_odd_captions)
+    return "predict", "photos", "--model", model_file, "--json", "out.json"
+
+
+def cells(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+@pytest.mark.parametrize("table", ["a.csv", "photos/a.csv", "else/where/a.csv"])
+def test_the_table_comes_back_as_a_dataset_and_as_boxes(table, predict):
+    run(*predict, "--top-k", 2, "--csv", table)
+    predicted = read_json("out.json")
+    assert Path(table).read_bytes().startswith(codecs.BOM_UTF8 + b"file_name,x,y,width,height,cap")
+    assert not [cell for row in cells(table) for cell in row if cell.startswith(tuple("=+-@"))]
+
+    index = open_index(find_source(table))
+    labelled = {
+        Path(path).resolve(): index.regions(image).phrases for image, path in index.with_pictures()
+    }
+    expected = {}
+    for row in predicted:
+        expected.setdefault(Path(row["file_name"]).resolve(), []).append(row["caption"])
+    assert labelled == expected and len(expected) == len(NAMES)
+
+    run(*predict, "--boxes", table)
+    for again, row in zip(read_json("out.json"), predicted, strict=True):
+        assert again["file_name"] == row["file_name"]
+        assert again["bbox"] == pytest.approx(row["bbox"], abs=0.006)
+
+
+def test_a_table_beside_its_pictures_can_move_with_them(predict):
+    for name in ("=1.jpg", " 2.jpg", "3.jpg"):
+        write_picture(Path("flat", name))
+    run("predict", "flat", *predict[2:], "--top-k", 1, "--csv", "flat/a.csv")
+    Path("flat").rename("moved")
+    assert [row[0] for row in cells("moved/a.csv")[1:]] == ["./ 2.jpg", "3.jpg", "./=1.jpg"]
+    assert len(open_index(find_source("moved/a.csv")).with_pictures()) == 3
+
+
+def test_a_picture_without_regions_has_a_row(predict):
+    run(*predict, "--score-thresh", 1, "--csv", "a.csv")
+    assert cells("a.csv")[1:] == [[f"photos/{name}", *[""] * 7] for name in sorted(NAMES)]
+    run(*predict, "--boxes", "a.csv")
+    assert read_json("out.json") == []
