@@ -41,12 +41,10 @@ def run(args: Namespace) -> None:
     import uvicorn
 
     from ..deploy.server import create_app, free_port
-    from ..deploy.worker import Worker
-    from ..inference.captioner import DenseCaptioner
+    from ..deploy.worker import Worker, load_warm
 
     port = free_port(args.host, args.port)  # Before the wait for the model.
-    worker = Worker(DenseCaptioner.load(args.model, args.device), args.batch_size)
-    worker.warm_up()
+    worker = Worker(load_warm(args.model, args.device), args.batch_size)
     name = Path(args.model or "general").name
     app = create_app(worker, model_name=name, queue_size=args.queue_size, max_mb=args.max_mb)
     host = f"[{args.host}]" if ":" in args.host else args.host

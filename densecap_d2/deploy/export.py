@@ -123,6 +123,7 @@ def _require(same: list[bool]) -> None:
 
 def _trace(graph: Graph, outputs: Sequence[str], metadata: dict) -> bytes:
     axes = {"image": {0: "height", 1: "width"}} | {name: {0: "regions"} for name in outputs}
+    axes["tokens"] = {0: "regions", 1: "length"}
     with quietly(), TemporaryDirectory() as folder:
         file = Path(folder, "traced.onnx")
         torch.onnx.export(

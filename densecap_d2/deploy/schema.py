@@ -14,7 +14,6 @@ from ..structures import to_corners
 # So that no request takes much longer than the usual one.
 MAX_BEAM_SIZE = 8
 MAX_BOXES = 300
-MAX_PHRASE_LENGTH = 300
 
 
 def _read_bbox(text: str) -> list[float]:
@@ -69,7 +68,7 @@ class Describe(Task):
 
 
 class Find(Task):
-    phrase: str = Field(max_length=MAX_PHRASE_LENGTH, description='Such as "a red shirt".')
+    phrase: str = Field(description='Such as "a red shirt".')
     top_k: int = Field(10, ge=1, description="At most so many regions.")
     score_thresh: float | None = Field(
         None, description="Only regions that score above this. By default, the model's own."

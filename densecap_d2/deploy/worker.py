@@ -8,6 +8,7 @@ from dataclasses import replace
 from io import BytesIO
 from typing import NamedTuple
 
+import torch
 from PIL import Image
 
 from ..data.pictures import read_picture
@@ -22,6 +23,19 @@ class Job(NamedTuple):
     regions: Future[list[dict]]
 
 
+def load_warm(model: str | None, device: str | None) -> DenseCaptioner:
+    """With all that it loads on first use, so that no client waits for that or sees it fail."""
+    threads = torch.get_num_threads()
+    # Each thread that computes gets its own OpenMP team, and an idle one can slow the worker's.
+    torch.set_num_threads(1)
+    try:
+        captioner = DenseCaptioner.load(model, device)
+        captioner.describe(Image.new("RGB", (64, 64)))
+    finally:
+        torch.set_num_threads(threads)
+    return captioner
+
+
 class Worker:
     """Takes jobs in order. Neighbours with equal tasks form a batch, and none waits for others."""
 
@@ -30,10 +44,6 @@ class Worker:
         self.batch_size = batch_size
         self._waiting: deque[Job] = deque()
         self._thread = ThreadPoolExecutor(max_workers=1)
-
-    def warm_up(self) -> None:
-        """Load now what the model loads on first use, so that no client meets a failure in it."""
-        self.captioner.describe(Image.new("RGB", (64, 64)))
 
     def submit(self, task: Task, data: bytes, file_name: str | None = None) -> Future[list[dict]]:
         """The entries of a predictions file. `file_name` only labels them."""
