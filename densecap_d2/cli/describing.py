@@ -1,6 +1,7 @@
 """What `predict` does with its arguments: which files it describes, and where the results go."""
 
 import logging
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -45,7 +46,8 @@ def describe(args: Namespace) -> None:
             wanted = None if drawings else journal.lacks  # A video is drawn whole or not at all.
         total = None if any(map(is_video, files)) else len(files)
         outcomes = parallel.run(job, files, wanted)
-        shown = tqdm(outcomes, total=total, unit=" pictures", delay=2, disable=total == 1)
+        has_bar = total != 1 and (args.jsonl or sys.stderr.isatty())
+        shown = tqdm(outcomes, total=total, unit=" pictures", delay=2, disable=not has_bar)
         batch.write(
             _results(shown, batch, journal), sinks, drawings and outputs.drawing_sink(drawings)
         )

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from ..errors import printable
 
 _BAR_MOVES = re.compile(r"\r|(\x1b\[A)+\Z")  # How a write of tqdm's may start.
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")  # Of libraries' logs, which read better without.
 
 
 class _Output:
@@ -25,7 +26,7 @@ class _Output:
     def write(self, text: str) -> int:
         start = move.end() if (move := _BAR_MOVES.match(text)) else 0
         with self._failing_once():
-            self._stream.write(text[:start] + printable(text[start:]))
+            self._stream.write(text[:start] + printable(_COLOURS.sub("", text[start:])))
         return len(text)
 
     def flush(self) -> None:

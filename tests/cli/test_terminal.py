@@ -22,7 +22,7 @@ def stop_of(command):
 def test_escape_codes_reach_the_terminal_by_no_road(capsys):
     def command():
         print(HOSTILE)
-        print(HOSTILE, file=sys.stderr)
+        print(f"\x1b[33m{HOSTILE}\x1b[0m", file=sys.stderr)
         logging.getLogger("densecap_d2.any").warning("%s", HOSTILE)
         raise DenseCapError(HOSTILE)
 
