@@ -32,7 +32,7 @@ class Found(NamedTuple):
     name: str  # One that leads to the picture from the usual folders: the mention's, if it does.
     path: str | None = None
     stat: tuple[int, int] | None = None  # Size and time of change.
-    agreement: int | None = None  # After a search, how many parts of the two paths are the same.
+    agreement: int | None = None  # Of its path with the name, if it took a search.
     ambiguous: bool = False
 
 
@@ -52,6 +52,12 @@ def locate_pictures(source: Source, mentions: Sequence[Mention]) -> tuple[list[F
             if max(rivals, default=0) >= picture.agreement:
                 found[i] = Found(mention.name, ambiguous=max(rivals) == picture.agreement)
     return found, digest([(f.name, f.stat, f.ambiguous) for f in found])
+
+
+def agreement(name: str, file: Path) -> int:
+    """How many parts of a name, counted from the end, are those of a file that it might mean."""
+    folders = file.parent.parts[::-1], PurePosixPath(name).parent.parts[::-1]
+    return 1 + len(os.path.commonprefix(folders))
 
 
 def spellings(name: str) -> list[str]:
@@ -79,7 +85,8 @@ class _Finder:
             self.starts[mention.origin] = self._starts(self.source.labels[mention.origin])
         # Systems differ in how they spell accents.
         forms = normalize("NFC", mention.name), normalize("NFD", mention.name)
-        for name in dict.fromkeys([mention.name, *forms]):
+        unquoted = unquote(mention.name, errors="surrogateescape")  # The reverse of `as_text`.
+        for name in dict.fromkeys([mention.name, *forms, unquoted]):
             for folder in self.starts[mention.origin]:
                 path = os.path.normpath(os.path.join(folder, name))  # noqa: PTH118 (pathlib is slow)
                 if stat := _stat(path):
@@ -102,9 +109,8 @@ class _Finder:
         named = _words(str(labels.with_suffix("")))  # As instances_june.json names images/june.
 
         def fit(file: Path) -> tuple[int, ...]:
-            same = os.path.commonprefix([file.parent.parts[::-1], parts[-2::-1]])
             return (
-                1 + len(same),
+                agreement(mention.name, file),
                 bool(mention.split) and split_of(file.parent) == mention.split,
                 sum(_words(folder) <= named for folder in file.parent.parts),
                 parts[-1] in (file.name, file.stem),

@@ -78,8 +78,9 @@ def _list_rows(file: Path) -> Iterator[Row]:
     layout = "like {image_id or file_name, bbox: [x, y, w, h], score, caption}"
     for number, line in read_lines(file):
         with expecting(file, f"entry {number}", layout):
-            # An entry is one region, or a picture with its "regions".
-            rows = [_list_row(line | region) for region in line.get("regions", [{}])]
+            # An entry is one region, or a picture with its "regions" or an "error" in their place.
+            regions = line.get("regions", [] if "error" in line else [{}])
+            rows = [_list_row(line | region) for region in regions]
         yield from rows
 
 

@@ -1,15 +1,17 @@
 """Reading the boxes that a user wants captioned."""
 
 import logging
+import math
 import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from ..data.finder import loosely, spellings
+from ..data.finder import agreement, loosely, spellings
 from ..data.formats import BOX_LIST, Format, Reading, recognise
 from ..data.pictures import inspect_picture
 from ..data.records import Record, check_region_count
@@ -18,6 +20,8 @@ from ..files import as_text
 from ..structures import to_bbox, to_corners
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SLACK = 1  # Pixels past an edge that are put down to rounding.
 
@@ -28,14 +32,12 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
     The file is a list of {file_name, bbox}, or labels in any format. An entry's name is a base
     name that only one picture has, or a path from the current folder or from the file's.
     """
-    inputs = _Inputs(pictures)
-    records: dict[Path, list[Record]] = defaultdict(list)
-    strays = []
-    for record in _format_of(file).read(file, Reading()):
-        if picture := inputs.find(record.file_name, file):
-            records[picture].append(record)
-        else:
-            strays.append(record.file_name)
+    found = list(_format_of(file).read(file, Reading()))
+    matches = _Inputs(pictures).match({record.file_name for record in found}, file)
+    records = defaultdict(list)
+    for record in found:
+        records[matches.get(record.file_name)].append(record)
+    strays = list(dict.fromkeys(record.file_name for record in records[None]))
     if strays:
         logger.warning(
             "%s has boxes for %d pictures that are not among the inputs, such as %s. "
@@ -56,19 +58,40 @@ class _Inputs:
             for name in {picture.name, picture.stem}:
                 self.by_loose_name[loosely(name)].append(picture)
 
-    def find(self, name: str, file: Path) -> Path | None:
-        paths = [start / name for start in (Path(), file.parent)]
-        found = self.by_name.get(_normal(name))
-        found = found or [self.by_path[p] for p in map(_real, paths) if p in self.by_path][:1]
-        # A name that leads nowhere may be from another machine. One that does is another picture.
-        if not found and not any(map(os.path.isfile, paths)):
-            found = next(filter(None, map(self.by_loose_name.get, spellings(name))), [])
-        if len(found) > 1:
-            raise DenseCapError(
-                f"{file} has boxes for {name}, but {len(found)} inputs have that name. "
-                "Give the path of one input."
+    def match(self, names: set[str], file: Path) -> dict[str, Path]:
+        """The picture of each name that has one."""
+        matches, guesses = {}, defaultdict(list)
+        for name in sorted(names):
+            paths = [start / name for start in (Path(), file.parent)]
+            at_path = [self.by_path[path] for path in map(_real, paths) if path in self.by_path]
+            if found := self.by_name.get(_normal(name)) or at_path[:1]:
+                matches[name] = _only(found, name, file)
+            # A path that leads nowhere may be from another machine. Any other is another picture.
+            elif not any(map(os.path.isfile, paths)):
+                found = next(filter(None, map(self.by_loose_name.get, spellings(name))), [])
+                if found := _likeliest({p: agreement(name, p.absolute()) for p in found}):
+                    guesses[_only(found, name, file)].append(name)
+        for picture in guesses.keys() - matches.values():
+            best = _likeliest(
+                {name: agreement(name, picture.absolute()) for name in guesses[picture]}
             )
-        return found[0] if found else None
+            if len(best) == 1:
+                matches[best[0]] = picture
+        return matches
+
+
+def _likeliest(fits: dict[T, int]) -> list[T]:
+    best = max(fits.values(), default=0)
+    return [candidate for candidate, fit in fits.items() if fit == best]
+
+
+def _only(found: list[Path], name: str, file: Path) -> Path:
+    if len(found) > 1:
+        raise DenseCapError(
+            f"{file} has boxes for {name}, but {len(found)} inputs have that name. "
+            "Give the path of one input."
+        )
+    return found[0]
 
 
 def _format_of(file: Path) -> Format:
@@ -85,8 +108,8 @@ def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
     size = _size(picture) if records else None
     parts = [to_corners([])]
     for record in records:
-        scale = size * 2 if record.relative and size else 1
-        parts.append(to_corners([region[1:5] for region in record.regions]) * scale)
+        scale = _scale(file, record, size) if size else (1, 1)
+        parts.append(to_corners([region[1:5] for region in record.regions]) * (scale * 2))
     boxes = np.concatenate(parts)
     if (backwards := (boxes[:, 2:] < boxes[:, :2]).any(axis=1)).any():
         raise DenseCapError(
@@ -96,6 +119,21 @@ def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
     if size:
         _warn_of_outliers(picture, size, boxes)
     return boxes
+
+
+def _scale(file: Path, record: Record, size: tuple[int, int]) -> tuple[float, float]:
+    """From the frame that the boxes were drawn in to the picture's."""
+    if record.relative:
+        return size
+    if record.width and record.height:
+        across, down = size[0] / record.width, size[1] / record.height
+        if math.isclose(across, down, rel_tol=0.02):
+            return across, down
+        logger.warning(
+            "%s has %s as %d x %d pixels, but upright it is %d x %d. Its boxes may be misplaced.",
+            *(file, record.file_name, record.width, record.height, *size),
+        )
+    return 1, 1
 
 
 def _size(picture: Path) -> tuple[int, int] | None:

@@ -1,3 +1,4 @@
+import json
 import math
 import random
 from contextlib import suppress
@@ -80,7 +81,9 @@ def test_the_formats_of_other_projects_come_back_to_original_pixels(dataset):
         {"./photos/7.jpg": [{"box": [11, 21, 61, 61], "score": 0.5, "cap": "a car"}]},
     ]
     files = [write_json(dataset / f"{i}.json", content) for i, content in enumerate(formats)]
-    files += [write_json(dataset / "p.jsonl", formats[0][0]), dataset / "p.csv"]
+    files += [dataset / "p.jsonl", dataset / "p.csv"]
+    lines = [{"file_name": "7.jpg", "regions": formats[0]}, {"file_name": "8.jpg", "error": "cut"}]
+    files[-2].write_text("\n".join(map(json.dumps, lines)))
     files[-1].write_text("file_name,x,y,width,height,caption,score\n7.jpg,11,21,50,40,a car,0.5")
     for file in files:
         found, _ = read_predictions(file, images, "val")

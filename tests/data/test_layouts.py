@@ -150,12 +150,20 @@ def test_macos_metadata_and_names_that_are_not_utf_8(tmp_path, capsys):
     run("prepare", data, "--preview", tmp_path / "preview")
     assert "Not read" not in capsys.readouterr().out
     assert [image.id for image, _ in opened(data).with_pictures()] == ["caf%E9"]
+    elsewhere = write_table(tmp_path / "labels/a.csv", [f"{tmp_path}/donn%E9es/caf%E9.jpg"])
+    assert opened(elsewhere).pictures == opened(data).pictures
 
 
 def test_a_guessed_encoding_is_named(tmp_path):
     for encoding in ("utf-8", "utf-16", "cp1252"):
         (tmp_path / "a.csv").write_text(HEADER + "1.jpg,1,2,3,4,crème brûlée\n", encoding)
         assert ("Windows-1252" in opened(tmp_path).summary()) == (encoding == "cp1252")
+
+
+def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path):
+    rows = ["1.jpg,16,24,64,48," + "铬厨秤介" * 3, *["1.jpg,96,12,48,30,a red kite"] * 3]
+    (tmp_path / "a.csv").write_text(HEADER + "\n".join(rows), "utf-8")
+    assert next(opened(tmp_path).phrases()) == "铬厨秤介" * 3
 
 
 def test_percents_are_not_taken_for_pixels(tmp_path):

@@ -12,6 +12,7 @@ from densecap_d2.inference.given_boxes import read_given_boxes
     [
         ("a.csv", "file_name,x,y,width,height,caption,score\nin/1.jpg,10,20,30,40,'=x,0.5\n"),
         ("a.tsv", "image\tx1\ty1\tx2\ty2\n1\t10\t20\t40\t60\n"),
+        ("b.csv", "file,width,height,x1,y1,x2,y2\n1.jpg,200,160,20,40,80,120\n"),
         ("a.json", '[{"file_name": "C:\\\\photos\\\\1.jpg", "bbox": [10, 20, 30, 40]}]'),
         ("a.jsonl", '{"image": "1.jpg", "suffix": "x<loc_100><loc_250><loc_400><loc_750>"}'),
     ],
@@ -40,6 +41,14 @@ def test_stray_entries_and_boxes_outside_are_warned_of(tmp_path, caplog):
         outside.startswith(f"{picture} is 100 x 80") and "lies outside it, as do 1 more" in outside
     )
     assert "[90.0, 0.0, 20.0, 5.0] lies partly outside it." in crossing
+
+
+def test_a_path_from_another_machine_goes_to_the_picture_that_it_fits_best(tmp_path):
+    pictures = [write_picture(tmp_path / folder / "1.jpg") for folder in "ab"]
+    rows = [{"file_name": f"/gone/{f}/1.jpg", "bbox": [x, 0, 5, 5]} for x, f in enumerate("ab")]
+    file = write_json(tmp_path / "a.json", rows)
+    for inputs, lefts in ((pictures, [[0], [1]]), (pictures[1:], [[1]])):
+        assert [b[:, 0].tolist() for b in read_given_boxes(file, inputs).values()] == lefts
 
 
 def test_no_boxes_are_fine_and_too_many_are_refused(tmp_path):

@@ -73,7 +73,9 @@ def _read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], d
 
 def _read_categories(file: Path) -> dict[str, Any]:
     with expecting(file, "its categories", "a list of {id, name}"):
-        return {str(entry["id"]): entry["name"] for _, entry in read_entries(file, "categories")}
+        return {
+            str(entry["id"]): entry.get("name") for _, entry in read_entries(file, "categories")
+        }
 
 
 def _phrase(image: dict[str, Any], annotation: dict[str, Any]) -> str:

@@ -69,17 +69,21 @@ class Reading:
         self.report.add("shapes that give no box: dropped", f"{image}: {shape!s:.40}")
 
     def choose_field(self, file: object) -> str:
-        """The only field that reads like captions. Class names count where there is no other."""
+        """The one field that reads most like captions: it varies, and has several words."""
         fields = self._unused
         classes = {name for name in fields if _CLASS_NAME.fullmatch(plain(name))}
-        wordy = {n for n, texts in fields.items() if 2 * sum(" " in t for t in texts) >= len(texts)}
+        wordy = {
+            name
+            for name, texts in fields.items()
+            if 2 * sum(len(text.split()) > 1 for text in texts) >= len(texts)
+        }
         # The same text for every box, such as the class "Region", says little.
         varied = {
             name
             for name, texts in fields.items()
             if len(set(texts)) > 1 or (len(texts) < 3 and name not in classes)
         }
-        likely = (wordy & varied) - classes or varied or wordy
+        likely = wordy & varied or varied or wordy
         if len(likely) == 1 and not self.field:
             return likely.pop()
 

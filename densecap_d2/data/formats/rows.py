@@ -8,16 +8,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from ...errors import DenseCapError
+from ...files import read_text
 from ..jsonio import opened
 from .reading import Reading
 
 MAX_BYTES = 2 * 2**30
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # Lines, to allow for a title.
-_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # What only a writer that quotes leaves: a doubled quote, or quotes around a comma or a line break.
 _QUOTED = re.compile(r'""|(?<![^\t\n])"[^"\t,\n]*[,\n][^"\t]*"(?![^\t\n])')
 
@@ -28,23 +27,30 @@ def first_lines(file: Path) -> list[str]:
     """Enough to find the header in, without reading a large file."""
     with opened(file, MAX_BYTES) as stream:
         start = stream.read(2**16)
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    wide = start.startswith(_UTF16_MARKS)
     text = start.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\0", "")
-    return io.StringIO(text, newline=None).readlines()[:HEADER_WITHIN]
+    return _lines(text)[:HEADER_WITHIN]
 
 
 def read_text_lines(file: Path, reading: Reading) -> list[str]:
     with opened(file, MAX_BYTES) as stream:
         data = stream.read()
-    text = from_bytes(data, 5, cp_isolation=list(_ENCODINGS), threshold=1).best()
-    if text is None:
-        raise DenseCapError(f"{file} is not text in a known encoding. Save it in UTF-8.")
-    if text.encoding != "utf_8" and not text.bom and not data.isascii():
+        # Detection can take UTF-8 with a few Chinese words for Windows-1252, so it comes second.
+        with suppress(UnicodeDecodeError):
+            if b"\0" not in data[:2]:
+                return _lines(data.decode("utf-8-sig"))
+        text = read_text(file)
+    if not data.startswith(_UTF16_MARKS):
+        guess = "UTF-16" if b"\0" in data else "Windows-1252"
         reading.note(
-            f"{file.name} is not UTF-8, and is read as {_ENCODINGS[text.encoding]}, which is a "
-            "guess. If letters look wrong, save it in UTF-8."
+            f"{file.name} is not UTF-8, and is read as {guess}, which is a guess. "
+            "If letters look wrong, save it in UTF-8."
         )
-    return io.StringIO(str(text), newline=None).readlines()
+    return _lines(text)
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline=None).readlines()
 
 
 def split_header(line: str, delimiter: str) -> list[str]:

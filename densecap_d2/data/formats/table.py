@@ -39,7 +39,7 @@ _BOXES = {
 _PERCENT_OF = "originalwidth originalheight"  # Label Studio's names.
 _SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
 # Hindi Visual Genome and its sisters have no header: an id, a box, English, and the translation.
-_HEADERLESS = re.compile(r"\d+(\t-?\d+){4}\t[^\t]+\t[^\t]+")
+_HEADERLESS = re.compile(r"\d+(\t-?[\d.]+){4}\t[^\t]+\t[^\t]+")
 _HEADERLESS_COLUMNS = ["file_name", "x", "y", "width", "height", "english", "caption"]
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 
@@ -126,7 +126,7 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
 
     needs = f"{', '.join(COLUMNS)}, in any order. Corners may be xmin, ymin, xmax, ymax"
     worded = (h for _, _, h in headers if not any(re.fullmatch(r"[-\d.,]+", cell) for cell in h))
-    header = max(worded, key=len, default=[])
+    header = max(([cell for cell in h if cell] for h in worded), key=len, default=[])
     if len(header) < 3:
         raise DenseCapError(
             f"{file} has no header row in its first {HEADER_WITHIN} lines. Add one with {needs}."
