@@ -112,7 +112,7 @@ def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[st
                 nearest = torch.cdist(rows, torch.from_numpy(found).double()).amin(dim=1)
                 _require((nearest <= 0.05 * rows.norm(dim=1)).tolist())
         except Exception as own:
-            return name, model.get_submodule(path), first_line(own)
+            return name, model.get_submodule(path), first_line(own).split(".  [Caused by")[0]
     return "ROI head", model.roi_heads, first_line(error)
 
 

@@ -65,10 +65,11 @@ class Graph(nn.Module):
         proposals = torch.cat([found, spare])[: self.proposal_count]
         encoded = head.encode(features, [sides], [Boxes(proposals)], None)
         scores = head.score(encoded)
-        yield encoded.codes, scores[:, None]
+        yield encoded.codes, scores[:, None], *encoded.extras.values()
 
-        real = torch.arange(self.proposal_count) < found.shape[0]
-        rows = (real & (scores > options.score_thresh)).nonzero()[:, 0]
+        numbers = torch.arange(self.proposal_count)
+        wanted = (numbers < found.shape[0]) & (scores > options.score_thresh)
+        rows = (wanted | (numbers < 2)).nonzero()[:, 0]  # A trace of the decoder needs two.
         regions = head.with_context(encoded, rows)
         yield (torch.cat([regions.code, regions.context], dim=1),)
 
@@ -80,7 +81,7 @@ class Graph(nn.Module):
         corner = size.flip(0).repeat(2)
         boxes = head.box2box_transform.apply_deltas(offsets, proposals[rows])
         boxes, scores = boxes.clamp(min=0).minimum(corner.float()), scores[rows]
-        keep = Boxes(boxes).nonempty().nonzero()[:, 0]
+        keep = (wanted[rows] & Boxes(boxes).nonempty()).nonzero()[:, 0]
         keep = keep[nms(boxes[keep], scores[keep], options.nms_thresh)]
         keep = keep if options.limit < 0 else keep[: options.limit]
         boxes = boxes / corner * original.flip(0).repeat(2)

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,13 @@ class _SmoothResize(torch.autograd.Function):
         return graph.op("Resize", images, unused, unused, shape, **options)
 
 
+def _batch_norm(inputs: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
+    """With weights always, since the exporter may not know how many to make up."""
+    if options["weight"] is None:
+        options |= {"weight": torch.ones_like(mean), "bias": torch.zeros_like(mean)}
+    return F.batch_norm(inputs, mean, variance, **options)
+
+
 def _interpolate(images: Tensor, size: Any = None, *more: Any, **options: Any) -> Tensor:
     if options.get("antialias") and options.get("mode") == "bilinear":
         shape = [torch.as_tensor(side) for side in (*images.shape[:2], *size)]
@@ -92,9 +99,17 @@ def _pad_sequence(sequences: list[Tensor], batch_first: bool, *_: Any) -> Tensor
     return only.unsqueeze(0 if batch_first else 1)
 
 
+def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """After `unflatten`, the exporter would take every size for that of the traced picture."""
+    dim %= values.dim()
+    return values.reshape(*values.shape[:dim], *sizes, *values.shape[dim + 1 :])
+
+
 _STAND_INS: dict[str, Callable] = {
+    "batch_norm": _batch_norm,
     "interpolate": _interpolate,
     "log_softmax": _log_softmax,
     "new_tensor": _new_tensor,
     "pad_sequence": _pad_sequence,
+    "unflatten": _unflatten,
 }

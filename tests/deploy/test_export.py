@@ -8,13 +8,16 @@ import onnxruntime
 import pytest
 import skimage
 import torch
-from helpers import CONTEXT, ROOT, refusal, run, tiny_config, tiny_model
+from helpers import CONTEXT, ROOT, flat, refusal, run, tiny_config, tiny_model
+from modeling.test_hub_vit import save as save_network
 from PIL import Image
 
 from densecap_d2 import DECODER_REGISTRY, DenseCapROIHeads, DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.config import load_config
 from densecap_d2.deploy.export import same_regions
 from densecap_d2.deploy.graph import _model_size
+from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.context import ImageContext
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
 from densecap_d2.modeling.detector import resize
@@ -69,6 +72,27 @@ def test_the_starter_runs_without_torch_by_the_lines_in_the_docs(tmp_path):
     )
     expected = DenseCaptioner.load("starter", "cpu").describe(tmp_path / "photo.jpg", top_k=5)
     assert re.findall(r"\] \S+ (.*)", printed) == expected.captions
+
+
+@torch.no_grad()
+def test_a_small_general_model(tmp_path):
+    """With the shipped model's config, on a SigLIP with random weights."""
+    save_network(tmp_path, "siglip")
+    options = {"MODEL.VIT.NAME": tmp_path, "MODEL.VIT.LAYERS": [1, 2], "MODEL.VIT.BFLOAT16": False}
+    options |= {"MODEL.DEVICE": "cpu", "MODEL.DENSECAP.MAX_TOKENS": 6, "MODEL.DENSECAP.DIM": 16}
+    cfg = load_config("general_siglip", flat(options | {"MODEL.RPN.POST_NMS_TOPK_TEST": 40}))
+    words, names = ["<name>", "a", "red", "owl"], ["owl", *(f"old {i}" for i in range(99))]
+    model = DenseCapRCNN(cfg, vocabulary={"tokenizer": "unicode", "words": words, "names": names})
+    decoder = model.roi_heads.decoder
+    decoder.namer.vectors.normal_(std=0.02)
+    decoder.namer.correction.weight.normal_(std=9)
+    # Captions then tend to be "a <name>", and all end before the last step.
+    decoder.classifier.bias[:4] = torch.tensor([9, 0, 4, 5])
+    decoder.classifier.weight *= 9
+    save_model(tmp_path / "m.pth", model.state_dict(), cfg)
+    assert np.mean(check_export(tmp_path / "m.pth", tmp_path / "m.onnx")) >= 0.95
+    captions = DenseCaptioner.load(tmp_path / "m.pth").describe(PHOTO, keep_all=True).captions
+    assert len(set(captions)) > 1 and any(re.fullmatch(r"an old \d+", c) for c in captions)
 
 
 def test_a_papers_model_keeps_its_options(tmp_path):

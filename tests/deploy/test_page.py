@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from visualization.test_report import MARKUP, browser  # noqa: F401
 
 SIZE = 400, 300
+expect.set_options(timeout=60_000)  # On a busy machine the model may take its time.
 
 
 @pytest.fixture

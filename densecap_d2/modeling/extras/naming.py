@@ -41,6 +41,10 @@ class NamingDecoder(HintedDecoder):
 
     searches_whole_pictures = True
 
+    name_of_token: Tensor  # (tokens,): the name that each spells, or else one past the last
+    tokens_of_name: Tensor  # (names, L), padded with the end token
+    takes_an: Tensor  # (names,): 1 or 0
+
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
         """Words and names: those of the model that training starts from, and then the new ones."""
@@ -91,9 +95,26 @@ class NamingDecoder(HintedDecoder):
         super().use_vocabulary(vocabulary)
         self.names = Names(vocabulary["names"])
         self._taught = [self.names.ids[name] for name in vocabulary.get("taught", ())]
-        # The tokens that are names, each with its number among those.
-        ids, names = self.vocabulary.ids, self.names.ids
-        self._nouns = {ids[word]: names[word] for word in names.keys() & ids.keys()}
+        self._make_tables()
+
+    def _make_tables(self) -> None:
+        """Names as tensors, so that captioning needs no text and can be traced."""
+        ids, names = self.vocabulary.ids, self.names.names
+        spellings = list(map(self.vocabulary.encode, names))
+        longest = max(map(len, spellings), default=0)
+        tables = {
+            "name_of_token": [self.names.ids.get(word, len(names)) for word in ids],
+            "tokens_of_name": [row + [END] * (longest - len(row)) for row in spellings],
+            "takes_an": [bool(re.match("[aeio]|u(?!ni|te|k)", name)) for name in names],
+        }
+        for key, rows in tables.items():
+            table = self.get_buffer("words").new_tensor(rows, dtype=torch.long)
+            self.register_buffer(key, table, persistent=False)
+
+    @property
+    def token_texts(self) -> Sequence[str]:
+        """The LSTM's tokens, the two articles that a name may need, and the names."""
+        return (*self.vocabulary.tokens, "a", "an", *self.names.names)
 
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
@@ -120,21 +141,19 @@ class NamingDecoder(HintedDecoder):
             losses["loss_phrases"] = 0.5 * self._phrases_loss(regions.blank(PHRASES_A_STEP))
         return losses
 
-    def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
+    def generate_tokens(
+        self, regions: RegionCodes, options: Options
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """A caption's confidence is its name's probability times the LSTM's confidence."""
         embeddings = self._embed(regions)
-        certainty, ids = self.namer.choose(regions, embeddings)
-        names = [self.names.names[i] for i in ids.tolist()]
-        briefed = self._briefed(regions, self.namer.centred(embeddings), ids)
+        certainty, names = self.namer.choose(regions, embeddings)
+        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
         # The other things that a caption names, as in "on a couch", must be in view too.
-        costs = embeddings.new_zeros(len(names), len(self.vocabulary))
-        doubts = self.namer.doubts(regions, embeddings)
-        costs[:, list(self._nouns)] = doubts[:, list(self._nouns.values())].float()
-        for row, name in enumerate(names):
-            costs[row, self.vocabulary.encode(name)] = torch.inf
+        doubts = F.pad(self.namer.doubts(regions, embeddings).float(), (0, 1))
+        costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
         briefed = briefed._replace(extras=regions.extras | {"costs": costs})
-        frames, fluency, offsets = super().generate(briefed, options)
-        return list(map(_fill_in, frames, names)), certainty * fluency, offsets
+        frames, fluency, offsets = super().generate_tokens(briefed, options)
+        return self._fill_in(frames, names), certainty * fluency, offsets
 
     def step(
         self, states: States, tokens: Tensor, among: list[int] | None = None
@@ -198,6 +217,15 @@ class NamingDecoder(HintedDecoder):
             return regions.extras["embedding"]
         return self.siglip.embed_regions(regions.extras["pooled"])
 
+    def _fill_in(self, frames: Tensor, names: Tensor) -> Tensor:
+        """The captions with their names, and with the articles that those need."""
+        ids, first_article = self.vocabulary.ids, len(self.vocabulary)
+        is_article = (frames == ids.get("a", -1)) | (frames == ids.get("an", -1))
+        before_name = F.pad(frames[:, 1:], (0, 1)) == ids[NAME]
+        articles = first_article + self.takes_an[names]
+        frames = torch.where(is_article & before_name, articles[:, None], frames)
+        return torch.where(frames == ids[NAME], first_article + 2 + names[:, None], frames)
+
     def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
         """Each text's name (R,) or -1, and its tokens with <name> in the name's place."""
         ids, names, captions = self.vocabulary.ids, [], []
@@ -240,12 +268,6 @@ class NamingDecoder(HintedDecoder):
 @lru_cache(maxsize=2)
 def _embed_query(siglip: Siglip, text: str, device: torch.device) -> Tensor:
     return siglip.embed_texts([text], device)[0]
-
-
-def _fill_in(frame: str, name: str) -> str:
-    """The caption with its name, and with the article that the name needs."""
-    article = "an" if re.match("[aeio]|u(?!ni|te|k)", name) else "a"
-    return re.sub(rf"\ban? (?={NAME})", article + " ", frame).replace(NAME, name)
 
 
 def _read_lines(file: str, tokenizer: str) -> list[list[str]]:

@@ -33,9 +33,9 @@ def greedy_search(
     tokens = rows.new_full((rows.shape[0], max_tokens), END)
     log_probs = torch.zeros_like(rows, dtype=torch.float)
     previous, running = torch.full_like(rows, END), torch.ones_like(rows, dtype=torch.bool)
-    tracing = torch.jit.is_tracing()  # A trace must hold for any picture, so it skips nothing.
+    tracing = torch.jit.is_tracing()  # For ONNX export. Its trace must hold for any picture.
     for step in range(max_tokens):
-        if len(rows) == 0 and not tracing:
+        if len(rows) == 0:
             break
         states, word_log_probs = decoder.step(states, previous)
         word_log_probs[:, END] -= end_penalty
@@ -46,7 +46,8 @@ def greedy_search(
             last_hidden[name][rows] = hidden.where(running[:, None], last_hidden[name][rows])
         running = running & (previous != END)
         if (step + 1) % CHECK_EVERY.get(rows.device.type, 1) == 0:
-            keep = running.nonzero().squeeze(1)
+            # A trace keeps two rows to the end: the tracer would take a single row for a scalar.
+            keep = (running | (rows < 2) if tracing else running).nonzero().squeeze(1)
             if len(keep) < len(rows) or tracing:
                 rows, previous, running = rows[keep], previous[keep], running[keep]
                 states = states.select(keep)
