@@ -47,7 +47,7 @@ class Batch:
 
     def protect(self, outputs: Iterable[Path | None], others: Iterable[str | Path | None]) -> None:
         """Refuse outputs that would overwrite one of the files, or of the command's `others`."""
-        check_not_inputs(outputs, chain(self.files, map(Path, filter(None, others))))
+        check_not_inputs(outputs, chain(self.files, (Path(name) for name in others if name)))
 
     def skip(self, error: DenseCapError) -> None:
         self.skipped += 1

@@ -117,14 +117,13 @@ class Journal:
         """The finished lines, as they stand and as read. A blank one reads as {}."""
         with self._path.open("rb") as file:
             for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
-                try:
-                    line = json.loads(text) if text.strip() else {}
-                except (ValueError, RecursionError):
-                    is_last = not text.endswith(b"\n") and len(text) < _LONGEST_LINE
-                    if is_last and (number > 1 or _START.startswith(text[: len(_START)])):
-                        return
-                    line = None
+                line: Any = {}
                 if text.strip():
+                    try:
+                        line = json.loads(text)
+                    except (ValueError, RecursionError):
+                        if _is_torn(text, is_first=number == 1):
+                            return
                     self._check(number, line)
                 if text.endswith(b"\n"):
                     yield text, line
@@ -148,6 +147,13 @@ def _place(file: str | Path) -> str:
 
 def _key(place: str, frame: int | None = None) -> str:
     return f"{frame} {place}"
+
+
+def _is_torn(text: bytes, is_first: bool) -> bool:
+    """Whether this can be the beginning of one line of ours, at the end of the file."""
+    is_last = not text.endswith(b"\n") and len(text) < _LONGEST_LINE
+    is_ours = not is_first or _START.startswith(text[: len(_START)])
+    return is_last and is_ours and text.count(_START) <= 1
 
 
 def _is_readable(file: Path) -> bool:

@@ -129,7 +129,8 @@ def test_other_runs_and_other_files_are_left_alone(predict):
     for change in (["--top-k", 3], ["--model", "starter"], ["--caption-thresh", 0.1]):
         assert "another model, other options" in refusal(*predict, *change)
     assert OUT.read_bytes() == ours
-    for data in (b"notes", b'{"file_name": "1.jpg"}', b"[1]\n", b"\xff\n", b"{\n" + ours):
+    others = b"notes", b'{"file_name": "1.jpg"}', b"[1]\n", b"\xff\n"
+    for data in (*others, b"{\n" + ours, ours.replace(b"\n", b"\r")):
         OUT.write_bytes(data)
         assert "line 1, is not a line of" in refusal(*predict)
         assert OUT.read_bytes() == data
