@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError
 from .arguments import add_dataset
-from .labels import add_label_hints, source_of
+from .train import add_label_hints
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -37,11 +37,12 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..data.download import download_visual_genome
     from ..data.index import open_index
+    from ..data.source import find_source
     from ..data.splits import compare_with_published
 
     if args.download:
         download_visual_genome(Path(args.dataset), args.vg_version or "1.2", args.mirror)
-    index = open_index(source_of(args))
+    index = open_index(find_source(args.dataset, args.images, args.vg_version, args.caption_field))
     print(index.summary())
     if (file := index.source.splits_file) and file.name == "densecap_splits.json":
         usable = [image for image, _ in index.with_pictures()]

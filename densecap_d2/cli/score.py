@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError
 from .arguments import PROTOCOLS, add_dataset, add_split
-from .labels import add_label_hints, source_of
+from .train import add_label_hints
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -45,6 +45,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..data.index import open_index
+    from ..data.source import find_source
     from ..evaluation.results import settings_file
     from ..files import check_not_inputs
 
@@ -57,7 +58,9 @@ def run(args: Namespace) -> None:
         # Until the dataset is open, only a score is sure not to be one of its files.
         if args.json in outputs and _is_score(args.json):
             stack.enter_context(_superseding(args.json))
-        index = open_index(source_of(args))
+        index = open_index(
+            find_source(args.dataset, args.images, args.vg_version, args.caption_field)
+        )
         check_not_inputs(outputs, index.inputs())
         for file in outputs:
             stack.enter_context(_superseding(file))

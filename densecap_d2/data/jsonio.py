@@ -30,13 +30,15 @@ class _DepthGuard:
     def __init__(self, file: Any, path: Path) -> None:
         self.file, self.path = file, path
         self.depth = 0
+        self.in_string = 0  # Bytes so far. The parser goes over them again with each new chunk.
         self.unfinished = b""  # An open string's quote, and a backslash that ended the last chunk.
 
     def read(self, size: int) -> bytes:
-        chunk = self.file.read(size) if size else b""
+        chunk = self.file.read(size + self.in_string) if size else b""
         text = (self.unfinished + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
         pieces = text.translate(None, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
         self.unfinished = b'"' * (len(pieces) % 2 == 0) + b"\\" * text.endswith(b"\\")
+        self.in_string = self.in_string + len(chunk) if self.unfinished and b'"' not in chunk else 0
         steps = (1 if bracket in b"[{" else -1 for bracket in b"".join(pieces[::2]))
         depths = list(accumulate(steps, initial=self.depth))
         self.depth = depths[-1]

@@ -16,7 +16,7 @@ from ..jsonio import (
     to_number,
     to_size,
 )
-from ..records import Box, Record
+from ..records import Box, Record, check_region_count
 from .reading import Reading
 from .shapes import around_points, around_turned, from_corners
 
@@ -46,6 +46,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
                 entry.setdefault("category", categories.get(str(entry["category_id"])))
             box = _box(entry, reading)
             images[image_id].regions += reading.regions(box, entry, entry.get("id"))
+        check_region_count(file, image_id, len(images[image_id].regions))
     yield from images.values()
 
 

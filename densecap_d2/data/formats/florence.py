@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..jsonio import expecting, read_lines, to_name, to_text
-from ..records import Record
+from ..records import Record, check_region_count
 from .reading import Reading
 from .shapes import around_points
 
@@ -21,6 +21,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             if "<loc_" not in answer:  # The task may give the box, and ask for its text.
                 answer += "".join(re.findall(r"<loc_\d+>", task))
             numbers = 8 if "OCR_WITH_REGION" in task else 4  # Text has four corners.
+            check_region_count(file, record.file_name, answer.count("<loc_") // numbers)
             for phrase, tokens in _split(answer):
                 values = [(int(bin_) + 0.5) / BINS for bin_ in re.findall(r"\d+", tokens)]
                 if len(values) % numbers or max(values) > 1:
