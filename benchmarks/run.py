@@ -13,23 +13,24 @@ from typing import Any
 import torch
 from common import report
 from predicting import decoder, image, proposals, shipped
-from streaming import images
+from streaming import images, startup
 from training import training
 
-MEASURES = {f.__name__: f for f in (decoder, image, shipped, proposals, images, training)}
+MEASURES = {f.__name__: f for f in (decoder, image, shipped, startup, proposals, images, training)}
 HEADLINES = (
     "decoder_speedup",
     "decoder_top10_speedup",
     "image_over_floor",
     "general_vs_detr_speedup",
     "starter_vs_detr_speedup",
+    "startup_over_import",
 )
 
 
 def measure(name: str, device: str) -> dict[str, Any]:
     warnings.simplefilter("ignore", UserWarning)
     results = MEASURES[name](device)
-    if name == "images":  # Its work is in other processes, which it measures itself.
+    if name in ("startup", "images"):  # Their work is in other processes.
         return results
     if device == "cpu":
         return results | {"peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}

@@ -1,6 +1,7 @@
 """The default model. These download its backbone."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from densecap_d2.checkpoint import local_path
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.modeling.extras import siglip
 
+CPU = torch.device("cpu")
 PHOTOS = {
     name: Path(skimage.data_dir, file)
     for name, file in [
@@ -98,6 +100,15 @@ def test_pooling_is_siglips_own_head_on_the_patches_in_the_box(monkeypatch):
     torch.testing.assert_close(found, expected / expected.norm(), atol=1e-4, rtol=0)
 
 
+def test_a_damaged_or_unwritable_cache_of_texts_is_skipped(captioner, tmp_path, caplog):
+    embed = partial(captioner.model.roi_heads.decoder.siglip.embed_texts, ["a cat"], CPU)
+    expected = embed(cache=tmp_path)
+    (file,) = tmp_path.rglob("*.npy")
+    file.write_bytes(file.read_bytes()[:200])
+    assert embed(cache=tmp_path).equal(expected) and "cannot be read" in caplog.text
+    assert embed(cache=file).equal(expected) and "cannot be written" in caplog.text
+
+
 def test_text_files_teach_it_words_and_it_keeps_the_old_ones(captioner, tmp_path):
     data = write_dataset(tmp_path / "data", {1: [(5, 5, 50, 50, "a blorp")]}, size=(256, 32))
     (tmp_path / "names.txt").write_text("Egyptian Mau\r\n\r\n", "utf-16")
@@ -125,7 +136,7 @@ def test_text_files_teach_it_words_and_it_keeps_the_old_ones(captioner, tmp_path
         and "loss_phrases" in (tmp_path / "run/log.txt").read_text()
     )
     assert new.namer.vectors[:-2].equal(old.namer.vectors)
-    expected = new.siglip.embed_texts(["a egyptian mau"], torch.device("cpu"))[0]
+    expected = new.siglip.embed_texts(["a egyptian mau"], CPU)[0]
     assert new.namer.vectors[-2] @ expected > 0.99
 
 

@@ -114,6 +114,7 @@ def test_an_installed_copy_trains_and_predicts_from_another_folder(few_scenes, t
         "general.pth",
         "starter.pth",
         "visualization/report.html",
+        "deploy/page.html",
     ):
         assert (site / "densecap_d2" / name).is_file()
 

@@ -6,7 +6,11 @@ from pathlib import Path
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a checkpoint, training's output folder, or a shipped model")
+    add(
+        "model",
+        metavar="CHECKPOINT",
+        help="a checkpoint, training's output folder, or a shipped model",
+    )
     add(
         "--output",
         type=Path,

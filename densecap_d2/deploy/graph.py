@@ -11,7 +11,7 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..inference.runner import _MIN_SIDE
+from ..inference.runner import MIN_SIDE
 from ..modeling import DenseCapRCNN
 from ..structures import END
 
@@ -97,4 +97,4 @@ def _model_size(size: Tensor, short: int, long: int) -> Tensor:
         )
         size = size * (torch.full_like(size, long) / size.max()).clamp(max=1)
         size = (size + 0.5).long()
-    return size.clamp(min=_MIN_SIDE)
+    return size.clamp(min=MIN_SIDE)

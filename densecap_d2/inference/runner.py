@@ -18,7 +18,7 @@ from .result import Description
 from .sources import Picture
 
 MAX_BOXES = 10_000  # That a user may give for one picture.
-_MIN_SIDE = 32  # A very thin picture is stretched to this, so that it has a feature map.
+MIN_SIDE = 32  # A very thin picture is stretched to this, so that it has a feature map.
 
 
 def as_boxes(boxes: Any) -> np.ndarray:
@@ -49,7 +49,7 @@ class Sample:
     ) -> None:
         self.picture = picture
         self.boxes = None if boxes is None else as_boxes(boxes)
-        resized = resize(picture.bgr, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, _MIN_SIDE)
+        resized = resize(picture.bgr, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, MIN_SIDE)
         self.size = resized.shape[:2]
         self._original = np.tile(picture.bgr.shape[1::-1], 2)
         self._scale = np.tile(resized.shape[1::-1], 2) / self._original

@@ -1,5 +1,6 @@
 """SigLIP's embeddings of regions and of texts, which lie in one space. Nothing here trains."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -22,6 +23,8 @@ from ..backbones.hub_vit import STRIDE
 from ..precision import frozen_dtype
 from ..region_encoder import Features
 from .hints import HintedEncoder
+
+logger = logging.getLogger(__name__)
 
 # The pooling head's attention is softened, or a few patches that sum up the whole picture would
 # speak for every box that touches them.
@@ -88,16 +91,15 @@ class Siglip:
         """Unit vectors (len(texts), C). A `cache` folder keeps each as soon as it is known."""
         folder = Path(cache, f"texts-{digest(self, self._fingerprint)}")
         files = {text: folder / f"{digest(text)}.npy" for text in texts}
-        known = {text: np.load(file) for text, file in files.items() if cache and file.exists()}
-        new = [text for text in files if text not in known]
+        known = {text: _cached(file) if cache else None for text, file in files.items()}
+        new = [text for text, vector in known.items() if vector is None]
         starts = range(0, len(new), _TEXTS_AT_ONCE)
         for start in tqdm(starts, "Embedding texts", delay=5, unit_scale=_TEXTS_AT_ONCE):
             batch = new[start : start + _TEXTS_AT_ONCE]
             for text, vector in zip(batch, self._embed_texts(batch, device), strict=True):
                 known[text] = vector
-                if cache:
-                    with atomic_write(files[text]) as file:
-                        np.save(file, vector)
+                if cache and not _store(files[text], vector):
+                    cache = ""
         vectors = np.array([known[text] for text in texts]).reshape(-1, self.width)
         return F.normalize(torch.from_numpy(vectors).to(device, torch.float))
 
@@ -129,6 +131,26 @@ class Siglip:
 
     def _load(self, kind: str, **options: Any) -> Any:
         return load_pretrained(kind, self.name, "MODEL.VIT.NAME", self.revision, **options)
+
+
+def _cached(file: Path) -> np.ndarray | None:
+    try:
+        return np.load(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, EOFError):
+        logger.warning("%s cannot be read, so its text is embedded again.", file)
+        return None
+
+
+def _store(file: Path, vector: np.ndarray) -> bool:
+    try:
+        with atomic_write(file) as out:
+            np.save(out, vector)
+    except OSError as error:
+        logger.warning("%s cannot be written (%s), so texts are not kept.", file, error.strerror)
+        return False
+    return True
 
 
 @cache
