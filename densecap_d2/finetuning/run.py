@@ -92,6 +92,9 @@ def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
         Path(cfg.OUTPUT_DIR, name).unlink(missing_ok=True)
     write_config(cfg)
     trainer.train()
+    period = cfg.SOLVER.CHECKPOINT_PERIOD
+    for step in range(period - 1, cfg.SOLVER.MAX_ITER, period):  # They were only for resuming.
+        Path(cfg.OUTPUT_DIR, f"model_{step:07d}.pth").unlink(missing_ok=True)
 
 
 def _check_output(output: Path, start: Path) -> None:

@@ -58,11 +58,12 @@ def finetune(start, tmp_path, quick_meteor, monkeypatch):
 
     monkeypatch.setattr(FineTuner, "run_step", counted)
 
-    def go(*options, kill_at=None):
+    def go(
+        *options, data=tmp_path / "data", output=tmp_path / "my model é", hints=(), kill_at=None
+    ):
         plan.update(steps=[], kill_at=kill_at)
         short = "SOLVER.MAX_ITER", 4, "SOLVER.CHECKPOINT_PERIOD", 2, "SOLVER.IMS_PER_BATCH", 2
-        places = tmp_path / "data", "--output", tmp_path / "my model é", "--model", start
-        run("finetune", *places, *short, *options)
+        run("finetune", data, "--output", output, "--model", start, *hints, *short, *options)
         return plan["steps"]
 
     return go
@@ -83,6 +84,7 @@ def test_it_learns_a_word_keeps_the_old_ones_and_gives_a_verdict(finetune, start
     assert (output / "before_after.html").read_text().count('"Your labels"') == 2
     assert load_config(output / "config.yaml").SOLVER.MAX_ITER == 40
     assert not list(output.rglob("*.safetensors"))
+    assert {file.name for file in output.glob("*.pth")} == {"model_best.pth", "model_final.pth"}
     run("predict", tmp_path / "data/images/1.jpg", "--model", output, "--top-k", 1)
     assert "1.jpg" in capsys.readouterr().out
 
@@ -96,6 +98,16 @@ def test_the_same_command_resumes_and_other_labels_start_anew(finetune, tmp_path
     write_dataset(tmp_path / "data", {i: [(9, 9, 44, 44, "a blorp")] for i in LABELS}, split=None)
     assert finetune() == [0, 1, 2, 3]
     assert (tmp_path / "my model é/earlier_model_best.pth").read_bytes() == finished
+
+
+def test_the_hints_reach_the_reader_and_the_output_may_lie_in_the_data(finetune, tmp_path):
+    rows = [f"{i}.jpg,10,10,40,40,a cat,a blorp" for i in LABELS]
+    (labels := tmp_path / "labels").mkdir()
+    (labels / "a.csv").write_text("\n".join(["file_name,x,y,width,height,caption,mine", *rows]))
+    hints = "--images", tmp_path / "data/images", "--caption-field", "mine"
+    assert finetune(hints=hints, data=labels, output=labels / "model") == [0, 1, 2, 3]
+    assert finetune(hints=hints, data=labels, output=labels / "model") == []
+    assert list(read_json(labels / "model/verdict.json")["new_words"]) == ["blorp"]
 
 
 def test_it_does_not_write_over_the_model_that_it_starts_from(start, tmp_path):
