@@ -5,13 +5,14 @@ channels:
 dependencies:
   - python=3.12
   - detectron2 0.6.* cpu*
+  - pytorch 2.10.* cpu*  # What the tests run on.
   - py-opencv * headless*
   - timm
   - transformers
   - pycocoevalcap
   - openjdk
   - pip
-  - setuptools
+  - setuptools <82  # Detectron2's model zoo and TensorBoard import pkg_resources.
   - pytest
   - ruff
   - mypy

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 SPLITS = ("train", "val", "test")
 PROTOCOLS = ("jivc", "fcln", "plain")
-DATASET_HELP = "a dataset: a folder in Visual Genome's layout, or a CSV or COCO-style JSON file"
+DATASET_HELP = "a folder or file of labels: a tool's export, CSV, COCO-style or Visual Genome"
 
 
 class Parser(ArgumentParser):
@@ -64,6 +64,12 @@ def add_inputs(parser: ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="write a page to look through them")
 
 
+def add_label_hints(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--images", metavar="DIR", help="the pictures' folder, where the labels do not tell")
+    add("--caption-field", metavar="NAME", help="the key, column or attribute with the captions")
+
+
 def add_dataset(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DIR", help=DATASET_HELP)
     parser.add_argument(
@@ -71,10 +77,11 @@ def add_dataset(parser: ArgumentParser) -> None:
         choices=("1.0", "1.2", "1.4"),
         help="which of Visual Genome's, if DIR has several",
     )
+    add_label_hints(parser)
 
 
 def open_dataset(args: Namespace) -> "Index":
     from ..data.index import open_index
     from ..data.source import find_source
 
-    return open_index(find_source(args.dataset, version=args.vg_version))
+    return open_index(find_source(args.dataset, args.images, args.vg_version, args.caption_field))

@@ -4,8 +4,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .arguments import DATASET_HELP, add_overrides
-from .train import add_label_hints
+from .arguments import DATASET_HELP, add_label_hints, add_overrides
 
 
 def configure(parser: ArgumentParser) -> None:

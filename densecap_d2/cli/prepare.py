@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError
-from .arguments import add_dataset
-from .train import add_label_hints
+from .arguments import add_dataset, open_dataset
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -16,7 +15,6 @@ PREVIEWS, PREVIEW_REGIONS = 6, 12
 
 def configure(parser: ArgumentParser) -> None:
     add_dataset(parser)
-    add_label_hints(parser)
     add = parser.add_argument
     add(
         "--download",
@@ -36,13 +34,11 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..data.download import download_visual_genome
-    from ..data.index import open_index
-    from ..data.source import find_source
     from ..data.splits import compare_with_published
 
     if args.download:
         download_visual_genome(Path(args.dataset), args.vg_version or "1.2", args.mirror)
-    index = open_index(find_source(args.dataset, args.images, args.vg_version, args.caption_field))
+    index = open_dataset(args)
     print(index.summary())
     if (file := index.source.splits_file) and file.name == "densecap_splits.json":
         usable = [image for image, _ in index.with_pictures()]

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError
-from .arguments import PROTOCOLS, add_dataset, add_split
-from .train import add_label_hints
+from .arguments import PROTOCOLS, add_dataset, add_split, open_dataset
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -21,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 def configure(parser: ArgumentParser) -> None:
     add_dataset(parser)
-    add_label_hints(parser)
     add = parser.add_argument
     add("predictions", type=Path, metavar="PREDICTIONS", help="a JSON, JSON Lines or CSV file")
     add_split(parser, default="val")
@@ -44,8 +42,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..data.index import open_index
-    from ..data.source import find_source
     from ..evaluation.results import settings_file
     from ..files import check_not_inputs
 
@@ -58,9 +54,7 @@ def run(args: Namespace) -> None:
         # Until the dataset is open, only a score is sure not to be one of its files.
         if args.json in outputs and _is_score(args.json):
             stack.enter_context(_superseding(args.json))
-        index = open_index(
-            find_source(args.dataset, args.images, args.vg_version, args.caption_field)
-        )
+        index = open_dataset(args)
         check_not_inputs(outputs, index.inputs())
         for file in outputs:
             stack.enter_context(_superseding(file))

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .arguments import DATASET_HELP, PROTOCOLS, add_overrides, add_split
+from .arguments import DATASET_HELP, PROTOCOLS, add_label_hints, add_overrides, add_split
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -20,12 +20,6 @@ def configure(parser: ArgumentParser) -> None:
     add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
     add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
     add_overrides(parser)
-
-
-def add_label_hints(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--images", metavar="DIR", help="the pictures' folder, where the labels do not tell")
-    add("--caption-field", metavar="NAME", help="the key, column or attribute with the captions")
 
 
 def run(args: Namespace) -> None:
