@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 # Control codes but tab and newline, the marks that reverse text, and bytes that were not UTF-8.
 _UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_OUT_OF_MEMORY = re.compile("allocate memory|out of memory")
 _FIXES = {
     errno.ENOSPC: "Free some space, or write elsewhere",
     errno.EDQUOT: "Free some space, or write elsewhere",
@@ -43,6 +44,11 @@ def registered(option: str, name: str, registry: Iterable[tuple[str, T]]) -> T:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in a message of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch says so with a RuntimeError, in other words for a CPU than for a GPU."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def system_message(error: OSError, path: object = None) -> str:

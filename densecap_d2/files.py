@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 import secrets
@@ -15,6 +16,8 @@ from charset_normalizer import from_bytes
 from platformdirs import user_cache_path
 
 from .errors import DenseCapError
+
+logger = logging.getLogger(__name__)
 
 
 class _Written(io.FileIO):
@@ -77,6 +80,22 @@ def _writing(file: Path, name: Path) -> Iterator[IO[bytes]]:
         if raw.failure:
             with naming(name):
                 raise raw.failure
+
+
+@contextmanager
+def superseding(file: Path) -> Iterator[None]:
+    """An earlier run's output is NAME.stale until this run has ended well, and is then deleted."""
+    if not file.is_file() or not file.stat().st_size:  # Empty, it may be where stdout goes.
+        yield
+        return
+    file = file.resolve()
+    stale = file.replace(f"{file}.stale")
+    try:
+        yield
+    except BaseException:
+        logger.warning("The earlier %s is now %s.", file.name, stale)
+        raise
+    stale.unlink()
 
 
 def as_text(name: str) -> str:

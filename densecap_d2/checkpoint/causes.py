@@ -2,7 +2,7 @@
 
 import errno
 
-from ..errors import DenseCapError, first_line, system_message
+from ..errors import DenseCapError, first_line, is_out_of_memory, system_message
 
 _LOCAL = {errno.EACCES, errno.EDQUOT, errno.EIO, errno.ENOSPC, errno.EPERM, errno.EROFS}
 
@@ -13,7 +13,7 @@ def raise_if_local(error: BaseException, name: object) -> None:
     while cause:
         if isinstance(cause, OSError) and cause.errno in _LOCAL:
             raise DenseCapError(f"Cannot load {name}: {system_message(cause)}") from error
-        if isinstance(cause, MemoryError) or "allocate memory" in str(cause):
+        if is_out_of_memory(cause):
             raise DenseCapError(f"Cannot load {name}: memory is full. Free some.") from error
         cause = cause.__cause__
     if isinstance(error, ImportError):

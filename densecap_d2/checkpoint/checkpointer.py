@@ -10,13 +10,10 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from ..files import atomic_write
-from .locations import BEST, FINAL, LAST
+from .locations import BEST, FINAL, LAST, STARTED_ANEW
 from .model_file import save_model
 
 logger = logging.getLogger(__name__)
-
-# An empty file. While it is there, the folder's models are of a run before the latest one.
-_STARTED_ANEW = ".started_anew"
 
 
 class Checkpointer(DetectionCheckpointer):
@@ -37,16 +34,16 @@ class Checkpointer(DetectionCheckpointer):
     def start_anew(self) -> None:
         """Note that the models in the folder, if any, are not this run's."""
         if self.save_to_disk and (self.has_checkpoint() or any(self._folder.glob("model_*.pth"))):
-            (self._folder / _STARTED_ANEW).touch()
+            (self._folder / STARTED_ANEW).touch()
 
     def continue_run(self) -> None:
         """Note that they are."""
         if self.save_to_disk:
-            (self._folder / _STARTED_ANEW).unlink(missing_ok=True)
+            (self._folder / STARTED_ANEW).unlink(missing_ok=True)
 
     def started_anew(self) -> bool:
         """Whether a run was started here after the last checkpoint's, and has saved nothing yet."""
-        return (self._folder / _STARTED_ANEW).exists()
+        return (self._folder / STARTED_ANEW).exists()
 
     def save(self, name: str, **more: Any) -> None:
         if not self.save_to_disk:

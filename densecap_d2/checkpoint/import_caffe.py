@@ -13,6 +13,7 @@ from ..config import load_config
 from ..errors import DenseCapError
 from ..structures import UNKNOWN, Vocabulary
 from .caffemodel import read_caffemodel
+from .causes import raise_if_local
 from .imagenet import CAFFE_PIXELS, caffe_vgg_state
 from .model_file import save_model
 
@@ -53,6 +54,7 @@ def import_caffe(
         own = {k: v for k, v in model.state_dict().items() if re.search("^pixel_|[.]words$", k)}
         model.load_state_dict(own | _state(layers))
     except (IndexError, KeyError, RuntimeError, ValueError) as error:
+        raise_if_local(error, model_file)
         cause = (
             f"it has no layer {error}" if isinstance(error, KeyError) else "its shapes do not fit"
         )

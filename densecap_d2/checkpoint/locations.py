@@ -1,6 +1,8 @@
 """From a model's name to its file. Importing this module teaches Detectron2 `densecap://NAME`."""
 
+import logging
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ from detectron2.utils.file_io import PathHandler, PathManager
 
 from ..errors import DenseCapError, choose, first_line
 from .causes import raise_if_local
+
+logger = logging.getLogger(__name__)
 
 SCHEME = "densecap://"
 # Each model in the package, and its config.
@@ -18,6 +22,8 @@ DEFAULT_MODEL = SCHEME + "general"
 BEST = "model_best.pth"
 FINAL = "model_final.pth"
 LAST = "last_checkpoint"
+# An empty file. While it is there, the folder's models are of a run before the latest one.
+STARTED_ANEW = ".started_anew"
 
 
 class _ShippedModels(PathHandler):
@@ -61,9 +67,16 @@ def find_model(name: str | os.PathLike) -> Path:
     if not path.is_dir():
         return path
     last = (path / LAST).read_text().strip() if (path / LAST).exists() else FINAL
-    for file in (path / BEST, path / last):
+    for file in (path / BEST, path / last, path / FINAL):
         if file.is_file():
+            if (path / STARTED_ANEW).exists():
+                _warn_once_of_earlier_run(file)
             return file
     if name in SHIPPED:  # Some other folder happens to have its name.
         return local_path(f"{SCHEME}{name}")
     raise DenseCapError(f"{path} holds no model. Give a model file, or training's OUTPUT_DIR.")
+
+
+@cache
+def _warn_once_of_earlier_run(file: Path) -> None:
+    logger.warning("%s is of an earlier run. The latest run there has saved no model yet.", file)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..config import default_config
 from ..errors import DenseCapError
-from ..files import atomic_write
+from ..files import as_text, atomic_write
 from .causes import raise_if_local
 from .locations import find_model
 
@@ -92,7 +92,8 @@ def _read(path: Path) -> dict[str, Any]:
         if path.suffix == ".safetensors":
             data = load_file(path)
         else:
-            data = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            can_map = zipfile.is_zipfile(path) and as_text(str(path)) == str(path)  # Only UTF-8.
+            data = torch.load(path, "cpu", weights_only=True, mmap=can_map)
         data = dict(data if "model" in data else {"model": data})
         data["model"] = {key.removeprefix("module."): v for key, v in data["model"].items()}
     except Exception as error:  # A damaged file can fail in any way.

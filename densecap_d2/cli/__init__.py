@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
-from ..errors import DenseCapError, printable, system_message
+from ..errors import DenseCapError, is_out_of_memory, printable, system_message
 from ..logs import set_up_logging
 from ..plugins import import_plugins
 from .arguments import Parser, add_imports
@@ -43,7 +43,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         module.configure(command)
         add_imports(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    # Before Python 3.12.7, argparse finds no overrides in `finetune DATA --output DIR KEY VALUE`.
+    if "opts" in args and not any(word.startswith("--") for word in rest):
+        args.opts = [*args.opts, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     execute(args.run, args)
 
 
@@ -62,7 +67,9 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
         _fail(system_message(error))
     except ModuleNotFoundError as error:
         _fail(f"{error}. Install the package that has it.")
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         _fail("Out of memory. Close other programs, or use a smaller batch or smaller pictures.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

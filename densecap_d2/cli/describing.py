@@ -11,6 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..data.objects import read_objects
+from ..data.objects_origin import Origin
 from ..files import digest, digest_of_file
 from ..inference import outputs, parallel
 from ..inference.disk_set import Files
@@ -74,7 +75,8 @@ def _job(args: Namespace, files: Files) -> Job:
 
 
 def _objects(file: Path, pictures: Files) -> dict[Any, Any]:
-    objects = read_objects(file)
+    """By image id. None makes the model run its detector."""
+    objects, origin = read_objects(file), Origin.of(file)
     if bare := [picture for picture in pictures if image_id_of(picture) not in objects]:
         logger.warning(
             "%s has no objects for %d inputs, such as %s. It is matched by file stem.",
@@ -82,7 +84,14 @@ def _objects(file: Path, pictures: Files) -> dict[Any, Any]:
             len(bare),
             bare[0],
         )
-    return objects
+    stale = [p for p in pictures if origin and origin.is_of_another(image_id_of(p), p)]
+    if stale:
+        logger.warning(
+            "%s is out of date for %d inputs, such as %s, and is not used for those. "
+            "To make it anew, run `densecap-d2 detect-objects`.",
+            *(file, len(stale), stale[0]),
+        )
+    return objects | dict.fromkeys(map(image_id_of, stale))
 
 
 def _settings(args: Namespace, model: Path, job: Job) -> str:

@@ -1,11 +1,9 @@
 """Score predictions: ours, or those of DenseCap, JIVC or GRiT. Needs no model or pictures."""
 
 import json
-import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +12,6 @@ from .arguments import PROTOCOLS, add_dataset, add_split, open_dataset
 
 if TYPE_CHECKING:
     from ..data.index import Index
-
-logger = logging.getLogger(__name__)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -43,7 +39,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..evaluation.results import settings_file
-    from ..files import check_not_inputs
+    from ..files import check_not_inputs, superseding
 
     if args.true_boxes and (args.against or args.plot):
         raise DenseCapError("--true-boxes gives no mAP, so it cannot go with --against or --plot.")
@@ -53,11 +49,11 @@ def run(args: Namespace) -> None:
     with ExitStack() as stack:
         # Until the dataset is open, only a score is sure not to be one of its files.
         if args.json in outputs and _is_score(args.json):
-            stack.enter_context(_superseding(args.json))
+            stack.enter_context(superseding(args.json))
         index = open_dataset(args)
         check_not_inputs(outputs, index.inputs())
         for file in outputs:
-            stack.enter_context(_superseding(file))
+            stack.enter_context(superseding(file))
         _score(args, index, files)
 
 
@@ -69,26 +65,10 @@ def _is_score(file: Path) -> bool:
     return False
 
 
-@contextmanager
-def _superseding(file: Path) -> Iterator[None]:
-    """An earlier run's output is NAME.stale until this run has ended well, and is then deleted."""
-    if not file.is_file() or not file.stat().st_size:  # Empty, it may be where stdout goes.
-        yield
-        return
-    file = file.resolve()
-    stale = file.replace(f"{file}.stale")
-    try:
-        yield
-    except BaseException:
-        logger.warning("The earlier %s is now %s.", file.name, stale)
-        raise
-    stale.unlink()
-
-
 def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
     from ..evaluation.files import score_files
     from ..evaluation.protocols import PROTOCOLS
-    from ..files import write_json
+    from ..files import as_text, write_json
 
     protocol = PROTOCOLS[args.protocol]
     scores = score_files(index, files, args.split, protocol, args.coco_only, args.true_boxes)
@@ -97,7 +77,8 @@ def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
     text = sys.stderr if str(args.json) == "-" else sys.stdout
     print(scores[0], file=text)
     if args.against:
-        values["against"] = other = {"file": str(args.against), **scores[0].minus(scores[1])}
+        other = {"file": as_text(str(args.against)), **scores[0].minus(scores[1])}
+        values["against"] = other
         print(
             "Against {file} (mAP {mAP:.2f}): {difference:+.2f}, 95% interval "
             "{difference_interval[0]:+.2f} to {difference_interval[1]:+.2f}".format(**other),

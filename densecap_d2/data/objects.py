@@ -59,7 +59,7 @@ def detect_objects(
     detector; a file made so is not replaced for the sake of another that nobody asked for.
     Returns the pictures that could not be done.
     """
-    journal = cache_folder(index.source.root) / f"objects-{digest(JOURNAL_FORMAT, detector)}.jsonl"
+    journal = index.folder.parent / f"objects-{digest(JOURNAL_FORMAT, detector)}.jsonl"
     with FileLock(journal.with_suffix(".lock")):
         origin = Origin.of(file)
         if file.exists() and not overwrite:

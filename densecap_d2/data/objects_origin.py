@@ -1,6 +1,5 @@
 """What an objects.json was made from. It is kept beside that file, which stays a plain list."""
 
-import hashlib
 import json
 import logging
 from dataclasses import dataclass
@@ -9,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import DenseCapError
-from ..files import digest, write_json
+from ..files import digest, digest_of_file, write_json
 from ..structures import ImageId
 from .index import Index
+from .pictures import inspect_picture
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +61,16 @@ class Origin:
         ids = (image.id for image, _ in index.with_pictures())
         return {i for i in ids if now[str(i)].content != then.get(str(i))}
 
+    def is_of_another(self, image_id: ImageId, picture: Path) -> bool:
+        """Whether the objects of that id were found in another picture, or at another size."""
+        if (stamp := self.pictures.get(str(image_id))) is None:
+            return False
+        try:
+            _, size = inspect_picture(picture)
+        except DenseCapError:  # It is for the picture's reader to say so.
+            return False
+        return stamp.content != digest(size, _content(picture))
+
 
 def origin_file(objects: Path) -> Path:
     return objects.with_name(objects.name + ".origin")
@@ -85,4 +95,4 @@ def _content(file: Path) -> str:
 
 @cache
 def _hash(file: Path, *version: int) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    return digest_of_file(file)

@@ -15,8 +15,8 @@ from matplotlib import get_data_path
 
 from .. import __version__
 from ..data.pictures import read_picture
-from ..errors import DenseCapError, first_line
-from ..files import atomic_write
+from ..errors import DenseCapError, first_line, is_out_of_memory
+from ..files import atomic_write, naming
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
 from ..modeling import DenseCapRCNN, fast_cpu
@@ -45,6 +45,8 @@ def export_onnx(cfg: CfgNode, path: Path) -> None:
             data = _trace(Graph(model, cfg), OUTPUTS, about)
             _require(same_regions(expected, _run(data), words, confidence_within=0.005))
         except Exception as error:
+            if isinstance(error, OSError | ImportError) or is_out_of_memory(error):
+                raise  # The fault is this machine's, not the model's.
             raise _refusal(*_find_cause(model, cfg, error)) from error
     with atomic_write(path) as file:
         file.write(data)
@@ -124,7 +126,7 @@ def _require(same: list[bool]) -> None:
 def _trace(graph: Graph, outputs: Sequence[str], metadata: dict) -> bytes:
     axes = {"image": {0: "height", 1: "width"}} | {name: {0: "regions"} for name in outputs}
     axes["tokens"] = {0: "regions", 1: "length"}
-    with quietly(), TemporaryDirectory() as folder:
+    with quietly(), TemporaryDirectory() as folder, naming(Path(folder)):
         file = Path(folder, "traced.onnx")
         torch.onnx.export(
             Traceable(graph).eval(),

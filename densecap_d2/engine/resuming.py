@@ -73,6 +73,11 @@ def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, 
     return found
 
 
+def is_same_run(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> bool:
+    """Whether the checkpoint shows that it is of this very config and data."""
+    return bool(checkpoint.contents.get(_DATA)) and not changes(cfg, data, checkpoint)
+
+
 def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
     """The `changes` that resuming applies. Raises ValueError if there is one that it cannot."""
     found = changes(cfg, data, checkpoint)

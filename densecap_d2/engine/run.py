@@ -3,6 +3,7 @@
 import logging
 import os
 from argparse import Namespace
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,12 @@ from ..checkpoint import Checkpointer, find_model
 from ..config import find_config, load_config
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
-from ..files import atomic_write
+from ..files import atomic_write, superseding
 from ..logs import log_to_file, set_up_logging
 from ..modeling import load_for_inference
 from ..plugins import import_plugins
 from .device import describe_device, log_device
-from .trainer import DenseCapTrainer
+from .trainer import DenseCapTrainer, evaluation_folder
 
 logger = logging.getLogger(__name__)
 
@@ -91,14 +92,21 @@ def _main(args: Namespace) -> Any:
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
 
     if args.eval_only:
-        results = DenseCapTrainer.test(cfg, load_for_inference(cfg))
-        return comm.is_main_process() and verify_results(cfg, results)
+        return _evaluate(cfg)
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
     trainer = DenseCapTrainer(cfg)
     trainer.resume_or_load(args.resume)
     if comm.is_main_process():
         write_config(cfg, find_config(args.config_file))
     return trainer.train()
+
+
+def _evaluate(cfg: CfgNode) -> Any:
+    with ExitStack() as stack:
+        for name in cfg.DATASETS.TEST if comm.is_main_process() else ():
+            stack.enter_context(superseding(evaluation_folder(cfg, name) / "score.json"))
+        results = DenseCapTrainer.test(cfg, load_for_inference(cfg))
+    return comm.is_main_process() and verify_results(cfg, results)
 
 
 def write_config(cfg: CfgNode, source: Path | None = None) -> None:
@@ -136,6 +144,11 @@ def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
     checkpointer = Checkpointer(cfg, torch.nn.Module())
     if checkpointer.has_checkpoint():
         if args.resume:
+            if checkpointer.started_anew():
+                raise DenseCapError(
+                    f"The latest run in {cfg.OUTPUT_DIR} has saved no checkpoint yet. To evaluate "
+                    "the model of the run before it, leave out --resume."
+                )
             return checkpointer.get_checkpoint_file()
         if "MODEL.WEIGHTS" not in args.opts:  # In a config, it is where training starts from.
             return str(find_model(cfg.OUTPUT_DIR))

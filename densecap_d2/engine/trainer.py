@@ -37,7 +37,7 @@ from ..modeling.backbones.feature_cache import FeatureCache
 from .datasets import build_vocabulary, training_images, with_objects
 from .hooks import KeepBest, Stages
 from .pictures import ShowPictures
-from .resuming import DataRecord, changes, check_changes, describe_data
+from .resuming import DataRecord, check_changes, describe_data, is_same_run
 from .solver import build_optimizer, build_schedule, needs_loss_scaling
 
 logger = logging.getLogger(__name__)
@@ -54,6 +54,9 @@ class DenseCapTrainer(DefaultTrainer):
                 setup_logger(name=name, distributed_rank=comm.get_rank()).setLevel(logging.INFO)
         self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
         self.max_iter = cfg.SOLVER.MAX_ITER
+        for key in ("MAX_ITER", "CHECKPOINT_PERIOD", "IMS_PER_BATCH"):
+            if cfg.SOLVER[key] < 1:
+                raise DenseCapError(f"SOLVER.{key} is {cfg.SOLVER[key]}. Make it 1 or more.")
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise DenseCapError(
                 f"SOLVER.IMS_PER_BATCH is {cfg.SOLVER.IMS_PER_BATCH}. "
@@ -175,11 +178,10 @@ class DenseCapTrainer(DefaultTrainer):
             "final NMS": cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
         }
         true_boxes = cfg.TEST.TRUE_BOXES
-        folder = Path(cfg.OUTPUT_DIR, dataset_name + "_true_boxes" * true_boxes)
         return _PatientEvaluator(
             dataset_name,
             cfg.TEST.PROTOCOL,
-            folder,
+            evaluation_folder(cfg, dataset_name),
             settings={} if true_boxes else settings,
             true_boxes=true_boxes,
         )
@@ -200,7 +202,7 @@ class DenseCapTrainer(DefaultTrainer):
         if not self.checkpointer.has_checkpoint():
             return None
         file = ModelFile.read(Path(self.checkpointer.get_checkpoint_file()))
-        if self.checkpointer.started_anew() and changes(self.cfg, self._data, file):
+        if self.checkpointer.started_anew() and not is_same_run(self.cfg, self._data, file):
             logger.warning("%s is of an earlier run, so this one starts at step 0.", file.path)
             return None
         return file
@@ -246,6 +248,10 @@ class DenseCapTrainer(DefaultTrainer):
             self.scheduler.step()
         state["_trainer"]["optimizer"] = self.optimizer.state_dict()
         state.setdefault("hooks", {})["LRScheduler"] = self.scheduler.state_dict()
+
+
+def evaluation_folder(cfg: CfgNode, dataset_name: str) -> Path:
+    return Path(cfg.OUTPUT_DIR, dataset_name + "_true_boxes" * cfg.TEST.TRUE_BOXES)
 
 
 class _PatientEvaluator(DenseCapEvaluator):

@@ -43,22 +43,23 @@ def open_data(path: str, image_root: str | None, caption_field: str | None) -> I
 
 
 def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
-    """The data's own splits. If it holds nothing out, a fifth of the pictures are drawn."""
+    """The labelled pictures of the data's own splits. If none is held out, a fifth are drawn."""
     present = {image.split for image, _ in index.with_pictures()} | {"train"}
     train, val, test = (
-        _shuffled(with_objects(cfg, f"{_SOURCE}_{split}", detect=True)) if split in present else []
+        _labelled(cfg, _shuffled(with_objects(cfg, f"{_SOURCE}_{split}", detect=True)))
+        if split in present
+        else []
         for split in SPLITS
     )
-    if not _labelled(cfg, val + test):
-        labelled = _labelled(cfg, train)
-        val = labelled[: min(max(len(labelled) // 5, 1), MAX_HELD_OUT)]
-        drawn = {image["image_id"] for image in val}
-        train = [image for image in train if image["image_id"] not in drawn]
-    if not (train := _labelled(cfg, train)):
+    if not (val or test):
+        drawn = min(max(len(train) // 5, 1), MAX_HELD_OUT)
+        val, train = train[:drawn], train[drawn:]
+    if not train:
         raise DenseCapError(
-            f"{index.source.root} has too few labelled pictures: one must be held out, and that "
-            "leaves none to learn from. Label twenty or more. `densecap-d2 prepare` shows which "
-            "regions are dropped, and why."
+            f"{index.source.root} has too few labelled pictures: with {len(val + test)} held out, "
+            "none is left to learn from. Label twenty or more, with phrases of at most "
+            f"{cfg.INPUT.DENSECAP.MAX_WORDS} words, or raise INPUT.DENSECAP.MAX_WORDS. "
+            "`densecap-d2 prepare` shows which regions are dropped, and why."
         )
     return Pictures(train, val[:MAX_HELD_OUT], test[:MAX_HELD_OUT])
 

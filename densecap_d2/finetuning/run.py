@@ -1,6 +1,5 @@
 """A fine-tuning run, from the arguments of `finetune`."""
 
-import hashlib
 import logging
 import shutil
 from argparse import Namespace
@@ -17,7 +16,7 @@ from ..engine.resuming import DataRecord, describe_data
 from ..engine.run import write_config
 from ..errors import DenseCapError
 from ..evaluation.meteor import check_meteor
-from ..files import check_not_inputs, digest, write_json
+from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
 from ..logs import log_to_file, set_up_logging
 from .pictures import Pictures, open_data, register, rehearsed, split_pictures
@@ -36,7 +35,7 @@ def finetune(args: Namespace) -> str:
     if {"MODEL.WEIGHTS", "OUTPUT_DIR"} & set(args.opts):
         raise DenseCapError("finetune takes MODEL.WEIGHTS as --model, and OUTPUT_DIR as --output.")
     start = ModelFile.read(find_model(args.model or DEFAULT_MODEL))
-    _check_output(output, start.path)
+    _check_output(output, start.path.resolve())
     cfg = starting_config(start, output)
     cfg.MODEL.DEVICE = args.device or cfg.MODEL.DEVICE
     override(cfg, args.opts)
@@ -45,17 +44,17 @@ def finetune(args: Namespace) -> str:
 
     index = open_data(args.data, args.images, args.caption_field)
     written = [VERDICT, PAGE, "config.yaml", "metrics.json", "log.txt"]
-    check_not_inputs([output / name for name in written], index.source.files)
+    check_not_inputs([output / name for name in written], index.inputs())
     pictures = split_pictures(cfg, index)
     held_out = pictures.val + pictures.test
     set_schedule(cfg, len(pictures.train), len(pictures.val))
     override(cfg, args.opts)  # Again, so that they win over the schedule.
     output.mkdir(parents=True, exist_ok=True)
     logger.info(
-        "Learning from %d pictures in %d steps, and holding out %d.",
+        "Pictures: %d to learn from, and %d held out. Steps: %d.",
         len(pictures.train),
-        cfg.SOLVER.MAX_ITER,
         len(held_out),
+        cfg.SOLVER.MAX_ITER,
     )
 
     set_up_logging(logging.WARNING, training=True)
@@ -78,7 +77,7 @@ def finetune(args: Namespace) -> str:
 def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
     register(VAL, pictures.val)
     register(TRAIN, pictures.train)
-    weights = hashlib.sha256(Path(cfg.MODEL.WEIGHTS).read_bytes()).hexdigest()
+    weights = digest_of_file(Path(cfg.MODEL.WEIGHTS))
     data = DataRecord(digest=digest(describe_data([TRAIN])["digest"], weights), places=[])
     # Half of the time the labels come alone, so that they outrank what is rehearsed.
     register(TRAIN, pictures.train + rehearsed(old, pictures.train))

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ..data.catalog import DatasetDict, regions_of
 from ..data.pictures import read_picture
+from ..evaluation.matching import pairwise_iou
 from ..evaluation.protocols import PROTOCOLS
 from ..evaluation.scoring import Predicted, Truth, score
 from ..inference.captioner import DenseCaptioner
@@ -20,6 +21,7 @@ from .pictures import describe
 FORMAT = 1
 ENOUGH = 20  # With fewer pictures, a bootstrap's interval is too narrow to be trusted.
 _WORDS_LISTED = 5
+_SAME_BOX = 0.99  # IoU. No person draws a box so like a model's.
 
 _words = TOKENIZERS["unicode"]
 
@@ -72,6 +74,8 @@ def judge(
     return {
         "format": FORMAT,
         "pictures": len(images),
+        "regions": sum(len(truth.regions.phrases) for truth in truths),
+        "regions_from_old_model": sum(map(_copied_boxes, truths, before)),
         "mAP_before": old.values["mAP"],
         "mAP_after": new.values["mAP"],
         "difference": change["difference"],
@@ -83,9 +87,16 @@ def judge(
     }
 
 
+def _copied_boxes(truth: Truth, said: Said) -> int:
+    """How many of the labelled boxes are the model's own, as in a table from `predict --csv`."""
+    overlaps = pairwise_iou(truth.regions.boxes, said.every.boxes, 0)
+    return int((overlaps > _SAME_BOX).any(axis=1).sum())
+
+
 def in_words(verdict: dict[str, Any]) -> str:
     count, (low, high) = verdict["pictures"], verdict["difference_interval"]
     pictures = f"{count} held-out picture" + "s" * (count != 1)
+    is_fair = verdict["regions_from_old_model"] <= verdict["regions"] / 4
     if count < ENOUGH:
         outcome = (
             f"Too few to tell: {pictures} cannot show whether the new model is better. Look at "
@@ -94,7 +105,8 @@ def in_words(verdict: dict[str, Any]) -> str:
     elif low > 0:
         outcome = f"Better: the new model beats the old one on the {pictures}."
     elif high < 0:
-        outcome = f"Worse: the old model beats the new one on the {pictures}. Keep the old one."
+        outcome = f"Worse: the old model beats the new one on the {pictures}."
+        outcome += " Keep the old one." * is_fair
     else:
         outcome = f"No clear change: on the {pictures}, the difference could be chance."
     figures = (
@@ -102,9 +114,14 @@ def in_words(verdict: dict[str, Any]) -> str:
         "{mAP_after:.1f}: {difference:+.1f}, 95% interval {0:+.1f} to {1:+.1f}."
     ).format(low, high, **verdict)
     lines = [outcome, figures]
+    if not is_fair:
+        lines.append(
+            "That favours the old model: {regions_from_old_model} of the {regions} held-out boxes "
+            "are its own predictions. Judge by the page, or draw boxes anew.".format(**verdict)
+        )
     if new := verdict["new_words"]:
         uses = [
-            f'"{word}" of {use["said"]} of the {use["regions"]} held-out boxes labelled with it'
+            f'"{word}" for {use["said"]} of the {use["regions"]} held-out boxes labelled with it'
             for word, use in list(new.items())[:_WORDS_LISTED]
             if use["regions"]
         ]

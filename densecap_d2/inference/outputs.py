@@ -46,7 +46,8 @@ def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
 def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: Any = None) -> None:
     """Hand each result to each sink. If the results stop early, what is finished is kept.
 
-    The sink `drawings` learns of such a stop, so that it leaves no half of a video.
+    The sink `drawings` learns of such a stop, so that it leaves no half of a video. If an output
+    cannot be written, no other is cut short for that: earlier files of their names stay.
     """
     stopped: BaseException | None = None
     with ExitStack() as stack:
@@ -58,7 +59,7 @@ def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: An
                         write(result)
                     finished += 1
         except (KeyboardInterrupt, Exception) as error:
-            if not finished:  # Earlier files of the same names then stay as they are.
+            if not finished or isinstance(error, OSError):
                 raise
             stopped = error
     if stopped:

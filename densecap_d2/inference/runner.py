@@ -9,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 
+from ..data.records import MAX_REGIONS
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
 from ..modeling.detector import resize
@@ -17,7 +18,6 @@ from ..modeling.roi_heads import Encoded
 from .result import Description
 from .sources import Picture
 
-MAX_BOXES = 10_000  # That a user may give for one picture.
 MIN_SIDE = 32  # A very thin picture is stretched to this, so that it has a feature map.
 
 
@@ -27,10 +27,10 @@ def as_boxes(boxes: Any) -> np.ndarray:
         array = np.array(boxes.tensor.tolist() if isinstance(boxes, Boxes) else boxes, dtype=float)
         if array.size == 0 or array.shape[-1:] == (4,):
             array = array.reshape(-1, 4)
-            if len(array) > MAX_BOXES:
+            if len(array) > MAX_REGIONS:
                 raise DenseCapError(
-                    f"{len(array)} boxes are given for one picture, and the limit is {MAX_BOXES}. "
-                    "Give them in several calls."
+                    f"{len(array)} boxes are given for one picture, and the limit is "
+                    f"{MAX_REGIONS}. Give them in several calls."
                 )
             if np.isfinite(array).all() and (array[:, 2:] >= array[:, :2]).all():
                 return array

@@ -156,6 +156,15 @@ def test_an_output_that_cannot_be_written_fails(flag, predict, video):
     assert message.startswith(f"error: {full}: No space left on device")
 
 
+def test_a_drawing_that_cannot_be_written_cuts_no_other_output_short(predict):
+    for name in ("in/a/1.jpg", "in/b/2.jpg", "in/c/3.jpg"):
+        write_picture(Path(name))
+    write_json(Path("drawn/b"), "a file where a folder should go")
+    write_json(Path("out.json"), "earlier")
+    assert "drawn/b/2.jpg" in refusal(*predict, "in", "--output", "drawn")
+    assert read_json("out.json") == "earlier"
+
+
 def test_files_are_finished_when_nobody_reads_on(predict, tmp_path, monkeypatch):
     files = [write_picture(tmp_path / f"{i}.jpg") for i in range(3)]
     reader, writer = os.pipe()
@@ -248,6 +257,7 @@ def test_standard_output_has_only_results_and_nothing_else_is_printed(tmp_path):
     """With the default model, in a process of its own."""
     command = [sys.executable, "-m", "densecap_d2", "predict", write_picture(tmp_path / "1.jpg")]
     command += ["--top-k", "2", "--json", "-", "--output", tmp_path / "drawn"]
-    subprocess.run(command, capture_output=True, check=True)  # The first run may download.
     result = subprocess.run(command, capture_output=True, text=True, check=True)
+    if result.stderr:  # The first run may download.
+        result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert len(json.loads(result.stdout)) == 2 and result.stderr == ""

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 
 import pytest
+import torch
 from helpers import run
 from tqdm import tqdm
 
@@ -60,3 +61,19 @@ def test_a_full_disk_is_one_line(monkeypatch):
 
 def test_a_missing_package_is_named():
     assert "No module named 'absent'. Install" in stop_of(lambda: __import__("absent"))
+
+
+def test_pytorch_out_of_memory_is_one_line_and_its_other_errors_are_not_hidden():
+    assert "Out of memory" in stop_of(lambda: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(RuntimeError, match="negative"):
+        stop_of(lambda: torch.empty(-1))
+
+
+def test_overrides_may_stand_on_both_sides_of_an_option(monkeypatch, capsys):
+    monkeypatch.setattr("densecap_d2.cli.finetune.run", lambda args: print(*args.opts))
+    run("finetune", "data", "SEED", 1, "--output", "out", "SOLVER.UNFREEZE_TRUNK_AT", -1)
+    assert capsys.readouterr().out == "SEED 1 SOLVER.UNFREEZE_TRUNK_AT -1\n"
+    for command, unknown in [("finetune", "--speed"), ("export", "more")]:
+        with pytest.raises(SystemExit, match="2"):
+            run(command, "data", "--output", "out", unknown)
+        assert f"unrecognized arguments: {unknown}" in capsys.readouterr().err

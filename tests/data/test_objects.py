@@ -64,6 +64,22 @@ def test_detection_resumes_after_an_interrupt(dataset, calls):
     assert len(calls) == 12
 
 
+def test_detection_needs_no_cache_in_the_dataset(dataset, calls):
+    calls += [None] * 3
+    (dataset / ".densecap_d2").write_text("in the way")
+    run("detect-objects", dataset)
+    assert len(read_json(dataset / "objects.json")) == 5
+
+
+def test_predict_uses_no_stale_objects(dataset, calls, model_file, capsys):
+    calls += [None] * 3
+    run("detect-objects", dataset)
+    write_picture(dataset / "images/5.jpg", seed=99)
+    run("predict", dataset / "images", "--model", model_file, "--objects", dataset / "objects.json")
+    assert len(calls) == 3 + 5 + 1
+    assert f"out of date for 1 inputs, such as {dataset}/images/5.jpg" in capsys.readouterr().err
+
+
 def detector_config(name):
     return tiny_config({"DATASETS.TRAIN": ("mine_train",), "MODEL.DENSECAP.DETECTOR.NAME": name})
 

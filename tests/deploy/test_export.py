@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 import subprocess
@@ -155,6 +156,15 @@ def test_a_refusal_names_the_part(options, change, message, tmp_path, monkeypatc
         monkeypatch.setattr(*change)
     assert re.search(message, refusal("export", model, "--output", output))
     assert output.read_text() == "earlier" and capfd.readouterr().out == ""
+
+
+def test_a_full_disk_is_not_blamed_on_the_model(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(torch.onnx, "export", full)
+    model = saved(tmp_path / "m.pth", JIVC | SHORT)
+    assert "Free some space" in refusal("export", model, "--output", tmp_path / "m.onnx")
 
 
 def test_other_refusals(model_file, tmp_path, monkeypatch):

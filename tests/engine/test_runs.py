@@ -72,6 +72,34 @@ def test_a_killed_run_neither_takes_over_nor_destroys_the_run_before_it(go, copi
     assert (out / "earlier_2_model_final.pth").exists()
 
 
+def test_an_earlier_runs_model_never_passes_for_the_killed_runs(go, copied, tmp_path, capsys):
+    go()
+    final = torch.load(tmp_path / "out/model_final.pth")
+    del final["data"]  # The first release recorded none.
+    torch.save(final, tmp_path / "out/model_final.pth")
+    move_a_box(copied)
+    go(data=copied, kill_at=0)
+    run("export", tmp_path / "out", "--output", tmp_path / "m.pth")
+    assert "model_final.pth is of an earlier run" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="has saved no checkpoint yet"):
+        go("--resume", "--eval-only", data=copied)
+    assert go("--resume", data=copied) == [0, 1, 2]
+
+
+def test_a_failed_evaluation_leaves_no_score_that_looks_current(go, tmp_path):
+    earlier = write_json(tmp_path / "out/data_val/score.json", "earlier")
+    options = {"DATASETS.TEST": ("data_val",), "MODEL.WEIGHTS": write_json(tmp_path / "m.pth", 0)}
+    with pytest.raises(SystemExit, match="not a PyTorch weights file"):
+        go("--eval-only", options=options)
+    assert not earlier.exists() and read_json(f"{earlier}.stale") == "earlier"
+
+
+@pytest.mark.parametrize("key", ["MAX_ITER", "CHECKPOINT_PERIOD", "IMS_PER_BATCH"])
+def test_a_count_of_zero_is_refused(go, key):
+    with pytest.raises(SystemExit, match=f"{key} is 0. Make it 1 or more"):
+        go(options={f"SOLVER.{key}": 0})
+
+
 def test_a_run_that_was_started_again_by_mistake_can_still_be_resumed(go):
     go(kill_at=2)
     go(kill_at=0)

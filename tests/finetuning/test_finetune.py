@@ -80,7 +80,7 @@ def test_it_learns_a_word_keeps_the_old_ones_and_gives_a_verdict(finetune, start
     verdict = read_json(output / "verdict.json")
     assert verdict["pictures"] == 2 and verdict["new_words"] == {"blorp": {"regions": 2, "said": 2}}
     printed = capsys.readouterr().out
-    assert printed.startswith("Too few to tell") and "95%" in printed
+    assert printed.startswith("Too few to tell") and "95%" in printed and "favours" not in printed
     assert (output / "before_after.html").read_text().count('"Your labels"') == 2
     assert load_config(output / "config.yaml").SOLVER.MAX_ITER == 40
     assert not list(output.rglob("*.safetensors"))
@@ -110,9 +110,22 @@ def test_the_hints_reach_the_reader_and_the_output_may_lie_in_the_data(finetune,
     assert list(read_json(labels / "model/verdict.json")["new_words"]) == ["blorp"]
 
 
+def test_the_verdict_owns_up_to_labels_from_the_old_model(finetune, start, tmp_path, capsys):
+    table, output = tmp_path / "labels.csv", tmp_path / "mine"
+    run("predict", tmp_path / "data/images", "--model", start, "--top-k", 2, "--csv", table)
+    finetune("SOLVER.MAX_ITER", 1, data=table, output=output)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "favours the old model: 4 of the 4 held-out boxes" in printed
+    worse = read_json(output / "verdict.json") | {"pictures": 20, "difference_interval": [-9, -1]}
+    assert "Keep the old one" not in in_words(worse)
+    assert "Keep the old one" in in_words(worse | {"regions_from_old_model": 1})
+
+
 def test_it_does_not_write_over_the_model_that_it_starts_from(start, tmp_path):
     (tmp_path / "model_best.pth").write_bytes(start.read_bytes())
     assert "another folder" in refusal("finetune", "x", "--output", tmp_path, "--model", tmp_path)
+    (link := tmp_path / "link.pth").symlink_to(tmp_path / "model_best.pth")
+    assert "another folder" in refusal("finetune", "x", "--output", tmp_path, "--model", link)
     assert "is a file" in refusal("finetune", "x", "--output", start, "--model", start)
 
 
@@ -132,6 +145,20 @@ def test_pictures_are_held_out_and_none_is_learned_from_too(tmp_path, splits, si
     pictures = split_pictures(tiny_config(PLAIN), open_data(tmp_path, None, None))
     assert list(map(len, pictures)) == sizes
     assert sorted(image["image_id"] for part in pictures for image in part) == list(LABELS)
+
+
+def test_pictures_without_labels_do_not_count_as_held_out(tmp_path):
+    write_dataset(tmp_path, LABELS | {6: [], 7: []})
+    write_json(tmp_path / "splits.json", {"train": [1, 2, 3, 4], "val": [6], "test": [5, 7]})
+    pictures = split_pictures(tiny_config(PLAIN), open_data(tmp_path, None, None))
+    assert list(map(len, pictures)) == [4, 0, 1]
+
+
+def test_long_phrases_are_named_as_the_cause_and_can_be_let_in(finetune, tmp_path):
+    write_dataset(tmp_path / "data", {i: [(9, 9, 44, 44, "big " * 11)] for i in (1, 2)}, split=None)
+    with pytest.raises(SystemExit, match=r"at most 10 words, or raise INPUT\.DENSECAP"):
+        finetune()
+    assert finetune("INPUT.DENSECAP.MAX_WORDS", 11, "SOLVER.MAX_ITER", 1) == [0]
 
 
 def test_rehearsal_keeps_what_the_labels_do_not_overrule(tmp_path):
@@ -169,5 +196,6 @@ def test_the_schedule_grows_with_the_data_and_few_pictures_pick_no_model():
 )
 def test_the_verdict_follows_the_interval(pictures, interval, start):
     figures = {"mAP_before": 10, "mAP_after": 14, "difference": 4, "new_words": {}}
+    figures |= {"regions": 40, "regions_from_old_model": 0}
     text = in_words(figures | {"pictures": pictures, "difference_interval": interval})
     assert text.startswith(start) and "from 10.0 to 14.0" in text

@@ -1,0 +1,25 @@
+import re
+
+from helpers import ROOT
+
+from densecap_d2.data import jsonio, pictures, records
+from densecap_d2.data.formats import cvat, rows
+from densecap_d2.inference.captioner import MAX_PHRASE_LENGTH
+from densecap_d2.modeling import prediction
+
+
+def test_the_docs_state_the_limits_of_the_code():
+    stated = re.findall(r"\| (\d[^|]*) \|", (ROOT / "docs/limits.md").read_text())
+    assert cvat.MAX_BYTES == rows.MAX_BYTES
+    assert stated == [
+        f"{pictures.MAX_PIXELS // 10**6} million pixels",
+        f"{pictures.MAX_ASPECT:,} times the other",
+        f"{records.MAX_REGIONS:,}",
+        f"{records.MAX_CAPTION:,} characters",
+        f"{jsonio.MAX_NAME:,} characters",
+        f"{jsonio.MAX_BYTES // 2**30} GB, nested {jsonio.MAX_DEPTH} deep",
+        f"{rows.MAX_BYTES // 2**30} GB",
+        f"{MAX_PHRASE_LENGTH} characters, of which `general` reads the first 63 tokens",
+        f"{prediction.MAX_BEAM_SIZE}",
+        f"{prediction.MAX_TOKENS:,}",
+    ]
