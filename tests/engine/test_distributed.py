@@ -11,7 +11,8 @@ from densecap_d2.data.scenes import write_scenes
 NORMALIZED = {"MODEL.DENSECAP.NORMALIZE_CODES": True}  # Each rank gathers its own statistics.
 
 
-def test_two_processes_train_and_evaluate_as_one(tmp_path):
+def test_two_processes_train_and_evaluate_as_one(tmp_path, quick_meteor):
+    """The two score with the real METEOR. For the one, equal predictions are enough."""
     write_scenes(data := tmp_path / "data", train=8, val=5, test=1)
     options = {"SOLVER.MAX_ITER": 6, "SOLVER.UNFREEZE_TRUNK_AT": 3, "SOLVER.CHECKPOINT_PERIOD": 1}
     options |= {"OUTPUT_DIR": tmp_path, **NORMALIZED}
@@ -46,5 +47,11 @@ def test_two_processes_train_and_evaluate_as_one(tmp_path):
         read_json(folder / "data_val/score.json") for folder in (tmp_path, tmp_path / "one")
     )
     assert two["detection_mAP"] > 0
-    for key in ("images", "predictions", "mAP", "detection_mAP", "mean_METEOR"):
+    for key in ("images", "predictions", "detection_mAP"):
         assert two[key] == pytest.approx(one[key])
+    two, one = (
+        read_json(folder / "data_val/predictions.json") for folder in (tmp_path, tmp_path / "one")
+    )
+    assert two == [
+        row | {key: pytest.approx(row[key], abs=1e-4) for key in ("bbox", "score")} for row in one
+    ]

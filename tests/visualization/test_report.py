@@ -64,6 +64,15 @@ def test_a_thousand_images_with_hover_slider_and_filter(visit, tmp_path):
     expect(page.locator("li")).to_have_count(1)
 
 
+def test_the_boxes_of_two_columns_differ_in_colour(visit, tmp_path):
+    region = rows([[0, 0, 9, 9]], ["a dog"], score=[0.9])
+    with write_page(tmp_path / "page.html", "") as page:
+        page.add("1.jpg", (20, 20), None, {"Before": region, "After": region})
+    boxes = visit(tmp_path / "page.html").locator(".box")
+    before, after = boxes.evaluate_all("all => all.map(box => getComputedStyle(box).borderColor)")
+    assert before != after
+
+
 def test_a_score_shows_truth_beside_prediction_worst_first(visit, tmp_path, quick_meteor):
     write_dataset(tmp_path, {i: [(10, 10, 40, 40, "a red car")] for i in (1, 2)}, split="val")
     boxes = {1: [10, 10, 40, 36], 2: [60, 60, 9, 9]}
