@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
 from platformdirs import user_cache_path
 
 from .errors import DenseCapError
@@ -105,12 +104,18 @@ def as_text(name: str) -> str:
 
 def read_text(file: Path) -> str:
     """A user's text file, as editors and spreadsheets save one."""
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    if (
-        text := from_bytes(file.read_bytes(), 5, cp_isolation=encodings, threshold=1).best()
-    ) is None:
+    return decode(file.read_bytes(), file)[0]
+
+
+def decode(data: bytes, file: Path) -> tuple[str, str]:
+    """The text in a file's bytes, and the name of its encoding."""
+    from bs4 import UnicodeDammit  # Most runs never need it.
+
+    found = UnicodeDammit(data or "", user_encodings=["utf-8", "windows-1252"])
+    text = found.unicode_markup or ""
+    if "\0" in text or (text and found.contains_replacement_characters):
         raise DenseCapError(f"{file} is not text in a known encoding. Save it in UTF-8.")
-    return str(text)
+    return text, found.original_encoding or "utf-8"
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from densecap_d2.errors import DenseCapError
-from densecap_d2.files import as_text, atomic_write, check_not_inputs
+from densecap_d2.files import as_text, atomic_write, check_not_inputs, read_text
 
 NOISE = np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)
 
@@ -63,6 +63,28 @@ def test_outputs_may_not_be_inputs_or_each_other(tmp_path):
     with pytest.raises(DenseCapError, match="two outputs"):
         check_not_inputs([tmp_path / "out", tmp_path / "sub/../out"], [])
     check_not_inputs([Path(os.devnull)] * 2, [read])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("file,caption\n1.jpg," + "铬厨秤介" * 3 + "\n1.jpg,a red kite" * 3, "utf-8"),
+        ("犬", "utf-8-sig"),
+        ("犬", "utf-16"),
+        ("crème brûlée, 5 €", "cp1252"),
+        ("", "utf-8"),
+    ],
+    ids=range(5),
+)
+def test_text_is_read_as_it_was_saved(text, encoding, tmp_path):
+    (tmp_path / "a.txt").write_text(text, encoding)
+    assert read_text(tmp_path / "a.txt") == text
+
+
+def test_what_is_no_text_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("a dog", "utf-16-le")
+    with pytest.raises(DenseCapError, match=r"a\.txt is not text.*UTF-8"):
+        read_text(tmp_path / "a.txt")
 
 
 def test_only_bytes_that_are_not_utf_8_are_spelt_out():

@@ -1,7 +1,7 @@
 """Finding the label files in a dataset's folder."""
 
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -95,18 +95,21 @@ def _choose(root: Path, formats: dict[Path, Format]) -> list[Path]:
     """The first of these groups of files that is one dataset."""
     splits = {file: split_of(file.relative_to(root)) for file in formats}
     by_split = [file for file in formats if splits[file] and formats[file] != LABELME]
-    groups = [
-        [f for f in formats if formats[f] == COCO and split_named(f.stem)],
-        [f for f in formats if formats[f] == COCO and f.name.startswith("instances_")],  # CVAT's
+    coco = [file for file in formats if formats[file] == COCO]
+    named_as_parts = [
+        [file for file in coco if split_named(file.stem)],
+        [file for file in coco if file.name.startswith("instances_")],  # CVAT's subsets.
         by_split if len({splits[file] for file in by_split}) > 1 else [],
-        list(formats),
-        [f for f in formats if formats[f] == TABLE or f.name == "annotations.json"],
     ]
-    for number, files in enumerate(groups):
+    for files in named_as_parts:
+        if len({formats[file] for file in files}) == 1:
+            return files
+    our_own = [f for f in formats if formats[f] == TABLE or f.name == "annotations.json"]
+    for files in (list(formats), our_own):
         kinds = {formats[file] for file in files}
         # Two files in a folder that nothing tells apart are more often versions than parts.
-        crowded = max(Counter(file.parent for file in files).values(), default=0) > 1
-        if len(kinds) == 1 and (number < 3 or kinds == {LABELME} or not crowded):
+        apart = len({file.parent for file in files}) == len(files)
+        if len(kinds) == 1 and (apart or kinds == {LABELME}):
             return files
     listed = [f"{file.relative_to(root)} ({found.name})" for file, found in formats.items()]
     raise DenseCapError(

@@ -1,10 +1,12 @@
 """The layouts of predictions files: ours, DenseCap's, its PyTorch port's, JIVC's and GRiT's."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..data.formats import TABLE_SUFFIXES, Reading
+from ..data.formats.box_list import regions_in
 from ..data.formats.reading import plain
 from ..data.formats.shapes import from_corners
 from ..data.formats.table import read_box_rows
@@ -22,6 +24,8 @@ from ..data.jsonio import (
 from ..data.records import Box
 from ..structures import ImageId
 from .protocols import FCLN_SIDE
+
+logger = logging.getLogger(__name__)
 
 _DENSECAP_SETTINGS = {
     "num_proposals": "proposals",
@@ -55,7 +59,7 @@ def read_rows(file: Path) -> tuple[Iterator[Row], dict[str, Any]]:
     """A file's predictions in its own order, and their settings where they are known."""
     if file.suffix.lower() in TABLE_SUFFIXES:
         return _table_rows(file), {}
-    if file.suffix.lower() == ".jsonl" or is_list(file):
+    if file.suffix.lower() in (".jsonl", ".ndjson") or is_list(file):
         notes, settings = settings_file(file), {}
         if notes.is_file():
             with expecting(notes, "as a whole", "like {proposals: 300}"):
@@ -78,9 +82,7 @@ def _list_rows(file: Path) -> Iterator[Row]:
     layout = "like {image_id or file_name, bbox: [x, y, w, h], score, caption}"
     for number, line in read_lines(file):
         with expecting(file, f"entry {number}", layout):
-            # An entry is one region, or a picture with its "regions" or an "error" in their place.
-            regions = line.get("regions", [] if "error" in line else [{}])
-            rows = [_list_row(line | region) for region in regions]
+            rows = list(map(_list_row, regions_in(line)))
         yield from rows
 
 
@@ -97,13 +99,16 @@ def _list_row(entry: Mapping[str, Any]) -> Row:
 
 
 def _table_rows(file: Path) -> Iterator[Row]:
-    for line, name, _, box, fields in read_box_rows(file, Reading()):
+    reading = Reading("caption")
+    for line, name, _, box, fields in read_box_rows(file, reading):
         cells = {plain(column): cell for column, cell in fields.items()}
         with expecting(file, f"line {line}", "a row with a caption, and perhaps a score"):
             score = to_number(cells["score"].replace(",", ".")) if cells.get("score") else None
             caption = cells["caption"]
         if box:
             yield Row(None, name, box, score, caption)
+    for note in reading.notes:
+        logger.warning(note)
 
 
 def _densecap_rows(results: list[Any], frame: Frame) -> Iterator[Row]:

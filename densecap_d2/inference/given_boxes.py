@@ -32,7 +32,10 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
     The file is a list of {file_name, bbox}, or labels in any format. An entry's name is a base
     name that only one picture has, or a path from the current folder or from the file's.
     """
-    found = list(_format_of(file).read(file, Reading()))
+    reading = Reading()
+    found = list(_format_of(file).read(file, reading))
+    if reading.report.counts:
+        logger.warning("Not all of %s is read as it stands:\n%s", file, reading.report)
     matches = _Inputs(pictures).match({record.file_name for record in found}, file)
     records = defaultdict(list)
     for record in found:

@@ -1,5 +1,6 @@
 """Labelling tools' exports and other layouts, each written here from one set of regions."""
 
+import base64
 import csv
 import io
 import json
@@ -326,6 +327,26 @@ def test_label_studios_shapes_and_annotations(tmp_path):
     assert_reads(write(tmp_path, {"export.json": json.dumps(tasks)}), expected)
 
 
+@pytest.mark.parametrize(
+    "address",
+    [
+        "/data/a.jpg?d=/home/me/photos",
+        "https://host.invalid/a.jpg?d=7",
+        "/tasks/1/resolve/?fileuri=s3://bucket/a.jpg",
+        "/tasks/1/presign/?fileuri=" + base64.urlsafe_b64encode(b"s3://bucket/a.jpg").decode(),
+    ],
+)
+def test_label_studios_addresses(address, tmp_path):
+    (task,) = flat_tasks(DOG, "caption")
+    assert_reads(write(tmp_path, {"a.json": json.dumps([task | {"image": address}])}), each(DOG))
+
+
+def test_label_studios_percents_outlast_a_size_of_one_pixel(tmp_path):
+    (task,) = flat_tasks(DOG, "caption")
+    task["bbox"][0] |= {"original_width": 1, "original_height": 1}
+    assert_reads(write(tmp_path, {"a.json": json.dumps([task])}), each(DOG))
+
+
 def test_json_min_never_guesses_which_box_a_text_is_of(tmp_path):
     two = [*DOG["a.jpg"], ((5, 5, 9, 9), "a cat")]
     tasks = flat_tasks({"a.jpg": two, "b.jpg": two}, "caption")
@@ -359,6 +380,12 @@ def test_labelmes_and_vias_shapes(tmp_path):
     assert_reads(write(tmp_path / "via", {"via.json": first_version}), expected)
 
 
+def test_labelme_says_that_embedded_pictures_are_not_read(tmp_path):
+    content = {"shapes": [{"label": "x", "points": [[1, 1], [9, 9]]}], "imagePath": "b.jpg"}
+    write_json(tmp_path / "b.json", content | {"imageData": "/9j/"})
+    assert "imageData are not read" in open_index(find_source(tmp_path)).summary()
+
+
 def one_annotation(folder, annotation, image=None):
     content = {
         "images": [{"id": 1, "file_name": "a.jpg", **SIZE, **(image or {})}],
@@ -386,6 +413,17 @@ def test_coco_as_it_is_found(annotation, box, captions, tmp_path):
     assert_reads(one_annotation(tmp_path, annotation), expected)
 
 
+def test_cvats_masks_are_no_crowds_and_are_not_turned_twice(tmp_path):
+    attributes = {"text": "a brown dog", "occluded": False, "rotation": 30}
+    mask = {"iscrowd": 1, "segmentation": {"counts": [9, 9]}, "attributes": attributes}
+    assert_reads(one_annotation(tmp_path, mask), each(DOG))
+
+
+def test_a_regions_own_text_prevails_over_its_images_sentence(tmp_path):
+    annotation = {"phrase": "a brown dog", "tokens_positive": []}
+    assert_reads(one_annotation(tmp_path, annotation, {"caption": "a day out"}), each(DOG))
+
+
 @pytest.mark.parametrize(("name", "caption"), [("refcocog", "a dog runs"), ("flickr", "a dog")])
 def test_mdetr_has_its_captions_with_the_images(name, caption, tmp_path):
     image = {"caption": "a dog runs", "dataset_name": name}
@@ -404,6 +442,40 @@ def test_a_choice_of_fields_is_the_users_and_the_index_follows_it(tmp_path):
         assert read(tmp_path, caption_field=field)[0][2] == caption
     with pytest.raises(DenseCapError, match=r"no field could.*'category'.*--caption-field"):
         read(one_annotation(tmp_path, {}, {"caption": "of the whole picture"}))
+
+
+def test_a_few_remarks_are_not_taken_for_the_captions(tmp_path):
+    rows = [["a.jpg", 1, 2, 3, 4, label, ""] for label in ("dog", "cat") * 3]
+    rows[0][-1], rows[1][-1] = "check this one", "too dark here"
+    write(tmp_path, {"a.csv": table([["file", *"xywh", "label", "remark"], *rows])})
+    with pytest.raises(DenseCapError, match=r"several fields.*'label'.*'remark'"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("x1,y1,x2,y2,x3,y3,x4,y4", "20,10,80,12,78,50,22,48"),
+        ("x1,y1,w,h", "20,10,60,40"),
+        ("width,height,x,y,box_width,box_height", "200,100,20,10,60,40"),
+        ("width,height,x_center,y_center,w,h", "200,100,50,30,60,40"),
+    ],
+)
+def test_the_columns_of_a_box(columns, cells, tmp_path):
+    text = f"id,image_url,{columns},text\n7,https://host.invalid/a.jpg,{cells},a brown dog"
+    assert_reads(write(tmp_path, {"a.csv": text}), each(DOG))
+
+
+def test_a_boxs_own_size_beside_its_corners_is_not_the_pictures(tmp_path):
+    write(tmp_path, {"a.csv": "file,x1,y1,x2,y2,width,height,text\na.jpg,20,10,80,40,60,30,a dog"})
+    (image,) = open_index(find_source(tmp_path)).images
+    assert (image.width, image.height) == (WIDTH, HEIGHT)
+
+
+def test_the_summary_names_an_unknown_split_and_a_second_text(tmp_path):
+    write(tmp_path, {"a.csv": "file,x,y,w,h,caption,phrase,split\na.jpg,1,2,3,4,a,b,holdout"})
+    summary = open_index(find_source(tmp_path)).summary()
+    assert "a.jpg: holdout" in summary and "Any of 'caption', 'phrase'" in summary
 
 
 def test_tabs_without_a_header_give_the_translation(tmp_path):
@@ -465,3 +537,6 @@ def test_a_list_of_boxes_is_labels_only_when_it_is_named(tmp_path):
     assert_reads(file, each(DOG))
     with pytest.raises(DenseCapError, match="may be a model's predictions"):
         read(tmp_path)
+    pictures = [{"file_name": "b.jpg", "error": "unreadable"}, {"file_name": "a.jpg"}]
+    pictures[1]["regions"] = [{"bbox": box, "caption": text} for box, text in DOG["a.jpg"]]
+    assert_reads(write(tmp_path, {"found.jsonl": lines(pictures)}) / "found.jsonl", each(DOG))

@@ -51,6 +51,13 @@ def test_a_path_from_another_machine_goes_to_the_picture_that_it_fits_best(tmp_p
         assert [b[:, 0].tolist() for b in read_given_boxes(file, inputs).values()] == lefts
 
 
+def test_what_the_reader_leaves_out_is_warned_of(tmp_path, caplog):
+    shapes = [{"label": "a nose", "shape_type": "point", "points": [[5, 5]]}]
+    file = write_json(tmp_path / "1.json", {"shapes": shapes, "imagePath": "1.jpg"})
+    read_given_boxes(file, [write_picture(tmp_path / "1.jpg")])
+    assert "shapes that give no box" in caplog.text
+
+
 def test_no_boxes_are_fine_and_too_many_are_refused(tmp_path):
     picture, file = write_picture(tmp_path / "1.jpg"), tmp_path / "a.json"
     assert not len(read_given_boxes(write_json(file, []), [picture])[str(picture)])

@@ -91,7 +91,7 @@ def recognise(file: Path) -> Format:
             if re.fullmatch(pattern, key):
                 return found
         keys.append(key.removeprefix("item."))
-    if "bbox" in keys:  # Last, as the others may have it too.
+    if "bbox" in keys or "regions.item.bbox" in keys:  # Last, as the others may have it too.
         return BOX_LIST
     outer = [f"{key!r:.40}" for key in keys if "." not in key and key != "item"]
     content = f"its keys are {', '.join(outer[:6])}" if outer else "it has no keys"

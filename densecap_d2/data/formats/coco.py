@@ -33,13 +33,14 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     for number, entry in read_entries(file, "annotations"):
         with expecting(file, f"annotation {number}", "like {image_id, bbox, caption}"):
             image_id, name = to_id(entry["image_id"]), f"{file.name}, annotation {number}"
-            if to_number(entry.get("iscrowd") or 0):
+            if _is_crowd(entry):
                 reading.report.add("crowd annotations: dropped", name)
                 continue
             if image_id not in images:
                 reading.report.add("annotations of images that are not listed: dropped", name)
                 continue
-            if image_id in sentences and (repeats or "tokens_positive" in entry):
+            in_sentence = image_id in sentences and (repeats or "tokens_positive" in entry)
+            if in_sentence and not reading.captions(entry):
                 entry.setdefault("caption", _phrase(sentences[image_id], entry))
             if "category_id" in entry and (reading.field or not entry.get("caption")):
                 categories = _read_categories(file) if categories is None else categories
@@ -87,6 +88,15 @@ def _phrase(image: dict[str, Any], annotation: dict[str, Any]) -> str:
     return " ".join(sentence[start:end] for start, end in sorted(spans))
 
 
+def _attributes(entry: dict[str, Any]) -> dict[str, Any]:
+    return found if isinstance(found := entry.get("attributes"), dict) else {}
+
+
+def _is_crowd(entry: dict[str, Any]) -> bool:
+    """CVAT, whose shapes all have "occluded", marks each mask and ellipse as a crowd."""
+    return bool(to_number(entry.get("iscrowd") or 0)) and "occluded" not in _attributes(entry)
+
+
 def _box(entry: dict[str, Any], reading: Reading) -> Box:
     if not entry.get("bbox") and (outline := _outline(entry)):
         return outline
@@ -94,9 +104,9 @@ def _box(entry: dict[str, Any], reading: Reading) -> Box:
     if entry.get("bbox_mode") == _XYXY_ABS or _holds_corners(box, entry):
         reading.note("Each bbox that its segmentation or bbox_mode shows to be corners is read so.")
         return from_corners(*box)
-    attributes = entry.get("attributes")
-    angle = attributes.get("rotation") if isinstance(attributes, dict) else None
-    return around_turned(box, to_number(angle or 0))
+    if isinstance(entry.get("segmentation"), dict):  # A mask is drawn already turned.
+        return box
+    return around_turned(box, to_number(_attributes(entry).get("rotation") or 0))
 
 
 def _holds_corners(box: Box, entry: dict[str, Any]) -> bool:

@@ -4,6 +4,7 @@ Coordinates are percents of the picture's size, and a box turns about its own co
 """
 
 import re
+from base64 import urlsafe_b64decode
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -126,7 +127,8 @@ def _fields(value: dict[str, Any], control: str) -> Shape:
 
 def _record(name: str, shapes: list[Shape], reading: Reading) -> Record:
     sizes = (to_size(s.get("original_width"), s.get("original_height")) for s in shapes)
-    width, height = next(filter(all, sizes), (0, 0))
+    # A picture that had not loaded when its labels were saved is recorded as 1 x 1.
+    width, height = next((size for size in sizes if min(size) > 1), (0, 0))
     record = Record(name, width, height, relative=not width)
     for shape in shapes:
         if box := _box(shape, (width or 1) / 100, (height or 1) / 100):
@@ -166,9 +168,14 @@ def _picture_key(data: dict[str, Any]) -> str:
 
 
 def _file_name(address: Any) -> str:
-    """The path in an upload's address, a storage's, or /data/local-files/?d=PATH."""
+    """The path in the address of an upload, of a local file, or of one in a cloud storage."""
     name = to_name(address)
-    if not name.startswith("/data/") and "://" not in name:
+    if not name.startswith(("/data/", "/tasks/")) and "://" not in name:
         return name
     url = urlsplit(name)
-    return to_name(parse_qs(url.query).get("d", [unquote(url.path)])[0])
+    query = {key: values[0] for key, values in parse_qs(url.query).items()}
+    if "d" in query and "/local-files" in url.path:
+        return to_name(query["d"])
+    if stored := query.get("fileuri"):
+        return _file_name(stored if "://" in stored else urlsafe_b64decode(stored).decode())
+    return to_name(unquote(url.path))

@@ -16,6 +16,8 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     with expecting(file, "as a whole", "like {imagePath, shapes: [{label, points, shape_type}]}"):
         size = to_size(content.get("imageWidth"), content.get("imageHeight"))
         record = Record(_picture(file, to_name(content["imagePath"])), *size)
+        if content.get("imageData") and not (file.parent / record.file_name).is_file():
+            reading.note("Pictures that are embedded as imageData are not read: files are needed.")
         for shape in content["shapes"]:
             if not (box := _box(shape)):
                 reading.leave_out(shape["shape_type"], record.file_name)

@@ -84,6 +84,10 @@ class Reading:
             if len(set(texts)) > 1 or (len(texts) < 3 and name not in classes)
         }
         likely = wordy & varied or varied or wordy
+        # Text on a few regions may be remarks, if another field tells most of them apart.
+        most = max((len(fields[name]) for name in varied), default=0)
+        if all(2 * len(fields[name]) < most for name in likely):
+            likely = varied
         if len(likely) == 1 and not self.field:
             return likely.pop()
 

@@ -1,6 +1,5 @@
 """From a text file to rows of cells, as spreadsheets and labelling tools save them."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,14 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import DenseCapError
-from ...files import read_text
+from ...files import decode
 from ..jsonio import opened
 from .reading import Reading
 
 MAX_BYTES = 2 * 2**30
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # Lines, to allow for a title.
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # What only a writer that quotes leaves: a doubled quote, or quotes around a comma or a line break.
 _QUOTED = re.compile(r'""|(?<![^\t\n])"[^"\t,\n]*[,\n][^"\t]*"(?![^\t\n])')
 
@@ -24,29 +22,24 @@ Row = tuple[int, list[str]]  # A line number, and the cells.
 
 
 def first_lines(file: Path) -> list[str]:
-    """Enough to find the header in, without reading a large file."""
-    with opened(file, MAX_BYTES) as stream:
-        start = stream.read(2**16)
-    wide = start.startswith(_UTF16_MARKS)
-    text = start.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\0", "")
-    return _lines(text)[:HEADER_WITHIN]
+    """Enough to find the header in."""
+    text, _ = _read(file)
+    return _lines(text[: 2**16])[:HEADER_WITHIN]
 
 
 def read_text_lines(file: Path, reading: Reading) -> list[str]:
-    with opened(file, MAX_BYTES) as stream:
-        data = stream.read()
-        # Detection can take UTF-8 with a few Chinese words for Windows-1252, so it comes second.
-        with suppress(UnicodeDecodeError):
-            if b"\0" not in data[:2]:
-                return _lines(data.decode("utf-8-sig"))
-        text = read_text(file)
-    if not data.startswith(_UTF16_MARKS):
-        guess = "UTF-16" if b"\0" in data else "Windows-1252"
+    text, encoding = _read(file)
+    if not encoding.startswith("utf"):
         reading.note(
-            f"{file.name} is not UTF-8, and is read as {guess}, which is a guess. "
+            f"{file.name} is not UTF-8, and is read as {encoding.title()}, which is a guess. "
             "If letters look wrong, save it in UTF-8."
         )
     return _lines(text)
+
+
+def _read(file: Path) -> tuple[str, str]:
+    with opened(file, MAX_BYTES) as stream:
+        return decode(stream.read(), file)
 
 
 def _lines(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A table with a row for each region: the project's own CSV layout, and its relatives."""
 
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -10,31 +11,32 @@ from ..cells import unescape_cell
 from ..jsonio import expecting, to_name, to_number, to_size
 from ..records import Box, Record, check_region_count
 from ..splits import split_named
-from .reading import Reading, plain
+from .reading import CAPTION_NAMES, Reading, plain
 from .rows import DELIMITERS, HEADER_WITHIN, Row, read_text_lines, split_header, split_rows
-from .shapes import around_turned, from_corners
+from .shapes import around_points, around_turned, from_corners
 
 COLUMNS = ("file_name", "x", "y", "width", "height", "caption")
 
 # The `plain` names of columns, best first.
 _PICTURE = (
     *("filename", "imagepath", "filepath", "imagename", "imagefile", "imagefilename", "imgname"),
-    *("image", "file", "path", "img", "picture", "photo", "imageid", "imgid", "id"),
+    *("image", "file", "path", "img", "picture", "photo", "imgpath", "imgfile", "fname"),
+    *("imageid", "imgid", "imageurl", "url", "id"),
 )
+_STARTS = ("left top", "xmin ymin", "x1 y1", "x0 y0")
+_CENTRES = ("xcenter ycenter", "centerx centery", "cx cy")
+# Beside any of the others, width and height are the picture's.
+_EXTENTS = ("w h", "bboxwidth bboxheight", "bboxw bboxh", "boxwidth boxheight", "width height")
 _BOXES = {
-    "x y w h": "size",
-    "x y width height": "size",
-    "bboxx bboxy bboxwidth bboxheight": "size",
-    "bboxx bboxy bboxw bboxh": "size",
+    **{f"{start} {extent}": "size" for start in ("x y", "bboxx bboxy") for extent in _EXTENTS},
+    "x1 y1 x2 y2 x3 y3 x4 y4": "points",
     "xmin ymin xmax ymax": "corners",
     "x1 y1 x2 y2": "corners",
     "x0 y0 x1 y1": "corners",
     "xtl ytl xbr ybr": "corners",
     "left top right bottom": "corners",
-    "left top width height": "size",
-    "xmin ymin width height": "size",
-    "xcenter ycenter width height": "centre",
-    "cx cy w h": "centre",
+    **{f"{start} {extent}": "size" for start in _STARTS for extent in _EXTENTS},
+    **{f"{centre} {extent}": "centre" for centre in _CENTRES for extent in _EXTENTS},
 }
 _PERCENT_OF = "originalwidth originalheight"  # Label Studio's names.
 _SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
@@ -65,8 +67,11 @@ class BoxRow(NamedTuple):
 def read(file: Path, reading: Reading) -> Iterator[Record]:
     records: dict[tuple[str, str | None], Record] = {}
     for _, name, size, box, fields in read_box_rows(file, reading):
-        splits = [key for key in fields if plain(key) in ("split", "subset")]
-        split = split_named(fields.pop(splits[0])) if splits else None
+        columns = [key for key in fields if plain(key) in ("split", "subset")]
+        given = fields.pop(columns[0]) if columns else ""
+        split = split_named(given)
+        if given and not split:
+            reading.report.add("rows of an unknown split: taken to have none", f"{name}: {given}")
         record = records.setdefault((name, split), Record(name, *size, split=split))
         if box:
             record.regions += reading.regions(box, fields)
@@ -83,6 +88,9 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
     _check_decimal_mark(file, rows, layout)
     if layout.start == 0:
         reading.note(f"Without a header, the columns are taken to be {', '.join(header)}.")
+    texts = [repr(column) for column in header if plain(column) in CAPTION_NAMES]
+    if len(texts) > 1 and not reading.field:
+        reading.note(f"Any of {', '.join(texts)} could be the captions: --caption-field chooses.")
     if percents := _in_percents(rows, layout):
         reading.note("Boxes are read as percents of original_width and original_height.")
 
@@ -98,7 +106,10 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
             box = None
             if captioned or any(cells[i] for i in layout.box):
                 box = _box([to_number(_point(cells[i])) for i in layout.box], layout.box_kind)
-                box = _from_percents(box, size, fields) if percents else box
+                if percents:
+                    box = _from_percents(box, size, fields)
+                elif layout.box_kind == "corners" and math.dist(size, box[2:]) < 2:
+                    size = (0, 0)  # Width and height only repeat the box's.
         yield BoxRow(line, name, size, box, fields)
 
 
@@ -147,14 +158,14 @@ def _point(cell: str) -> str:
 
 
 def _box(values: list[float], kind: str) -> Box:
-    x, y, width, height = values
+    if kind == "points":
+        return around_points(zip(values[::2], values[1::2], strict=True))
     if kind == "corners":
         return from_corners(*values)
-    return (
-        (x - width / 2, y - height / 2, width, height)
-        if kind == "centre"
-        else (x, y, width, height)
-    )
+    x, y, width, height = values
+    if kind == "centre":
+        return x - width / 2, y - height / 2, width, height
+    return x, y, width, height
 
 
 def _in_percents(rows: list[Row], layout: Layout) -> bool:
