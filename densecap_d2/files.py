@@ -111,7 +111,9 @@ def decode(data: bytes, file: Path) -> tuple[str, str]:
     """The text in a file's bytes, and the name of its encoding."""
     from bs4 import UnicodeDammit  # Most runs never need it.
 
-    found = UnicodeDammit(data or "", user_encodings=["utf-8", "windows-1252"])
+    if not data:  # It would warn of that.
+        return "", "utf-8"
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = found.unicode_markup or ""
     if "\0" in text or (text and found.contains_replacement_characters):
         raise DenseCapError(f"{file} is not text in a known encoding. Save it in UTF-8.")
