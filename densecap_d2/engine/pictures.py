@@ -4,19 +4,16 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.evaluation import inference_context
-from detectron2.structures import Instances
-from detectron2.utils.visualizer import Visualizer
-from PIL import Image
 
 from ..data.catalog import DatasetDict
 from ..data.mapper import DenseCapMapper
 from ..data.pictures import read_picture
 from ..modeling import DenseCapRCNN
+from ..visualization.drawing import draw
 from .datasets import with_objects
 
-PICTURES, REGIONS, SIDE = 4, 6, 640
+PICTURES, REGIONS = 4, 6
 _TIMES, _MIN_PERIOD = 10, 20  # Unless VIS_PERIOD is set: how often in a run, and the least gap.
-_COLOURS = ("#ffd43b", "#66d9e8", "#ff8787", "#8ce99a", "#e599f7", "#ffa94d")
 
 
 class ShowPictures(HookBase):
@@ -37,19 +34,7 @@ class ShowPictures(HookBase):
         with inference_context(self._model):
             found = [self._model([mapper(image)])[0]["instances"] for image in self._images]
         for number, (image, regions) in enumerate(zip(self._images, found, strict=True), 1):
-            drawing = _draw(image, regions[:REGIONS].to("cpu"))
+            bgr = read_picture(image["file_name"], (image["width"], image["height"]))
+            best = regions[:REGIONS].to("cpu")
+            drawing = np.array(draw(bgr, best.pred_boxes.tensor.numpy(), best.pred_captions))
             self.trainer.storage.put_image(f"captions/{number}", drawing.transpose(2, 0, 1))
-
-
-def _draw(image: DatasetDict, regions: Instances) -> np.ndarray:
-    """In RGB, with a long side of SIDE."""
-    size = image["width"], image["height"]
-    scale = SIDE / max(size)
-    picture = Image.fromarray(read_picture(image["file_name"], size)[:, :, ::-1])
-    picture = picture.resize((max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)))
-    drawing = Visualizer(np.asarray(picture)).overlay_instances(
-        boxes=regions.pred_boxes.tensor.numpy() * scale,
-        labels=[caption.replace("$", r"\$") for caption in regions.pred_captions],
-        assigned_colors=_COLOURS[: len(regions)],
-    )
-    return drawing.get_image()

@@ -34,6 +34,11 @@ _AT_THE_START = (
     "MODEL.DENSECAP.INIT_STD",
     "SOLVER.FRESH_MODULES",
 )
+# These matter to the scores of a finished run too, as does any key that ends in _TEST.
+_PREDICTING = (
+    *("_TEST", ".BEAM_SIZE", ".MAX_TOKENS", ".END_PENALTY", ".EMIT_UNKNOWN", ".MOVE_EMPTY"),
+    *(".SIZE_EXPONENT", ".ZERO_SHOT_WEIGHT"),
+)
 _DATA = "data"
 
 
@@ -93,9 +98,10 @@ def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict
         if key in found:
             logger.warning("%s. The weights come from the checkpoint all the same.", found.pop(key))
     done = checkpoint.contents["trainer"]["iteration"] + 1
-    if found and done >= cfg.SOLVER.MAX_ITER:
+    learned = [text for key, text in found.items() if not key.endswith(_PREDICTING)]
+    if learned and done >= cfg.SOLVER.MAX_ITER:
         raise ValueError(
-            f"{'; '.join(found.values())}, but its {done} steps leave none of SOLVER.MAX_ITER "
+            f"{'; '.join(learned)}, but its {done} steps leave none of SOLVER.MAX_ITER "
             "in which that could apply"
         )
     return found

@@ -1,6 +1,7 @@
 """METEOR 1.5, the Java program, and the tokeniser that the JIVC authors put in front of it."""
 
 import tempfile
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def _score_pairs(pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], floa
 
 
 def _one_line(text: str) -> str:
-    text = " ".join(text.split())
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     return text if text.isprintable() else "".join(filter(str.isprintable, text)).strip()
 
 

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 import torch
-from detectron2.utils.visualizer import Visualizer
 from helpers import TINY, flat, read_json, run, train, write_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -15,6 +14,7 @@ from densecap_d2.checkpoint import find_model
 pytestmark = pytest.mark.usefixtures("quick_meteor")
 
 SHORT = {"SOLVER.MAX_ITER": 3, "SOLVER.CHECKPOINT_PERIOD": 2, "DATASETS.TEST": ()}
+from densecap_d2.visualization.drawing import draw
 
 
 @pytest.fixture
@@ -139,6 +139,7 @@ def test_a_change_that_cannot_apply_is_refused(go):
         go("--resume", options={"SOLVER.BASE_LR": 0.5})
     with pytest.raises(SystemExit, match=r"OPTIMIZER is 'SGD'.*cannot change"):
         go("--resume", options={"SOLVER.OPTIMIZER": "SGD", "SOLVER.MAX_ITER": 9})
+    assert go("--resume", options={"MODEL.ROI_HEADS.NMS_THRESH_TEST": 0.9}) == []
 
 
 def test_moved_data_is_the_same_and_edited_data_is_announced(go, copied, capsys):
@@ -161,11 +162,10 @@ def test_inputs_in_the_output_folder_are_not_overwritten(few_scenes, model_file,
 
 
 def test_the_log_starts_with_the_device_and_tensorboard_gets_captions(go, tmp_path, monkeypatch):
-    texts, draw = [], Visualizer.draw_text
+    texts = []
     monkeypatch.setattr(
-        Visualizer,
-        "draw_text",
-        lambda v, text, *a, **k: texts.append(text) or draw(v, text, *a, **k),
+        "densecap_d2.engine.pictures.draw",
+        lambda bgr, boxes, captions: texts.extend(captions) or draw(bgr, boxes, captions),
     )
     monkeypatch.setattr("densecap_d2.engine.pictures.PICTURES", 1)
     go(options={"VIS_PERIOD": 3, "MODEL.DENSECAP.END_PENALTY": 99.0})
