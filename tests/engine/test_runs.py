@@ -10,11 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from densecap_d2 import DenseCapTrainer
 from densecap_d2.checkpoint import find_model
+from densecap_d2.visualization.drawing import draw
 
 pytestmark = pytest.mark.usefixtures("quick_meteor")
 
 SHORT = {"SOLVER.MAX_ITER": 3, "SOLVER.CHECKPOINT_PERIOD": 2, "DATASETS.TEST": ()}
-from densecap_d2.visualization.drawing import draw
 
 
 @pytest.fixture
