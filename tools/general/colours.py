@@ -3,16 +3,15 @@
 import numpy as np
 from matplotlib.colors import rgb_to_hsv
 
-COLOURS = "black gray white brown pink red orange yellow green blue purple".split()  # noqa: SIM905
+COLOURS = "black gray white tan brown pink red orange yellow green blue purple".split()  # noqa: SIM905
 # Each colour word, and the colour that it needs.
 COLOUR_WORDS = {colour: colour for colour in COLOURS} | {
-    "beige": "brown",
+    "beige": "tan",
     "dark": "black",
     "gold": "yellow",
     "grey": "gray",
     "maroon": "red",
     "silver": "gray",
-    "tan": "brown",
     "teal": "blue",
 }
 
@@ -27,6 +26,7 @@ def name_pixels(bgr: np.ndarray) -> np.ndarray:
         (value < 0.18) | ((value < 0.3) & (saturation < 0.4)),
         faint & (value < 0.66),
         faint,
+        warm & (saturation < 0.45) & (value > 0.62),
         (warm & ((saturation < 0.55) | (value < 0.62)))
         | (reddish & (saturation < 0.45) & (value < 0.6)),
         (reddish & (saturation < 0.45)) | ((hue > 305) & (hue <= 335)),

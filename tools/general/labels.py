@@ -1,187 +1,171 @@
-"""Model-labelled phrases for boxes that people gave only a class.
+"""Model-labelled phrases for boxes that people gave only a class, or a few words.
 
-A box gets the phrases about its class that SigLIP finds nearest to it, of those that the photo
-bears out: their colours must be in the box, and the other things that they name in the photo.
-It also gets one that links it to a box which it overlaps.
+Every part of a phrase is checked: a colour against the box's pixels, another adjective or a verb
+by SigLIP, and another thing against the photo's other boxes or the place that SigLIP sees.
 """
 
 import re
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from colours import COLOUR_WORDS, name_pixels, shares
-from relations import Relations
+from relations import PLACES, Relations, Tail
 from torch import Tensor
-from torch.nn import functional as F
-from words import FEMALE, MALE, PEOPLE, RENAMED, SKIN, plural
+from words import BORROWS, FEMALE, MALE, PEOPLE, RENAMED, SKIN, plural, split
 
 from densecap_d2.structures import Names, Regions
 
-# Classes of which few phrases speak, and the names whose phrases they borrow.
-BORROWS = {
-    "airplane": "plane",
-    "donut": "doughnut",
-    "fire hydrant": "hydrant",
-    "armchair": "chair",
-    "baseball bat": "bat",
-    "baseball glove": "glove",
-    "bathtub": "tub",
-    "bicycle": "bike",
-    "cell phone": "phone",
-    "coffee table": "table",
-    "couch": "sofa",
-    "countertop": "counter",
-    "cushion": "pillow",
-    "dining table": "table",
-    "floor": "ground",
-    "handbag": "purse",
-    "potted plant": "plant",
-    "road": "street",
-    "sea": "ocean",
-    "skyscraper": "building",
-    "sports ball": "ball",
-    "swivel chair": "chair",
-    "tennis racket": "racket",
-    "tv": "television",
-    "wine glass": "glass",
-}
-_NOT_ONE_OF_MANY = """
-    bread broccoli ceiling cheese dirt feet floor food fur graffiti grass gravel ground hair hay ice
-    juice land luggage meat milk ocean pavement rice sand sauce sea sky smoke snow teeth water wine
+_NO_INDEFINITE_ARTICLE = """
+    bread broccoli cattle ceiling cheese children dirt feet floor food fur graffiti grass gravel
+    ground hair hay ice juice land luggage meat men milk ocean pavement people rice sand sauce sea
+    sky smoke snow teeth water wine women
 """.split()  # noqa: SIM905
-_COUNTS = {"one", "two", "three", "four", "five", "some", "several", "many", "numerous", "multiple"}
-_BARE_PLACE = re.compile(  # As in "a cow in field".
-    r"\b(in|on|at|near|over|under|behind|above|along) "
-    r"(?!(an?|the|his|her|its?|front|top|display|of|to|in|on|at|two)\b)"
-)
-_SEEN_NAMES = 8  # So many of SigLIP's best names for a photo count as being there.
-_WORD_BONUS = 0.003  # Added to a phrase's cosine for each word after its name.
-_FEW = 4  # Of fewer candidates, even the best is a guess.
+_NOT_CHECKED = {  # SigLIP cannot tell these from a box alone.
+    *("one", "two", "three", "four", "five", "some", "several", "many", "numerous", "multiple"),
+    *("left", "right", "front", "back", "rear", "top", "bottom", "side", "very", "this", "and"),
+}
+_ARTICLES = ("a", "an", "the")
+# These are in SigLIP's logits, above those of the source's average photo or box.
+_PLACE_SEEN = 5.0
+_DETAIL_SEEN = 1.0  # Beyond the name's own.
+_GENDER_SEEN = 0.7
+_CHILD_SEEN = 2.0  # SigLIP leans to "a boy".
+_LEAST_AREA = 0.015  # Of the photo. SigLIP sees no details in a smaller box.
 
 
-@dataclass
-class Phrase:
-    before: list[str]  # The words before its name,
-    after: list[str]  # and after it.
-    others: set[str]  # The other things that it names.
-    vector: Tensor
+class Detail(NamedTuple):
+    """What a real phrase says of its name alone, as in "a wooden table" and "a dog running"."""
+
+    before: list[str]
+    after: list[str]
+    vector: Tensor  # The phrase's embedding, less that of "a NAME".
 
 
 class Labeller:
     def __init__(
-        self,
-        names: Names,
-        bank: dict[str, list[str]],
-        vectors: dict[str, Tensor],
-        relations: Relations,
+        self, names: Names, lines: list[str], bank: dict[str, list[str]], vectors: dict[str, Tensor]
     ) -> None:
         """`bank` has each name's phrases, and `vectors` their embeddings and each "a NAME"'s."""
-        self.names, self.relations = names, relations
-        self.name_vectors = torch.stack([vectors[f"a {name}"] for name in names.names])
-        self.bank = {
-            name: [self._parse(text, vectors[text]) for text in texts]
+        self.names, self.vectors = names, vectors
+        self.relations = Relations(lines, names)
+        self.places = torch.stack([vectors[f"a {place}"] for place in PLACES])
+        self.details = {
+            name: [detail for text in texts if (detail := self._detail(name, text))]
             for name, texts in bank.items()
         }
+        self.colours: dict[str, Counter[str]] = defaultdict(Counter)
+        for words in map(split, lines):
+            subject = names.subject(words)
+            said = (COLOUR_WORDS[word] for word in words[: subject.start] if word in COLOUR_WORDS)
+            self.colours[" ".join(words[subject])].update(said)
 
     def label(self, bgr: np.ndarray, regions: Regions, embeddings: Tensor, merged: bool) -> Regions:
         """From boxes with classes to two phrases for each.
 
-        `embeddings` are the centred ones of the photo, and then of its boxes. With `merged`, a box
-        may hold several things of its class.
+        `embeddings` are those of the photo and then of its boxes, as `embed_boxes` gives them. With
+        `merged`, a box may hold several things of its class.
         """
         boxes, named = regions.boxes, name_pixels(bgr)
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / named.size
-        colours = [shares(named, box) for box in boxes]
-        photo_fits, *fits = embeddings @ self.name_vectors.T
-        classes = [
-            self._kind_of_person(fit, area) if name == "person" else RENAMED.get(name, name)
-            for name, fit, area in zip(regions.phrases, fits, areas, strict=True)
-        ]
-        there = {self.names.names[i] for i in photo_fits.topk(_SEEN_NAMES).indices.tolist()}
-        there |= {*classes, *(BORROWS.get(name, name) for name in classes)}
-        there |= set(map(plural, there))
+        classes, heads = [], []
+        for name, box, area, seen in zip(
+            regions.phrases, boxes, areas, embeddings[1:], strict=True
+        ):
+            name = RENAMED.get(name, name)
+            if name == "person" and area > _LEAST_AREA:
+                name = self._kind_of_person(seen)
+            elif merged and area > _LEAST_AREA and self._fit(plural(name), name, seen) > 1:
+                name = plural(name)
+            classes.append(name)
+            heads.append([*self._colour(name, shares(named, box)), name])
 
         phrases = []
-        for i, partner in enumerate(self.relations.partners(boxes, classes)):
-            name = classes[i]
-            sources = {name: name, BORROWS.get(name, name): name}
-            if merged and areas[i] > 0.03:
-                sources[plural(name)] = plural(name)
-            in_view = F.normalize(embeddings[i + 1] + embeddings[0] / 3, dim=0)
-            nearest = self._nearest(sources, in_view, there, colours[i])
-            plain = _plain(name, colours[i])
-            own = [*nearest[: 2 if len(nearest) >= _FEW else 1], plain, plain]
-            if partner:
-                link, j = partner
-                is_inside = areas[j] < areas[i]  # Only then can the region show the other's colour.
-                other = _plain(classes[j], colours[j] if is_inside else {})
-                other = other if is_inside or link == "of" else re.sub("^an? ", "the ", other)
-                own.insert(
-                    0, f"{re.sub('^an? ', 'the ', plain) if link == 'of' else plain} {link} {other}"
-                )
-            phrases += own[:2]
+        for i, name in enumerate(classes):
+            tails = self.relations.tails(i, boxes, classes, self._places(embeddings, i))
+            first, second = [*tails[:2], *tails[:1], None, None][:2]
+            phrases.append(_phrase(heads[i], first, heads))
+            detail = areas[i] > _LEAST_AREA and self._best_detail(name, embeddings[i + 1])
+            head = [*detail.before, name, *detail.after] if detail else heads[i]
+            phrases.append(_phrase(head, second, heads))
         return Regions(boxes.repeat(2, axis=0), phrases)
 
-    def _nearest(
-        self, sources: dict[str, str], embedding: Tensor, there: set[str], colours: dict[str, float]
-    ) -> list[str]:
-        """The phrases that the photo bears out, best first. `sources` maps their names to ours."""
-        candidates = [
-            (
-                (phrase.vector @ embedding).item() + _WORD_BONUS * len(phrase.after),
-                _with_article(phrase.before, name, phrase.after),
-            )
-            for source, name in sources.items()
-            for phrase in self.bank.get(source, ())
-            if phrase.others <= there
-            and _colours_hold(phrase, name, colours)
-            and not _COUNTS & set(phrase.before)
-        ]
-        return list(dict.fromkeys(text for _, text in sorted(candidates, reverse=True)))
+    def extend(self, regions: Regions, embeddings: Tensor) -> Regions:
+        """Give a tail to each phrase that ends with its name, as "a black dog" does."""
+        words = [split(phrase) for phrase in regions.phrases]
+        subjects = [self.names.subject(each) for each in words]
+        classes = [" ".join(each[s]) for each, s in zip(words, subjects, strict=True)]
+        heads = [each[: s.stop] for each, s in zip(words, subjects, strict=True)]
+        phrases = list(regions.phrases)
+        for i, head in enumerate(heads):
+            tails = self.relations.tails(i, regions.boxes, classes, self._places(embeddings, i))
+            if tails and head == words[i]:
+                phrases[i] = _phrase(head, tails[0], heads)
+        return Regions(regions.boxes, phrases)
 
-    def _kind_of_person(self, fits: Tensor, area: float) -> str:
-        """A man or a woman only where that is clear."""
-        male, female = (
-            {k: fits[self.names.ids[k]].item() for k in kinds} for kinds in (MALE, FEMALE)
-        )
-        if area < 0.015 or abs(max(male.values()) - max(female.values())) < 0.006:
+    def _places(self, embeddings: Tensor, i: int) -> list[str]:
+        """Those of the photo, by how well box i fits them too."""
+        photo, box = embeddings[[0, i + 1]] @ self.places.T
+        seen = (photo > _PLACE_SEEN) & (photo + box > (photo + box).max() - 4)
+        return [PLACES[k] for k in (photo + box).argsort(descending=True).tolist() if seen[k]]
+
+    def _colour(self, name: str, found: dict[str, float]) -> list[str]:
+        """The one that covers most of the box, unless people never call such a thing so."""
+        colour, usual = max(found, key=found.__getitem__), self.colours[BORROWS.get(name, name)]
+        is_odd = usual.total() >= 10 and usual[colour] < 0.03 * usual.total()
+        is_plain = found[colour] > 0.5 and name not in {colour, *PEOPLE, *SKIN}
+        return [colour] if is_plain and not is_odd else []
+
+    def _best_detail(self, name: str, embedding: Tensor) -> Detail | None:
+        details = self.details.get(name) or self.details.get(BORROWS.get(name, name), [])
+        best = max(details, key=lambda detail: (detail.vector @ embedding).item(), default=None)
+        return best if best and best.vector @ embedding > _DETAIL_SEEN else None
+
+    def _kind_of_person(self, embedding: Tensor) -> str:
+        """A man, a woman or a child only where that is clear."""
+        lead = sum(self._fit(*pair, embedding) for pair in zip(MALE, FEMALE, strict=True)) / 2
+        adult, child = MALE if lead > 0 else FEMALE
+        if abs(lead) < _GENDER_SEEN:
             return "person"
-        return max(male | female, key=(male | female).__getitem__)
+        return child if self._fit(child, adult, embedding) > _CHILD_SEEN else adult
 
-    def _parse(self, text: str, vector: Tensor) -> Phrase:
+    def _fit(self, name: str, rival: str, embedding: Tensor) -> float:
+        """How much better a name fits than its rival: not at all if it is no name."""
+        if name not in self.names.ids:
+            return 0
+        return ((self.vectors[f"a {name}"] - self.vectors[f"a {rival}"]) @ embedding).item()
+
+    def _detail(self, name: str, text: str) -> Detail | None:
         words = text.split()
-        subject, *others = self.names.mentions(words)
-        other_names = {" ".join(words[other]) for other in others}
-        return Phrase(words[: subject.start], words[subject.stop :], other_names, vector)
+        subject = self.names.subject(words)
+        before = [word for word in words[: subject.start] if word not in _ARTICLES]
+        after = words[subject.stop :]
+        is_verb = len(after) == 1 and after[0].endswith("ing")
+        if {*before} & {*_NOT_CHECKED, *COLOUR_WORDS} or not (is_verb or (before and not after)):
+            return None
+        return Detail(before, after, self.vectors[text] - self.vectors[f"a {name}"])
 
 
-def _colours_hold(phrase: Phrase, name: str, colours: dict[str, float]) -> bool:
-    """A colour after the name is another thing's, and can be checked only if it is worn."""
-    own, other = (
-        [colours[COLOUR_WORDS[word]] for word in words if word in COLOUR_WORDS]
-        for words in (phrase.before, phrase.after)
-    )
-    if name in SKIN:
-        return not own and not other
-    if name in PEOPLE:
-        return not own and all(share > 0.3 for share in other)
-    if phrase.after[:1] in (["is"], ["are"]):
-        own, other = own + other, []
-    return not other and (not own or (min(own) > 0.2 and sum(own) > 0.45))
+def _phrase(head: list[str], tail: Tail | None, heads: list[list[str]]) -> str:
+    """Only a thing that the region shows keeps its adjectives: "a man in a red hat on the road"."""
+    if tail is None:
+        return _with_article(head)
+    if tail.link == "of":
+        return f"{_with_article(head, 'the')} of {_with_article([tail.other])}"
+    if tail.link not in ("on", "at", "above", "next to") and tail.box is not None:
+        other = _with_article(heads[tail.box]).removeprefix("the ")
+        return f"{_with_article(head)} {tail.link} {other}"
+    if tail.link in ("holding", "held by", "riding") or tail.other in PEOPLE:
+        return f"{_with_article(head)} {tail.link} {_with_article([tail.other])}"
+    return f"{_with_article(head)} {tail.link} the {tail.other.removeprefix('dining ')}"
 
 
-def _plain(name: str, colours: dict[str, float]) -> str:
-    """The name, with its colour if one covers most of the box."""
-    main = [c for c, share in colours.items() if share > 0.5 and name not in {c, *PEOPLE, *SKIN}]
-    return _with_article(main, name, [])
-
-
-def _with_article(before: list[str], name: str, after: list[str]) -> str:
-    """One form for all labels, where the phrases have "the", "a" or nothing as it came."""
-    after = _BARE_PLACE.sub(r"\1 the ", " ".join(after)).split()
-    words = [*(word for word in before if word not in ("a", "an", "the")), name, *after]
-    is_plural = name.endswith("s") and not name.endswith(("ss", "us"))
-    if is_plural or name in _NOT_ONE_OF_MANY or after[:1] == ["is"]:
-        return " ".join(["the", *words])
-    return " ".join(["an" if words[0][0] in "aeiou" else "a", *words])
+def _with_article(words: list[str], article: str = "") -> str:
+    text = re.sub(r"^(an?|the|this|one|his|her|their|its) ", "", " ".join(words))
+    if re.match(r"(two|three|four|five|several|some|many|another) ", text):
+        return text
+    name = text.split()[-1]
+    if re.search("[^su]s$", name) or name in _NO_INDEFINITE_ARTICLE:
+        article = "the"
+    return f"{article or ('an' if text[0] in 'aeiou' else 'a')} {text}"

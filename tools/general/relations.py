@@ -1,51 +1,134 @@
-"""Phrases made by rule from two boxes that overlap, such as "the head of a cow"."""
+"""What a phrase may say after its name, such as "on the table": a link, and another thing.
+
+The link must be one that real phrases put between the two names, and that the boxes bear out.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from detectron2.structures import Boxes, pairwise_ioa
-from words import PEOPLE, RENAMED, SKIN, split
+from words import BORROWS, PEOPLE, RENAMED, SKIN, plural, split
 
 from densecap_d2.structures import Names
 
-_LINK = re.compile(r"((?:\w+ing )?(?:of|on|in|at|with)|wearing|holding|riding)(?: an?| the)?")
+# Whatever a photo of one of these shows is there.
+SCENES = {
+    "on": ("beach", "street", "tennis court"),
+    "in": (
+        "bathroom",
+        "bedroom",
+        "kitchen",
+        "living room",
+        "office",
+        "room",
+        "city",
+        "field",
+        "park",
+    ),
+}
+# They seldom have a box.
+PLACES = (
+    *SCENES["on"],
+    *SCENES["in"],
+    *("desk", "dirt", "floor", "forest", "garden", "grass", "ground", "hill", "ocean"),
+    *("parking lot", "restaurant", "river", "road", "runway", "sand", "sidewalk", "sky", "slope"),
+    *("snow", "stadium", "table", "train tracks", "water"),
+)
+_IN_NO_PLACE = {"forest", "ocean", "sky", "water", *SCENES["on"], *SCENES["in"], *SKIN}
+_SURFACES = {"bed", "counter", "couch", "desk", "plate", "shelf", "table"}
+_NOT_ON_A_SURFACE = {"person", "chair", "floor", "wall", "shadow", "leg", *_SURFACES} - {"plate"}
+# A verb such as "sitting" cannot be checked, nor can the other thing's adjective: both are dropped.
+_LINK = re.compile(
+    r"(?:is |are )?(?:\w+(?:ing|ed) )??"
+    r"(of|on|in|at|with|has|wearing|holding|riding|above|over|next to|near|by|beside)"
+    r"(?: top of| the side of| side of)?(?: an?| the| his| her)?(?: (?!of)\w+)?"
+)
+_SAME = {"has": "with", "over": "above", "near": "next to", "by": "next to", "beside": "next to"}
+_REVERSED = {"wearing": "on", "holding": "held by"}
 _NESTED = 0.7  # The share of one box that lies in the other.
+_LEAST_PHRASES = 2
+
+
+class Tail(NamedTuple):
+    link: str
+    other: str
+    box: int | None = None  # The other's number, if it is part of what the region shows.
 
 
 class Relations:
-    """Which word links two names, as counted in real phrases."""
-
     def __init__(self, lines: list[str], names: Names) -> None:
+        self.singular = {
+            plural(name): name for name in names.names if name not in ("glass", "short")
+        }
         self.links: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self.first_links: dict[str, Counter[str]] = defaultdict(Counter)
         for words in map(split, lines):
             if len(mentions := names.mentions(words)) >= 2:
                 first, second = mentions[:2]
-                if link := _LINK.fullmatch(" ".join(words[first.stop : second.start])):
-                    pair = _kind(" ".join(words[first])), _kind(" ".join(words[second]))
-                    self.links[pair][link[1]] += 1
+                if found := _LINK.fullmatch(" ".join(words[first.stop : second.start])):
+                    one, other = (self._kind(" ".join(words[m])) for m in (first, second))
+                    self.links[one, other][_SAME.get(found[1], found[1])] += 1
+                    self.first_links[one][found[1]] += 1
+                    if found[1] in _REVERSED:
+                        self.links[other, one][_REVERSED[found[1]]] += 1
 
-    def partners(self, boxes: np.ndarray, names: Sequence[str]) -> list[tuple[str, int] | None]:
-        """For each box, the link to the nested box that phrases most often pair it with."""
-        share = pairwise_ioa(*[Boxes(torch.from_numpy(boxes))] * 2)
-        nested = (share.maximum(share.T) > _NESTED).numpy()
-        found: list[tuple[str, int] | None] = []
-        for i, name in enumerate(names):
-            others = [
-                j
-                for j in np.flatnonzero(nested[i]).tolist()
-                if _kind(names[j]) not in (_kind(name), "picture", *SKIN)
-            ]
-            links = {j: self.links[_kind(name), _kind(names[j])] for j in others}
-            best = max(others, key=lambda j: links[j].total(), default=None)
-            if best is not None and links[best].total() >= 2:
-                found.append((links[best].most_common(1)[0][0], best))
-            else:
-                found.append(None)
-        return found
+    def tails(
+        self, i: int, boxes: np.ndarray, names: Sequence[str], places: list[str]
+    ) -> list[Tail]:
+        """For box i, the most usual first. `places` are those that SigLIP sees, likeliest first."""
+        own, counted, otherwise = self._kind(names[i]), [], []
+        for j, name in enumerate(names):
+            other = self._kind(name)
+            possible = _possible_links(boxes[i], boxes[j], own == "person")
+            is_obvious = "with" in possible and self._is_part(other)  # "A dog with ears".
+            if other in (own, "picture", "photo") or is_obvious or own in ("ground", "ceiling"):
+                continue
+            shown = j if "with" in possible else None
+            name = self.singular.get(name, name) if "of" in possible else name  # "On the wall".
+            links = self.links[own, other]
+            counted += [(links[link], Tail(link, name, shown)) for link in possible]
+            if "of" in possible and other in _SURFACES and own not in {*_NOT_ON_A_SURFACE, *SKIN}:
+                otherwise.append(Tail("on", name))
+        places = [p for p in places if self._kind(p) != own and own not in _IN_NO_PLACE]
+        for rank, place in enumerate(places):
+            links = self.links[own, self._kind(place)]
+            counted += [(links[link] / (1 + rank), Tail(link, place)) for link in ("on", "in")]
+            otherwise += [Tail(link, place) for link in SCENES if place in SCENES[link]]
+
+        if self._is_part(own):
+            otherwise = []  # A tail or a hoof is no thing in a place.
+        counted.sort(key=lambda pair: -pair[0])
+        best: dict[str, Tail] = {}
+        for tail in [*(tail for count, tail in counted if count >= _LEAST_PHRASES), *otherwise]:
+            best.setdefault(self._kind(tail.other), tail)
+        return list(best.values())
+
+    def _is_part(self, kind: str) -> bool:
+        links = self.first_links[kind]
+        return kind in SKIN or links["of"] > links.total() / 4
+
+    def _kind(self, name: str) -> str:
+        """One name for all that real phrases treat alike."""
+        name = self.singular.get(name, name)
+        name = RENAMED.get(name, name)
+        return "person" if name in PEOPLE else RENAMED.get(b := BORROWS.get(name, name), b)
 
 
-def _kind(name: str) -> str:
-    return "person" if name in PEOPLE else RENAMED.get(name, name).removeprefix("dining ")
+def _possible_links(box: np.ndarray, other: np.ndarray, is_person: bool) -> list[str]:
+    overlap = np.minimum(box[2:], other[2:]) - np.maximum(box[:2], other[:2])
+    shared, size = overlap.clip(min=0).prod(), (box[2:] - box[:2]).min()
+    is_higher = box[1] + box[3] < other[1] + other[3]
+    if shared > _NESTED * _area(box) and _area(box) < 0.8 * _area(other):
+        return ["of", "on", "in", "at", "held by"]
+    if shared > _NESTED * _area(other):
+        on_it = ["on", "riding"] if is_higher else []
+        return ["with", "holding", *on_it, *(["wearing", "in"] if is_person else [])]
+    if shared > 0:
+        return ["holding", "held by", "at", *(["on", "riding", "above"] if is_higher else [])]
+    return ["next to"] if overlap.min() > -size / 2 else []
+
+
+def _area(box: np.ndarray) -> float:
+    return (box[2:] - box[:2]).prod()

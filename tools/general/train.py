@@ -16,7 +16,6 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes
 from filelock import FileLock
 from labels import Labeller
-from relations import Relations
 from teacher import Teacher
 from torch import Tensor
 from tqdm import tqdm
@@ -35,14 +34,12 @@ from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN, load_for_inference
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache
-from densecap_d2.modeling.extras.siglip import Siglip
+from densecap_d2.modeling.extras.siglip import LOGIT_SCALE, Siglip
 from densecap_d2.structures import Names, Regions, to_bbox, to_corners
 
 logger = logging.getLogger("densecap_d2")
 
-# In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
-SOURCES = ("taught", "coco", "ade20k", "flickr")
-TAUGHT_PHOTOS = 3500  # So many of COCO's get the teacher's boxes too, at half a second each.
+SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
 FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
 
 Photos = list[tuple[str, Regions]]
@@ -64,7 +61,10 @@ def classed_photos(folder: Path, source: str) -> Photos:
 
 @torch.no_grad()
 def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
-    """The embeddings of each photo and then its boxes, less half the mean. Fills the cache."""
+    """The embeddings of each photo and then its boxes, less the average photo's or box's.
+
+    They are scaled so that a product with a text's is in logits. This fills the feature cache.
+    """
     model, siglip = DenseCapRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
     trunk = FeatureCache(model.trunk, Path(cfg.SOLVER.FEATURE_CACHE), model.trunk.size_divisibility)
     embeddings = []
@@ -73,21 +73,14 @@ def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
         patches = trunk(model.preprocess_image([sample.input]).tensor)["vit"][0, -siglip.width :]
         boxes: Boxes = sample.to_model(np.vstack([[0, 0, np.inf, np.inf], regions.boxes]))
         embeddings.append(siglip.embed_regions(siglip.pool(patches, boxes.to(model.device))).cpu())
-    centre = torch.cat(embeddings).mean(dim=0)
-    return [each - centre / 2 for each in embeddings]
+    photo = torch.stack([each[0] for each in embeddings]).mean(dim=0)
+    box = torch.cat([each[1:] for each in embeddings]).mean(dim=0)
+    return [LOGIT_SCALE * torch.cat([each[:1] - photo, each[1:] - box]) for each in embeddings]
 
 
-def model_labelled(
-    cfg: CfgNode, photos: Photos, labeller: Labeller, merged: bool = False
-) -> Labelled:
-    for (path, regions), embeddings in zip(photos, embed_boxes(cfg, photos), strict=True):
-        bgr = to_picture(path).bgr
-        yield path, (bgr.shape[1], bgr.shape[0]), labeller.label(bgr, regions, embeddings, merged)
-
-
-def human_labelled(folder: Path, names: Names) -> Labelled:
-    """Flickr's phrases that have a name, less "a man" where its box has a phrase that says more."""
-    index = open_index(find_source(folder))
+def flickr_photos(folder: Path, names: Names) -> Photos:
+    """The phrases that have a name, less "a man" where its box has a phrase that says more."""
+    index, photos = open_index(find_source(folder)), []
     training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
     for _, image, path in training[:FLICKR_PHOTOS]:
         boxes, phrases = index.regions(image)
@@ -97,7 +90,18 @@ def human_labelled(folder: Path, names: Names) -> Labelled:
         )
         short = np.array([len(split(phrase)) < 3 for phrase in regions.phrases], bool)
         said_better = (pairwise_iou(regions.boxes, regions.boxes[~short], 0) > 0.7).any(axis=1)
-        yield path, (image.width, image.height), regions.select(~(short & said_better))
+        photos.append((path, regions.select(~(short & said_better))))
+    return photos
+
+
+def labelled(cfg: CfgNode, source: str, photos: Photos, labeller: Labeller) -> Labelled:
+    for (path, regions), embeddings in zip(photos, embed_boxes(cfg, photos), strict=True):
+        bgr = to_picture(path).bgr
+        if source == "flickr":
+            regions = labeller.extend(regions, embeddings)
+        else:
+            regions = labeller.label(bgr, regions, embeddings, merged=source == "ade20k")
+        yield path, (bgr.shape[1], bgr.shape[0]), regions
 
 
 def write_dataset(file: Path, photos: Labelled) -> None:
@@ -138,25 +142,21 @@ def run(args: Namespace) -> None:
     with FileLock(folder / "lock"):
         vectors = Siglip.from_config(cfg).embed_texts(texts, device, cache).cpu()
     embedded, usual = dict(zip(texts, vectors, strict=True)), usual_phrases(lines, bank, names)
-    labeller = Labeller(names, usual, embedded, Relations(lines, names))
+    labeller = Labeller(names, lines, usual, embedded)
     teacher = Teacher(common_names(names, classes, lines), Path(cache), device)
 
-    def taught() -> Labelled:
-        photos = tqdm(coco[:TAUGHT_PHOTOS], "Finding more boxes", unit=" photos")
-        return model_labelled(cfg, [(p, teacher.add_to(p, known)) for p, known in photos], labeller)
+    def photos_of(source: str) -> Photos:
+        if source == "flickr":
+            return flickr_photos(flickr, names)
+        photos = tqdm(coco if source == "coco" else ade20k, "Finding more boxes", unit=" photos")
+        return [(path, teacher.add_to(path, known)) for path, known in photos]
 
-    makers = {
-        "taught": taught,
-        "coco": lambda: model_labelled(cfg, coco[TAUGHT_PHOTOS:], labeller),
-        "ade20k": lambda: model_labelled(cfg, ade20k, labeller, merged=True),
-        "flickr": lambda: human_labelled(flickr, names),
-    }
     for source in SOURCES:
         file = folder / source / "annotations.json"
         with FileLock(folder / "lock"):  # Under torchrun, one process labels and the others wait.
             if not file.exists():
                 logger.info("Labelling %s", source)
-                write_dataset(file, makers[source]())
+                write_dataset(file, labelled(cfg, source, photos_of(source), labeller))
         register_densecap_dataset(source, file, flickr if source == "flickr" else everyday)
 
     options = {

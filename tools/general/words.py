@@ -34,8 +34,37 @@ RENAMED = {
     "television": "tv",
     "trade name": "sign",
 }
+# Classes of which few phrases speak, and the names whose phrases they borrow.
+BORROWS = {
+    "airplane": "plane",
+    "donut": "doughnut",
+    "fire hydrant": "hydrant",
+    "armchair": "chair",
+    "baseball bat": "bat",
+    "baseball glove": "glove",
+    "bathtub": "tub",
+    "bicycle": "bike",
+    "cell phone": "phone",
+    "coffee table": "table",
+    "couch": "sofa",
+    "countertop": "counter",
+    "cushion": "pillow",
+    "dining table": "table",
+    "floor": "ground",
+    "handbag": "purse",
+    "potted plant": "plant",
+    "road": "street",
+    "sea": "ocean",
+    "skyscraper": "building",
+    "sports ball": "ball",
+    "swivel chair": "chair",
+    "tennis racket": "racket",
+    "tv": "television",
+    "wine glass": "glass",
+}
 MALE, FEMALE = ("man", "boy"), ("woman", "girl")
-PEOPLE = {"person", "people", "child", *MALE, *FEMALE}
+_LISTED = Path(__file__).with_name("names.txt").read_text()
+PEOPLE = set(re.split(", |\n", _LISTED.partition("# People\n")[2].partition("\n#")[0]))
 SKIN = {
     "arm",
     "ear",
@@ -69,7 +98,7 @@ _NOT_A_NOUN_PHRASE = {"he", "here", "it", "part", "she", "that", "there", "these
 def all_names(classes: Iterable[str], lines: list[str]) -> Names:
     """The data's classes, names.txt, LVIS's classes, and the synonyms and plurals in common use."""
     counts = Counter(word for line in lines for word in split(line))
-    listed = Path(__file__).with_name("names.txt").read_text().splitlines()
+    listed = _LISTED.splitlines()
     names = [*classes, *(n for line in listed if line[0] != "#" for n in line.split(", "))]
     for category in LVIS_CATEGORIES:
         plain = (re.sub("[_/]", " ", s.partition("(")[0]) for s in category["synonyms"])
