@@ -15,7 +15,7 @@ MODEL:
     LOSS_WEIGHT: 1.0
     PRE_NMS_TOPK_TRAIN: 600
     POST_NMS_TOPK_TRAIN: 200
-    POST_NMS_TOPK_TEST: 300
+    POST_NMS_TOPK_TEST: 200
     PRE_NMS_TOPK_TEST: 2000
   ROI_HEADS:
     BATCH_SIZE_PER_IMAGE: 56
@@ -31,10 +31,10 @@ MODEL:
     EXTRA_FEATURES: [[vit, 1], [colour, 3]]
     HINT_FEATURES: [colour]
     DETECTION_LOSS_WEIGHT: 1.5
-    SOURCE_WEIGHTS: [4.0, 0.5, 1.0, 2.5]  # COCO with more boxes, COCO, ADE20K and Flickr.
-    SIZE_EXPONENT: 0.3
+    SOURCE_WEIGHTS: [2.0, 1.0, 1.0]  # COCO, ADE20K and Flickr.
+    SIZE_EXPONENT: 0.15
     MAX_TOKENS: 12
-    END_PENALTY: 2.5  # More gives a higher mAP, and captions that make things up.
+    END_PENALTY: 2.0  # More gives longer captions, with more guesses.
     CONTEXT:
       SOURCE: RegionImageContext
       ENTRY: guidance
@@ -47,18 +47,18 @@ INPUT:
   MIN_SIZE_TRAIN: (224,)
   MIN_SIZE_TEST: 224
   DENSECAP:
-    VOCABULARY_SIZE: 10000
+    VOCABULARY_SIZE: 4100
 SOLVER:
   IMS_PER_BATCH: 16
   BASE_LR: 0.0013
   DECODER_LR_FACTOR: 2.5
-  MAX_ITER: 2500
-  CHECKPOINT_PERIOD: 300
+  MAX_ITER: 3200
+  CHECKPOINT_PERIOD: 400
   FEATURE_CACHE: output/feature_cache
 TEST:
   SHOWN:
     REGIONS: 12
-    SCORE_THRESH: 0.14
+    SCORE_THRESH: 0.2
     DISTINCT: True
-    SEARCH_THRESH: 7.0
+    SEARCH_THRESH: 0.0
 OUTPUT_DIR: output/general_siglip

@@ -5,6 +5,7 @@ Run it again after an interrupt, and it goes on where it stopped. See docs/gener
 """
 
 import logging
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from itertools import chain
@@ -16,6 +17,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes
 from filelock import FileLock
 from labels import Labeller
+from refit import Marked, encode_boxes, refit
 from teacher import Teacher
 from torch import Tensor
 from tqdm import tqdm
@@ -29,7 +31,7 @@ from densecap_d2.data.index import open_index
 from densecap_d2.data.jsonio import read_entries
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
-from densecap_d2.files import atomic_write, read_text, write_json
+from densecap_d2.files import atomic_write, digest_of_file, read_text, write_json
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN, load_for_inference
@@ -104,6 +106,18 @@ def labelled(cfg: CfgNode, source: str, photos: Photos, labeller: Labeller) -> L
         yield path, (bgr.shape[1], bgr.shape[0]), regions
 
 
+def each_box_once(file: Path, pictures: Path, known: Photos) -> Marked:
+    """The photos of a labelled file. In it, `known` boxes come first, and with two phrases each."""
+    counts = {Path(path).name: len(regions.phrases) for path, regions in known}
+    index = open_index(find_source(file, pictures))
+    for image, path in index.with_pictures():
+        regions = index.regions(image)
+        if known:
+            regions = regions.select(np.arange(len(regions.phrases)) % 2 == 0)
+        count = counts.get(Path(path).name, len(regions.phrases))
+        yield path, regions, [row < count for row in range(len(regions.phrases))]
+
+
 def write_dataset(file: Path, photos: Labelled) -> None:
     """COCO-style, with file names relative to the pictures' folder."""
     images, annotations = [], []
@@ -151,13 +165,17 @@ def run(args: Namespace) -> None:
         photos = tqdm(coco if source == "coco" else ade20k, "Finding more boxes", unit=" photos")
         return [(path, teacher.add_to(path, known)) for path, known in photos]
 
-    for source in SOURCES:
-        file = folder / source / "annotations.json"
-        with FileLock(folder / "lock"):  # Under torchrun, one process labels and the others wait.
-            if not file.exists():
+    # Under torchrun the processes start at different sources, and each takes those not yet done.
+    rank = int(os.getenv("RANK", "0"))
+    files = {source: folder / source / "annotations.json" for source in SOURCES}
+    pictures = {"coco": everyday, "ade20k": everyday, "flickr": flickr}
+    order = SOURCES[::-1] if rank % 2 else SOURCES
+    for source in order:
+        with FileLock(folder / f"{source}.lock"):
+            if not files[source].exists():
                 logger.info("Labelling %s", source)
-                write_dataset(file, labelled(cfg, source, photos_of(source), labeller))
-        register_densecap_dataset(source, file, flickr if source == "flickr" else everyday)
+                write_dataset(files[source], labelled(cfg, source, photos_of(source), labeller))
+        register_densecap_dataset(source, files[source], pictures[source])
 
     options = {
         "DATASETS.TRAIN": tuple(f"{source}_train" for source in SOURCES),
@@ -167,9 +185,20 @@ def run(args: Namespace) -> None:
     pairs = [str(part) for pair in options.items() for part in pair]
     main(["train", "--config-file", "general_siglip", "--resume", *pairs, *args.opts])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
-    file = Path(cfg.OUTPUT_DIR, "general.pth")
-    export_model(file, load_for_inference(cfg).state_dict(), cfg, half=True)
-    print(file)
+    model, stamp = load_for_inference(cfg), digest_of_file(Path(cfg.MODEL.WEIGHTS))
+    encoded = {source: Path(cache, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
+    for source in order:
+        with FileLock(folder / f"{source}.lock"):
+            if not encoded[source].exists():
+                known = {"coco": coco, "ade20k": ade20k}.get(source, [])
+                photos = each_box_once(files[source], pictures[source], known)
+                with atomic_write(encoded[source]) as out:
+                    torch.save(encode_boxes(cfg, model, photos), out)
+    if rank == 0:
+        refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
+        file = Path(cfg.OUTPUT_DIR, "general.pth")
+        export_model(file, model.state_dict(), cfg, half=True)
+        print(file)
 
 
 if __name__ == "__main__":

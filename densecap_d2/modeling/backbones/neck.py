@@ -16,6 +16,7 @@ class Neck(Backbone):
     """Gives "p4", learned from the trunk's layers, and "colour".
 
     It also gives the last of those layers: normalised, under the trunk's name, and as "patches".
+    "early" is the first of them, normalised.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Neck(Backbone):
             "p4": p4,
             name: layers[:, -width:],
             "patches": patches[:, -width:],
+            "early": layers[:, :width],
             "colour": colour,
         }
 
@@ -66,6 +68,7 @@ class Neck(Backbone):
             "p4": ShapeSpec(channels=self.channels, stride=STRIDE),
             self.bottom_up.feature: ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
             "patches": ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
+            "early": ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
             "colour": self.colour.shape,
         }
 

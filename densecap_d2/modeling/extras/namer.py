@@ -5,10 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..decoders import RegionCodes
+from .siglip import LOGIT_SCALE
 
 _LEARNED_SCALE = 30  # Of a cosine, where training starts.
-_SIGLIP_SCALE = 117  # SigLIP's own.
 _IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
+_DOUBT = 0.5  # For each logit less. More would force odd phrases, as "held by a table".
 _FLOOR = 0.5  # Added to each learned probability, for a whole picture.
 _OWN_LOOK = 0.15  # How far a taught name lies from SigLIP's names for its regions, towards them.
 
@@ -36,7 +37,9 @@ class Namer(nn.Module):
         self.register_buffer("vectors", torch.zeros(names, width))
         self.register_buffer("centre", torch.zeros(width))
         self.shape = nn.Sequential(nn.Linear(2, dim), nn.ReLU())
-        self.hidden = nn.Sequential(nn.Linear(width + 3 * dim, dim), nn.ReLU(), nn.Dropout(0.2))
+        self.hidden = nn.Sequential(
+            nn.Dropout(0.1), nn.Linear(2 * width + 3 * dim, dim), nn.ReLU(), nn.Dropout(0.1)
+        )
         self.correction = nn.Linear(dim, width)
         nn.init.zeros_(self.correction.weight)
         self.prior = nn.Parameter(torch.zeros(names))
@@ -59,7 +62,7 @@ class Namer(nn.Module):
         unit_variance = centred * centred.shape[1] ** 0.5
         # Within one patch, only its shape tells a person from a handbag.
         shape = self.shape(regions.extras["sides"].log() + 2)
-        inputs = [unit_variance, regions.code, context, shape]
+        inputs = [unit_variance, regions.extras["early"], regions.code, context, 3 * shape]
         query = _LEARNED_SCALE * centred + self.correction(self.hidden(torch.cat(inputs, dim=1)))
         return query @ self.directions().T + 10 * self.prior  # AdamW moves a bias slowly.
 
@@ -93,11 +96,16 @@ class Namer(nn.Module):
         """How far (R, names) each name falls short of being seen in the region or around it."""
         logits = torch.stack([self._zero_shot(e) for e in (embeddings, regions.extras["picture"])])
         bar = logits.topk(min(_IN_VIEW, len(self.vectors))).values[..., -1:]
-        return (bar - logits).clamp(min=0).amin(dim=0)
+        return _DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
 
     def fit(self, embeddings: Tensor, text: Tensor) -> Tensor:
         """How well (R,) a text's embedding fits each region, in logits above the average name's."""
-        return _SIGLIP_SCALE * embeddings @ (text - self.vectors.mean(dim=0))
+        return LOGIT_SCALE * embeddings @ (text - self.vectors.mean(dim=0))
+
+    def rivals(self, embeddings: Tensor) -> Tensor:
+        """Likewise (R, 1) for the best of all names, softly."""
+        fits = LOGIT_SCALE * embeddings @ (self.vectors - self.vectors.mean(dim=0)).T
+        return fits.float().logsumexp(dim=1, keepdim=True)
 
     def _zero_shot(self, embeddings: Tensor) -> Tensor:
-        return _SIGLIP_SCALE * (embeddings - self.centre / 2) @ self.vectors.T
+        return LOGIT_SCALE * (embeddings - self.centre / 2) @ self.vectors.T

@@ -26,8 +26,11 @@ from .siglip import Siglip
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
 PHRASES_A_STEP = 48  # Of those without pictures.
 _PICTURE_SHARE = 0.3  # Of the whole picture in what a search compares a phrase with.
-_BEST_FIT = 20  # Few phrases fit better, so the sigmoid keeps the order of the best.
+_RIVALS_SHARE = 0.6  # A region that is clearly something else is a poorer hit for any phrase.
+_BEST_FIT = 12  # Few phrases fit better, so the sigmoid keeps the order of the best.
 _REPEATABLE = ("a", "an", "the")
+# Names that captions often add, by their first word. At the second it is too late to doubt them.
+_BEGUN = {n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")}
 _BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
 
 
@@ -103,7 +106,7 @@ class NamingDecoder(HintedDecoder):
         spellings = list(map(self.vocabulary.encode, names))
         longest = max(map(len, spellings), default=0)
         tables = {
-            "name_of_token": [self.names.ids.get(word, len(names)) for word in ids],
+            "name_of_token": [self.names.ids.get(_BEGUN.get(w, w), len(names)) for w in ids],
             "tokens_of_name": [row + [END] * (longest - len(row)) for row in spellings],
             "takes_an": [bool(re.match("[aeio]|u(?!ni|te|k)", name)) for name in names],
         }
@@ -180,7 +183,11 @@ class NamingDecoder(HintedDecoder):
         embedded = regions._replace(extras=regions.extras | {"embedding": embeddings})
         offsets = self.offsets_for(embedded, [NAME] * len(nothing))
         in_context = embeddings.lerp(regions.extras["picture"], _PICTURE_SHARE)
-        extras = {"embedding": in_context, "offsets": offsets}
+        extras = {
+            "embedding": in_context,
+            "rivals": self.namer.rivals(in_context),
+            "offsets": offsets,
+        }
         return RegionCodes(nothing, nothing, nothing, extras)
 
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
@@ -191,7 +198,7 @@ class NamingDecoder(HintedDecoder):
             as_read = _embed_query(self.siglip, f"a {subject}", floor.device)
             query = F.normalize(query - as_read + self.namer.vectors[name], dim=0)
         fit = self.namer.fit(self._embed(regions), query)
-        return F.logsigmoid(fit - _BEST_FIT)
+        return F.logsigmoid(fit - _RIVALS_SHARE * regions.extras["rivals"][:, 0] - _BEST_FIT)
 
     def subject_of(self, caption: str) -> str:
         words = caption.split()

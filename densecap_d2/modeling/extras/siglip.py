@@ -12,7 +12,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Boxes
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
 
@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 # The pooling head's attention is softened, or a few patches that sum up the whole picture would
 # speak for every box that touches them.
 SHARPNESS = 0.5
+LOGIT_SCALE = 117  # SigLIP's own, from a cosine to a logit.
 _TEXTS_AT_ONCE = 4
 
 
@@ -173,16 +174,18 @@ def _coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
 
 
 class SiglipEncoder(HintedEncoder):
-    """Adds three extras.
+    """Adds four extras.
 
-    "pooled" is for `Siglip.embed_regions`, "picture" is the whole picture's embedding, and "sides"
-    are the box's width and height over the picture's mean side.
+    "pooled" is for `Siglip.embed_regions`, and "picture" is the whole picture's embedding. "early"
+    is the box's mean in the trunk's first layer, whose patches know less of their neighbours.
+    "sides" are its width and height over the picture's mean side.
     """
 
     @configurable
     def __init__(self, *, siglip: Siglip, **hinted: Any) -> None:
         super().__init__(**hinted)
         self.siglip = siglip
+        self.early_norm = nn.BatchNorm1d(siglip.width, affine=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
@@ -190,14 +193,17 @@ class SiglipEncoder(HintedEncoder):
 
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
         fc7, fc8, extras = super().encode(features, boxes)
-        more: dict[str, list[Tensor]] = {"pooled": [], "picture": [], "sides": []}
-        for patches, own in zip(features["patches"], boxes, strict=True):
+        more: dict[str, list[Tensor]] = {"pooled": [], "picture": [], "early": [], "sides": []}
+        for patches, early, own in zip(features["patches"], features["early"], boxes, strict=True):
             inside = patches[0].ne(0)  # A batch's padding is zero.
             size = STRIDE * torch.stack([inside.any(dim=0).sum(), inside.any(dim=1).sum()])
             whole = Boxes(F.pad(size, (2, 0))[None])
             pooled = self.siglip.pool(patches, Boxes.cat([whole, own]))
             more["pooled"].append(pooled[1:])
             more["picture"].append(self.siglip.embed_regions(pooled[:1]).expand(len(own), -1))
+            shares = F.normalize(_coverage(own, *patches.shape[1:]), p=1)
+            more["early"].append(shares @ early.flatten(1).T)
             sides = (own.tensor[:, 2:] - own.tensor[:, :2]) / size.prod().sqrt()
             more["sides"].append(sides.clamp(min=0.005))
-        return fc7, fc8, extras | {name: torch.cat(values) for name, values in more.items()}
+        extras |= {name: torch.cat(values) for name, values in more.items()}
+        return fc7, fc8, extras | {"early": self.early_norm(extras["early"])}
