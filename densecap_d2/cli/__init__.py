@@ -43,12 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         module.configure(command)
         add_imports(command)
         command.set_defaults(run=module.run)
-    args, rest = parser.parse_known_args(argv)
-    # Before Python 3.12.7, argparse finds no overrides in `finetune DATA --output DIR KEY VALUE`.
-    if "opts" in args and not any(word.startswith("--") for word in rest):
-        args.opts = [*args.opts, *rest]
-    elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    args = parser.parse_args(argv)
     execute(args.run, args)
 
 

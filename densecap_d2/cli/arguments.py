@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import printable
 
@@ -16,6 +16,13 @@ DATASET_HELP = "a folder or file of labels: a tool's export, CSV, COCO-style or 
 
 
 class Parser(ArgumentParser):
+    def parse_known_args(self, *given: Any, **options: Any) -> Any:
+        """Before Python 3.12.7, argparse finds no overrides in `DATA --output DIR KEY VALUE`."""
+        args, rest = super().parse_known_args(*given, **options)
+        if "opts" in args and not any(word.startswith("--") for word in rest):
+            args.opts, rest = [*args.opts, *rest], []
+        return args, rest
+
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))  # It quotes arguments, which may be names of files.
 

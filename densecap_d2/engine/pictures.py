@@ -1,6 +1,7 @@
 """Pictures with the model's captions, for TensorBoard."""
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.evaluation import inference_context
@@ -25,8 +26,14 @@ class ShowPictures(HookBase):
         self._images: list[DatasetDict] = []
 
     def after_step(self) -> None:
-        if (self.trainer.iter + 1) % self._period:
-            return
+        if (self.trainer.iter + 1) % self._period == 0:
+            # Describing takes random numbers, which would alter the training.
+            state = np.random.get_state()
+            with torch.random.fork_rng(devices=[]):
+                self._show()
+            np.random.set_state(state)
+
+    def _show(self) -> None:
         if not self._images:
             name = (*self._cfg.DATASETS.TEST, *self._cfg.DATASETS.TRAIN)[0]
             self._images = with_objects(self._cfg, name)[:PICTURES]

@@ -172,3 +172,12 @@ def test_the_log_starts_with_the_device_and_tensorboard_gets_captions(go, tmp_pa
     assert "Device: cpu" in (tmp_path / "out/log.txt").read_text().splitlines()[0]
     assert "captions/1" in EventAccumulator(str(tmp_path / "out")).Reload().Tags()["images"]
     assert [len(text.split()) for text in texts] == [TINY["MODEL.DENSECAP.MAX_TOKENS"]] * 6
+
+
+def test_tensorboards_pictures_do_not_alter_the_training(go, tmp_path, monkeypatch):
+    monkeypatch.setattr("densecap_d2.engine.pictures.PICTURES", 1)
+    models = []
+    for period in (1, 99):
+        go(options={"VIS_PERIOD": period, "SEED": 1})
+        models.append(torch.load(tmp_path / "out/model_final.pth")["model"])
+    assert all(value.equal(models[1][key]) for key, value in models[0].items())
