@@ -78,7 +78,8 @@ class Relations:
         self, i: int, boxes: np.ndarray, names: Sequence[str], places: list[str]
     ) -> list[Tail]:
         """For box i, the most usual first. `places` are those that SigLIP sees, likeliest first."""
-        own, counted, otherwise = self._kind(names[i]), [], []
+        own, otherwise = self._kind(names[i]), []
+        counted: list[tuple[float, Tail]] = []
         for j, name in enumerate(names):
             other = self._kind(name)
             possible = _possible_links(boxes[i], boxes[j], own == "person")
