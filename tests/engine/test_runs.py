@@ -178,6 +178,7 @@ def test_tensorboards_pictures_do_not_alter_the_training(go, tmp_path, monkeypat
     monkeypatch.setattr("densecap_d2.engine.pictures.PICTURES", 1)
     models = []
     for period in (1, 99):
-        go(options={"VIS_PERIOD": period, "SEED": 1})
+        monkeypatch.setattr("densecap_d2.engine.pictures._MIN_PERIOD", period)
+        go(options={"SEED": 1})
         models.append(torch.load(tmp_path / "out/model_final.pth")["model"])
     assert all(value.equal(models[1][key]) for key, value in models[0].items())
