@@ -1,98 +1,134 @@
 #!/usr/bin/env python
-"""Train six models of the papers with one backbone, budget and seed, and compare them on `val`.
+"""Train the papers' models with one backbone and budget and several seeds, and compare on `val`.
 
+As in JIVC, a T-LSTM without context is trained first, and each model goes on from it.
 Run it again after an interrupt: finished models are kept, and the others resume.
 """
 
+import multiprocessing
+import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 from functools import partial
-from itertools import chain, cycle
+from itertools import chain, product
 from pathlib import Path
+from typing import Any
 
-from common import densecap, report, side_by_side
+import numpy as np
+import probe_objects
+from common import report
 
-from densecap_d2 import DenseCaptioner
+from densecap_d2.cli import main
 from densecap_d2.config import load_config
-from densecap_d2.data.index import Index, open_index
-from densecap_d2.data.objects import objects_file, read_objects
+from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
-from densecap_d2.evaluation.files import score_files
-from densecap_d2.evaluation.protocols import PROTOCOLS
+from densecap_d2.evaluation.precision import interval
+from densecap_d2.evaluation.scoring import Score
 
-MODELS = ("baseline", "tlstm", "jivc", "imgg", "cocd", "cocg")
+CONTEXT = "MODEL.DENSECAP.CONTEXT"
+FIRST = "first_stage"
+COLD = "cocg_one_run"  # As in COCG's paper: from the start, for the steps of both stages.
 REFERENCE = "tlstm"  # Differences are from this one, which is the others without their context.
-# The starter's head without its own ways to better words, and cheap enough for six runs in an hour.
-PLAINER = {
-    "MODEL.DENSECAP.HINT_FEATURES": [],
-    "MODEL.DENSECAP.END_PENALTY": 0.0,
-    "MODEL.ROI_HEADS.NMS_THRESH_TEST": 0.4,
-    "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 3,
-    "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 32,
-    "MODEL.ROI_HEADS.POSITIVE_FRACTION": 0.5,
+# The paper's config that each takes its head from, and what it changes.
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    FIRST: ("tlstm", {}),
+    COLD: ("cocg", {}),
+    "cocg": ("cocg", {}),
+    "cocg_class_names": ("cocg", {f"{CONTEXT}.CLASS_NAMES": True}),
+    "cocg_no_objects": ("cocg", {f"{CONTEXT}.NUM_OBJECTS": 1}),
+    **{name: (name, {}) for name in ("cocd", "jivc", "imgg", "tlstm", "baseline")},
 }
 
 
-def three_choices(name: str) -> dict[str, str]:
-    """Overrides that give the starter config the head of a paper's model."""
-    head = load_config(f"{name}_vgg16").MODEL.DENSECAP
-    return {
-        "MODEL.DENSECAP.BOX_FROM": head.BOX_FROM,
-        "MODEL.DENSECAP.CONTEXT.SOURCE": head.CONTEXT.SOURCE,
-        "MODEL.DENSECAP.CONTEXT.ENTRY": head.CONTEXT.ENTRY,
-    }
+def folder_of(args: Namespace, name: str, seed: int) -> Path:
+    return args.output / f"{args.steps}-steps" / f"{name}-seed{seed}"
 
 
-def train(name: str, folder: Path, args: Namespace) -> None:
+def overrides(args: Namespace, name: str, seed: int) -> list[str]:
+    config, changes = MODELS[name]
+    head = load_config(f"{config}_vgg16").MODEL.DENSECAP
     options = {
-        **PLAINER,
-        "SOLVER.MAX_ITER": args.steps,
+        "MODEL.DENSECAP.BOX_FROM": head.BOX_FROM,
+        f"{CONTEXT}.SOURCE": head.CONTEXT.SOURCE,
+        f"{CONTEXT}.ENTRY": head.CONTEXT.ENTRY,
+        "MODEL.WEIGHTS": "" if name in (FIRST, COLD) else folder_of(args, FIRST, seed),
+        "SOLVER.MAX_ITER": args.steps * (2 if name == COLD else 1),
         "SOLVER.CHECKPOINT_PERIOD": max(args.steps // 4, 1),
-        "OUTPUT_DIR": folder,
+        "SEED": seed if name in (FIRST, COLD) else 1000 + seed,  # For another order of photos.
+        "DATASETS.TEST": (),
+        "OUTPUT_DIR": folder_of(args, name, seed),
     }
-    overrides = [*chain(*three_choices(name).items(), *options.items()), *args.opts]
-    densecap(
-        "train", "--config-file", "starter_dinov2", "--data", args.data, "--resume", *overrides
-    )
+    return [*map(str, chain(*(options | changes).items())), *args.opts]
 
 
-def milliseconds(folders: dict[str, Path], index: Index) -> dict[str, float]:
-    """Each model's median time for all regions of a photo, with its objects given."""
-    objects = read_objects(objects_file(index.source.root))
-    photos: list = [(path, objects.get(image.id, [])) for image, path in index.with_pictures()[:20]]
+def train_and_predict(args: Namespace, name: str, seed: int) -> None:
+    folder = folder_of(args, name, seed)
+    if not (folder / "model_final.pth").exists():
+        sys.stdout = sys.stderr  # The results alone go to stdout.
+        run = ["--config-file", args.config_file, "--data", str(args.data), "--resume"]
+        try:
+            main(["train", *run, *overrides(args, name, seed)])
+        except SystemExit as stop:  # A pool would wait for ever for a process that has ended.
+            raise RuntimeError(f"{folder}: {stop}") from stop
+    if name != FIRST:
+        probe_objects.predict(folder, open_index(find_source(args.data)), folder)
 
-    def run(captioner: DenseCaptioner, photos: Iterator) -> None:
-        path, boxes = next(photos)
-        captioner.describe(path, objects=boxes, keep_all=True)
 
-    runs = {n: partial(run, DenseCaptioner.load(f), cycle(photos)) for n, f in folders.items()}
-    return side_by_side(runs, len(photos))["ms"]
+def run_what_is_missing(args: Namespace) -> None:
+    def missing(names: list[str]) -> list[tuple[str, int]]:
+        runs = [(name, seed) for seed, name in product(args.seeds, names)]
+        return [run for run in runs if not (folder_of(args, *run) / probe_objects.SUMMARY).exists()]
+
+    run, warm = partial(train_and_predict, args), missing([*MODELS][2:])
+    with multiprocessing.get_context("spawn").Pool(args.jobs, maxtasksperchild=1) as pool:
+        first = pool.starmap_async(run, {(FIRST, seed) for _, seed in warm}, chunksize=1)
+        cold = pool.starmap_async(run, missing([COLD]), chunksize=1)
+        first.get()
+        pool.starmap(run, warm, chunksize=1)
+        cold.get()
+
+
+def summary(scores: list[Score], others: list[Score]) -> dict[str, Any]:
+    """Means over the seeds, and the paired difference from `others`.
+
+    Its interval draws the photos again. `difference_by_seed` shows what the seed adds.
+    """
+    pairs = list(zip(scores, others, strict=True))
+    by_seed = [score.minus(other)["difference"] for score, other in pairs]
+    keys = ("mAP", "detection_mAP", "perplexity")
+    return {
+        **{key: np.mean([score.values[key] for score in scores]) for key in keys},
+        "mAP_by_seed": [score.values["mAP"] for score in scores],
+        "difference": np.mean(by_seed),
+        "difference_by_seed": by_seed,
+        "difference_interval": interval(np.mean([a.samples - b.samples for a, b in pairs], axis=0)),
+    }
+
+
+def compare(args: Namespace) -> dict[str, Any]:
+    index, scored = open_index(find_source(args.data)), {}
+    for name in [*MODELS][1:]:
+        runs = [probe_objects.scores(index, folder_of(args, name, seed)) for seed in args.seeds]
+        scored[name] = {probe: [run[probe] for run in runs] for probe in runs[0]}
+    results = {}
+    for name, probes in scored.items():
+        true = probes["true"]
+        results[name] = summary(true, scored[REFERENCE]["true"])
+        results[name] |= {f"objects_{p}": summary(probes[p], true) for p in [*probes][1:]}
+    return results
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a dataset with an objects.json")
-    parser.add_argument("--steps", type=int, default=900)
+    parser.add_argument("--config-file", default="cocg_resnet18_cpu", help="all but the head")
+    parser.add_argument("--steps", type=int, default=1400, help="of each of the two stages")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--jobs", type=int, default=1, help="how many models train at once")
     parser.add_argument("--output", type=Path, default=Path("output/compare_models"))
     parser.add_argument("--json", type=Path)
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="overrides for every model")
     args = parser.parse_intermixed_args()
 
-    folders = {name: args.output / f"{name}-{args.steps}" for name in MODELS}
-    files = {name: folder / "data_val/predictions.json" for name, folder in folders.items()}
-    for name in MODELS:
-        if not files[name].exists():
-            train(name, folders[name], args)
-
-    index = open_index(find_source(args.data))
-    scored = score_files(index, list(files.values()), "val", PROTOCOLS["plain"])
-    scores, times = dict(zip(MODELS, scored, strict=True)), milliseconds(folders, index)
-    results = {
-        name: {
-            **score.minus(scores[REFERENCE]),
-            **{key: score.values[key] for key in ("mAP", "mAP_interval", "detection_mAP")},
-            "ms_per_image": times[name],
-        }
-        for name, score in scores.items()
-    }
-    report({"steps": args.steps, "differences_from": REFERENCE, **results}, args.json)
+    run_what_is_missing(args)
+    setting = {"steps": args.steps, "seeds": args.seeds, "differences_from": REFERENCE}
+    report(setting | compare(args), args.json)

@@ -140,6 +140,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.CONTEXT.ORDER = "location"
     # Whether an object's features include its location and size, l_j.
     head.CONTEXT.GEOMETRY = True
+    # Whether they include the name of its class too, which is in neither paper.
+    head.CONTEXT.CLASS_NAMES = False
 
     head.DETECTOR = CfgNode()
     # The frozen detector of context objects: a config of Detectron2's model zoo or a config file

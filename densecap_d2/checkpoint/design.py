@@ -39,6 +39,7 @@ FREE = """
     ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG  ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES  ROI_BOX_HEAD.USE_*
 """
 
+_OF_OBJECTS = "DENSECAP.CONTEXT.GEOMETRY DENSECAP.CONTEXT.CLASS_NAMES"
 # Keys that only some choices read. Each such key is free under the other choices listed here.
 # A choice that is not listed, such as a user's own part, may read any.
 READ_BY = {
@@ -56,8 +57,8 @@ READ_BY = {
         "": "",
         "ImageContext": "",
         "RegionImageContext": "",
-        "MaxPoolContext": "DENSECAP.CONTEXT.GEOMETRY",
-        "ObjectLSTMContext": "DENSECAP.CONTEXT.GEOMETRY DENSECAP.CONTEXT.ORDER",
+        "MaxPoolContext": _OF_OBJECTS,
+        "ObjectLSTMContext": f"{_OF_OBJECTS} DENSECAP.CONTEXT.ORDER",
     },
 }
 

@@ -12,6 +12,7 @@ from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
 from ..structures import Captions, RegionFilter
+from ..structures.named_boxes import with_names
 from .catalog import DatasetDict, regions_of
 from .pictures import read_picture
 
@@ -28,6 +29,7 @@ class DenseCapMapper:
 
     The result has "image"; in training, "instances" with `gt_boxes`, `gt_classes` and
     `gt_captions`; and "objects" if the dataset dict has them, as an array (K, 4) of x1, y1, x2, y2.
+    Its "object_names", if any, are their classes.
     """
 
     @configurable
@@ -71,7 +73,7 @@ class DenseCapMapper:
         result = {key: value for key, value in image.items() if key != "annotations"}
         result["image"] = torch.from_numpy(picture.image.transpose(2, 0, 1).copy())
         if "objects" in image:
-            objects = move(image["objects"])
+            objects = with_names(move(image["objects"]), image.get("object_names", ()))
             result["objects"] = objects[objects.nonempty()]
         if self.with_regions:
             boxes, phrases = self.keep(regions_of(image), *size)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +15,7 @@ from tqdm import tqdm
 
 from ..errors import DenseCapError, first_line
 from ..files import atomic_write, cache_folder, digest, is_writable
-from ..structures import ImageId, to_bbox, to_corners
+from ..structures import ImageId, Regions, to_bbox, to_corners
 from .index import Entry, Index
 from .jsonio import expecting, read_entries, to_box, to_id, to_number
 from .objects_origin import Origin, stamp_pictures
@@ -23,6 +24,7 @@ from .pictures import read_picture
 logger = logging.getLogger(__name__)
 
 JOURNAL_FORMAT = 2
+NO_OBJECTS = Regions(np.zeros((0, 4)), [])
 
 # From a BGR picture to `Instances` with pred_boxes, scores and labels. Its repr names its settings.
 Detector = Callable[[np.ndarray], Any]
@@ -36,17 +38,19 @@ def objects_file(root: Path, to_write: bool = False) -> Path:
     return cached
 
 
-def read_objects(file: Path) -> dict[ImageId, np.ndarray]:
-    """Each image's boxes (K, 4) as x1, y1, x2, y2, by falling score."""
+def read_objects(file: Path) -> dict[ImageId, Regions]:
+    """Each image's objects by falling score, with their labels, or "", as phrases."""
     rows = defaultdict(list)
     for number, entry in read_entries(file):
         with expecting(file, f"entry {number}", "like {image_id, bbox: [x, y, w, h], score}"):
-            score = to_number(entry.get("score", 1))
-            rows[to_id(entry["image_id"])].append((score, to_box(entry["bbox"])))
-    return {
-        image_id: to_corners([box for _, box in sorted(found, key=lambda row: -row[0])])
-        for image_id, found in rows.items()
-    }
+            score, label = to_number(entry.get("score", 1)), entry.get("label")
+            name = "" if label is None else sys.intern(str(label))
+            rows[to_id(entry["image_id"])].append((score, to_box(entry["bbox"]), name))
+    objects = {}
+    for image_id, found in rows.items():
+        _, boxes, names = zip(*sorted(found, key=lambda row: -row[0]), strict=True)
+        objects[image_id] = Regions(to_corners(boxes), list(names))
+    return objects
 
 
 def detect_objects(

@@ -8,14 +8,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from detectron2.config import CfgNode
 
 from ..data.catalog import DatasetDict, count_words, index_of, load_dataset, regions_of
 from ..data.coco import read_coco_objects
 from ..data.index import Index
 from ..data.mapper import region_filter
-from ..data.objects import detect_objects, objects_file, read_objects
+from ..data.objects import NO_OBJECTS, detect_objects, objects_file, read_objects
 from ..data.objects_origin import Origin
 from ..errors import DenseCapError
 from ..modeling.context import build_context
@@ -84,11 +83,12 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
     )
     if bare > len(images) / 5:
         logger.warning("If %s is out of date, run `densecap-d2 detect-objects --overwrite`.", file)
-    none = np.zeros((0, 4))
-    return [
-        i if i["image_id"] in stale else {**i, "objects": objects.get(i["image_id"], none)}
-        for i in images
-    ]
+
+    def given(image: DatasetDict) -> DatasetDict:
+        boxes, names = objects.get(image["image_id"], NO_OBJECTS)
+        return {**image, "objects": boxes, "object_names": names}
+
+    return [image if image["image_id"] in stale else given(image) for image in images]
 
 
 def _stale_images(cfg: CfgNode, index: Index, file: Path) -> set[ImageId]:

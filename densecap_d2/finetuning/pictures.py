@@ -20,6 +20,7 @@ from ..evaluation.matching import pairwise_iou
 from ..files import digest
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
+from ..structures import Regions
 
 MAX_HELD_OUT = 200  # Of each of val and test. More would take longer than the training.
 MAX_REHEARSED = 500
@@ -90,7 +91,8 @@ def rehearsed(captioner: DenseCaptioner, images: list[DatasetDict]) -> list[Data
 def describe(captioner: DenseCaptioner, image: DatasetDict, **options: Any) -> Description:
     """In the frame of the picture's labels."""
     bgr = read_picture(image["file_name"], (image["width"], image["height"]))
-    return captioner.describe(bgr, objects=image.get("objects"), **options)
+    objects = Regions(image["objects"], image.get("object_names", [])) if "objects" in image else None
+    return captioner.describe(bgr, objects=objects, **options)
 
 
 def register(name: str, images: list[DatasetDict]) -> None:

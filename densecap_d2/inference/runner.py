@@ -15,6 +15,8 @@ from ..modeling import DenseCapRCNN
 from ..modeling.detector import resize
 from ..modeling.prediction import Options
 from ..modeling.roi_heads import Encoded
+from ..structures import Regions
+from ..structures.named_boxes import with_names
 from .result import Description
 from .sources import Picture
 
@@ -56,7 +58,8 @@ class Sample:
         pixels = resized[:, :, ::-1] if cfg.INPUT.FORMAT == "RGB" else resized
         self.input: dict[str, Any] = {"image": torch.from_numpy(pixels.transpose(2, 0, 1).copy())}
         if objects is not None:
-            self.input["objects"] = self.to_model(as_boxes(objects))
+            corners, names = objects if isinstance(objects, Regions) else (objects, ())
+            self.input["objects"] = with_names(self.to_model(as_boxes(corners)), names)
 
     def to_model(self, boxes: np.ndarray) -> Boxes:
         return Boxes(torch.from_numpy(boxes.clip(0, self._original) * self._scale))

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.structures import Boxes
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..errors import DenseCapError, choose, registered
+from ..structures.named_boxes import NAME_BITS, NamedBoxes
 from .decoders.lstm.cell import GuidedLSTM, State
 
 CONTEXT_REGISTRY = Registry("DENSECAP_CONTEXT")
@@ -21,7 +23,7 @@ class Scene(NamedTuple):
     """The boxes that a context source asked for, encoded, and padded to K for each image."""
 
     codes: Tensor  # (N, K, D): vo_j
-    geometry: Tensor  # (N, K, 5): l_j
+    geometry: Tensor  # (N, K, 5): l_j, unless the source's `scene_geometry` says otherwise
     counts: Tensor  # (N,): how many of the K are real
 
 
@@ -37,6 +39,10 @@ class ContextSource(nn.Module):
     def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
         """What to encode into the scene, given the whole image and objects by falling score."""
         return image
+
+    def scene_geometry(self, boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
+        """One image's part of `Scene.geometry`, given what `boxes` returned."""
+        return geometry_of(boxes, image_size)
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
         """The context (R, D) of regions with these codes (R, D), in these images (R,)."""
@@ -83,13 +89,26 @@ ORDERS: dict[str, Callable[[Boxes], Boxes]] = {
 }
 
 
+def _names_of(objects: Boxes) -> Tensor:
+    if isinstance(objects, NamedBoxes):
+        return objects.names
+    if len(objects):
+        raise DenseCapError(
+            "This model reads each object's class (MODEL.DENSECAP.CONTEXT.CLASS_NAMES), and some "
+            'were given without. Give each a "label" in objects.json, or let the detector find them.'
+        )
+    return objects.tensor.new_zeros(0, NAME_BITS)
+
+
 class ObjectContext(ContextSource):
     """A context made from the whole image and the most confident objects."""
 
     uses_objects = True
 
     @configurable
-    def __init__(self, *, dim: int, num_objects: int, order: str, geometry: bool) -> None:
+    def __init__(
+        self, *, dim: int, num_objects: int, order: str, geometry: bool, class_names: bool = False
+    ) -> None:
         super().__init__()
         if num_objects < 1:
             raise DenseCapError(
@@ -99,7 +118,8 @@ class ObjectContext(ContextSource):
         self.num_objects = num_objects
         self.order = order
         self.geometry_dim = 5 if geometry else 0
-        self.embedding = nn.Linear(dim + self.geometry_dim, dim)
+        self.class_names = class_names
+        self.embedding = nn.Linear(dim + self.geometry_dim + NAME_BITS * class_names, dim)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict:
@@ -109,15 +129,24 @@ class ObjectContext(ContextSource):
             "num_objects": options.NUM_OBJECTS,
             "order": options.ORDER,
             "geometry": options.GEOMETRY,
+            "class_names": options.CLASS_NAMES,
         }
 
     def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
-        return Boxes.cat([image, ORDERS[self.order](objects[: self.num_objects - 1])])
+        chosen = ORDERS[self.order](objects[: self.num_objects - 1])
+        boxes = Boxes.cat([image, chosen])
+        if not self.class_names:
+            return boxes
+        names = _names_of(chosen)
+        return NamedBoxes(boxes.tensor, F.pad(names, (0, 0, 1, 0)))  # The image has no name.
+
+    def scene_geometry(self, boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
+        geometry = geometry_of(boxes, image_size)[:, : self.geometry_dim]
+        return torch.cat([geometry, _names_of(boxes)], dim=1) if self.class_names else geometry
 
     def embed(self, scene: Scene) -> Tensor:
         """obj_j (N, K, D), by equation 7 of COCG."""
-        geometry = scene.geometry[..., : self.geometry_dim]
-        return self.embedding(torch.cat([scene.codes, geometry], dim=2))
+        return self.embedding(torch.cat([scene.codes, scene.geometry], dim=2))
 
 
 @CONTEXT_REGISTRY.register()
@@ -135,8 +164,8 @@ class ObjectLSTMContext(ObjectContext):
     """An LSTM reads the objects, guided by the region (COCG, Figure 4a and equation 8)."""
 
     @configurable
-    def __init__(self, *, dim: int, num_objects: int, order: str, geometry: bool) -> None:
-        super().__init__(dim=dim, num_objects=num_objects, order=order, geometry=geometry)
+    def __init__(self, *, dim: int, **options: Any) -> None:
+        super().__init__(dim=dim, **options)
         self.encoder = GuidedLSTM(dim, guided=True)
 
     def read(self, codes: Tensor, image_index: Tensor, scene: Scene) -> list[State]:

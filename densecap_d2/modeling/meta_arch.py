@@ -24,6 +24,7 @@ from ..checkpoint.fit import Fit, add_optional_layers, load_what_fits
 from ..config import check_device
 from ..errors import DenseCapError, choose, registered
 from ..structures import Pixels
+from ..structures.named_boxes import with_names
 from .detector import ObjectDetector
 from .precision import mixed_precision
 from .prediction import Options
@@ -172,7 +173,8 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     def _detect(self, image: Tensor) -> Boxes:
         picture = self._bgr(image).permute(1, 2, 0).to("cpu", torch.uint8).numpy()
-        return self.detector(picture).pred_boxes
+        found = self.detector(picture)
+        return with_names(found.pred_boxes, found.get_fields().get("labels", ()))
 
 
 def load_for_inference(cfg: CfgNode) -> DenseCapRCNN:

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import DenseCapError
 from ..structures import Captions
-from .context import ContextSource, Scene, build_context, geometry_of
+from .context import ContextSource, Scene, build_context
 from .decoders import BoxTargets, CaptionDecoder, RegionCodes
 from .fast_cpu import forget_derived
 from .layers import draw_normal
@@ -206,7 +206,7 @@ class DenseCapROIHeads(ROIHeads):
         )
         regions = torch.cat([r[: len(b)] for r, b in zip(rows, boxes, strict=True)])
         scene_codes = [codes[r[len(b) :]] for r, b in zip(rows, boxes, strict=True)]
-        geometry = list(map(geometry_of, scene_boxes, image_sizes))
+        geometry = list(map(self.context.scene_geometry, scene_boxes, image_sizes))
         scene = Scene(
             codes=pad_sequence(scene_codes, batch_first=True),
             geometry=pad_sequence(geometry, batch_first=True),

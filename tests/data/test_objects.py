@@ -144,7 +144,7 @@ def test_objects_are_read_by_falling_score(tmp_path):
     rows = [
         {"image_id": "7", "bbox": [i, 0, 1, 1], "score": p} for i, p in enumerate([0.2, 0.9, 0.5])
     ]
-    assert read_objects(write_json(tmp_path / "o.json", rows))[7][:, 0].tolist() == [1, 2, 0]
+    assert read_objects(write_json(tmp_path / "o.json", rows))[7].boxes[:, 0].tolist() == [1, 2, 0]
 
 
 def test_true_objects_are_joined_on_coco_id_and_rescaled(dataset):

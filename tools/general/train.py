@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Make the general model: choose its words, label its boxes, train it and export it.
+"""Make the general model or cocg: choose its words, label its boxes, train it and export it.
 
 Run it again after an interrupt, and it goes on where it stopped. See docs/general-model.md.
 """
@@ -24,11 +24,13 @@ from tqdm import tqdm
 from words import RENAMED, all_names, common_names, phrases_by_name, renamed, split, usual_phrases
 
 from densecap_d2 import model_zoo, register_densecap_dataset
+from densecap_d2.checkpoint import DEFAULT_MODEL
 from densecap_d2.checkpoint.model_file import export_model
 from densecap_d2.cli import execute, main
 from densecap_d2.config import override
 from densecap_d2.data.index import open_index
 from densecap_d2.data.jsonio import read_entries
+from densecap_d2.data.objects import NO_OBJECTS, objects_file, read_objects
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.files import atomic_write, digest_of_file, read_text, write_json
@@ -42,6 +44,7 @@ from densecap_d2.structures import Names, Regions, to_bbox, to_corners
 logger = logging.getLogger("densecap_d2")
 
 SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
+CONFIGS = {"general": "general_siglip", "cocg": "cocg_siglip"}
 FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
 
 Photos = list[tuple[str, Regions]]
@@ -110,12 +113,15 @@ def each_box_once(file: Path, pictures: Path, known: Photos) -> Marked:
     """The photos of a labelled file. In it, `known` boxes come first, and with two phrases each."""
     counts = {Path(path).name: len(regions.phrases) for path, regions in known}
     index = open_index(find_source(file, pictures))
+    detected = objects_file(index.source.root)  # Training writes it, if the model reads objects.
+    objects = read_objects(detected) if detected.exists() else {}
     for image, path in index.with_pictures():
         regions = index.regions(image)
         if known:
             regions = regions.select(np.arange(len(regions.phrases)) % 2 == 0)
         count = counts.get(Path(path).name, len(regions.phrases))
-        yield path, regions, [row < count for row in range(len(regions.phrases))]
+        by_people = [row < count for row in range(len(regions.phrases))]
+        yield path, regions, by_people, objects.get(image.id, NO_OBJECTS)
 
 
 def write_dataset(file: Path, photos: Labelled) -> None:
@@ -139,7 +145,7 @@ def write_lines(file: Path, lines: list[str]) -> None:
 
 
 def run(args: Namespace) -> None:
-    cfg = model_zoo.get_config("general_siglip")
+    cfg = model_zoo.get_config(CONFIGS[args.model])
     override(cfg, args.opts)
     folder = Path(cfg.OUTPUT_DIR, "data")
     everyday, flickr = (args.data / name for name in ("everyday", "flickr-regions"))
@@ -181,9 +187,10 @@ def run(args: Namespace) -> None:
         "DATASETS.TRAIN": tuple(f"{source}_train" for source in SOURCES),
         "INPUT.DENSECAP.NAMES": folder / "names.txt",
         "INPUT.DENSECAP.PHRASES": folder / "phrases.txt",
+        "MODEL.WEIGHTS": DEFAULT_MODEL if args.model == "cocg" else "",
     }
     pairs = [str(part) for pair in options.items() for part in pair]
-    main(["train", "--config-file", "general_siglip", "--resume", *pairs, *args.opts])
+    main(["train", "--config-file", CONFIGS[args.model], "--resume", *pairs, *args.opts])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
     model, stamp = load_for_inference(cfg), digest_of_file(Path(cfg.MODEL.WEIGHTS))
     encoded = {source: Path(cache, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
@@ -196,7 +203,7 @@ def run(args: Namespace) -> None:
                     torch.save(encode_boxes(cfg, model, photos), out)
     if rank == 0:
         refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
-        file = Path(cfg.OUTPUT_DIR, "general.pth")
+        file = Path(cfg.OUTPUT_DIR, f"{args.model}.pth")
         export_model(file, model.state_dict(), cfg, half=True)
         print(file)
 
@@ -206,6 +213,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "data", type=Path, help="holds everyday/, flickr-regions/ and vg-phrases.txt"
     )
+    parser.add_argument("--model", choices=CONFIGS, default="general")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
     parser.set_defaults(imports=[])
-    execute(run, parser.parse_args())
+    execute(run, parser.parse_intermixed_args())

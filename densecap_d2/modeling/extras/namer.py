@@ -74,7 +74,7 @@ class Namer(nn.Module):
         """
         for name in set(names.tolist()).intersection(taught):
             own = embeddings[names == name]
-            logits = self._zero_shot(own).float()
+            logits = self._zero_shot(own)
             logits[:, taught] = -torch.inf
             meaning = logits.softmax(dim=1) @ self.vectors + _OWN_LOOK * self.centred(own)
             moved = self.vectors[name].lerp(meaning.mean(dim=0).float(), 0.1)
@@ -84,7 +84,7 @@ class Namer(nn.Module):
         """Each region's best name (R,): the chance that either judge is right, and its number."""
         area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
         learned = self(regions, embeddings).float().softmax(dim=1)
-        zero_shot = self._zero_shot(embeddings).float()
+        zero_shot = self._zero_shot(embeddings)
         logits = (
             learned + _FLOOR * area**2
         ).log() + self.zero_shot_weight * area.sqrt() * zero_shot
@@ -98,14 +98,19 @@ class Namer(nn.Module):
         bar = logits.topk(min(_IN_VIEW, len(self.vectors))).values[..., -1:]
         return _DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
 
-    def fit(self, embeddings: Tensor, text: Tensor) -> Tensor:
-        """How well (R,) a text's embedding fits each region, in logits above the average name's."""
-        return LOGIT_SCALE * embeddings @ (text - self.vectors.mean(dim=0))
+    def fit(self, embeddings: Tensor, texts: Tensor) -> Tensor:
+        """How well (R, T) texts' embeddings fit each region, in logits above the average name's."""
+        return _logits(embeddings, texts - self.vectors.mean(dim=0))
 
     def rivals(self, embeddings: Tensor) -> Tensor:
         """Likewise (R, 1) for the best of all names, softly."""
-        fits = LOGIT_SCALE * embeddings @ (self.vectors - self.vectors.mean(dim=0)).T
-        return fits.float().logsumexp(dim=1, keepdim=True)
+        return self.fit(embeddings, self.vectors).logsumexp(dim=1, keepdim=True)
 
     def _zero_shot(self, embeddings: Tensor) -> Tensor:
-        return LOGIT_SCALE * (embeddings - self.centre / 2) @ self.vectors.T
+        return _logits(embeddings - self.centre / 2, self.vectors)
+
+
+def _logits(embeddings: Tensor, texts: Tensor) -> Tensor:
+    """SigLIP's (R, T), always in float32: bfloat16 would round them to about a tenth."""
+    with torch.autocast(embeddings.device.type, enabled=False):
+        return LOGIT_SCALE * embeddings.float() @ texts.float().T

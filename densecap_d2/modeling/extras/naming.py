@@ -152,7 +152,7 @@ class NamingDecoder(HintedDecoder):
         certainty, names = self.namer.choose(regions, embeddings)
         briefed = self._briefed(regions, self.namer.centred(embeddings), names)
         # The other things that a caption names, as in "on a couch", must be in view too.
-        doubts = F.pad(self.namer.doubts(regions, embeddings).float(), (0, 1))
+        doubts = F.pad(self.namer.doubts(regions, embeddings), (0, 1))
         costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
         briefed = briefed._replace(extras=regions.extras | {"costs": costs})
         frames, fluency, offsets = super().generate_tokens(briefed, options)
@@ -197,8 +197,8 @@ class NamingDecoder(HintedDecoder):
         if (name := self.names.ids.get(subject, -1)) in self._taught:
             as_read = _embed_query(self.siglip, f"a {subject}", floor.device)
             query = F.normalize(query - as_read + self.namer.vectors[name], dim=0)
-        fit = self.namer.fit(self._embed(regions), query)
-        return F.logsigmoid(fit - _RIVALS_SHARE * regions.extras["rivals"][:, 0] - _BEST_FIT)
+        fit = self.namer.fit(self._embed(regions), query[None])
+        return F.logsigmoid(fit - _RIVALS_SHARE * regions.extras["rivals"] - _BEST_FIT)[:, 0]
 
     def subject_of(self, caption: str) -> str:
         words = caption.split()

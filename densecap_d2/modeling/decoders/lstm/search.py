@@ -115,7 +115,7 @@ def _read_phrase(
     among: list[int] | None = None,
 ) -> Tensor:
     """Every word lowers the sum, so a region is dropped as soon as it falls under the floor."""
-    scores = torch.zeros_like(floor)
+    scores = torch.zeros_like(floor, dtype=torch.float)
     rows = (scores >= floor).nonzero().squeeze(1)
     states = decoder.start(regions.select(rows), decoder.entry.lstms)
     for previous, token in zip([END, *phrase], [*phrase, END], strict=True):

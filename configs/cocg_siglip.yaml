@@ -1,0 +1,15 @@
+# The COCG that ships: the paper's head on the default model's backbone and data.
+# tools/general/train.py trains it, from that model. See docs/cocg-model.md.
+_BASE_: general_siglip.yaml
+MODEL:
+  DENSECAP:
+    BOX_FROM: twin
+    CONTEXT:
+      SOURCE: ObjectLSTMContext
+      ENTRY: guidance
+SOLVER:
+  BASE_LR: 0.0007
+  DECODER_LR_FACTOR: 3.5
+  MAX_ITER: 1500
+  CHECKPOINT_PERIOD: 300
+OUTPUT_DIR: output/cocg_siglip

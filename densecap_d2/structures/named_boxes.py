@@ -1,0 +1,38 @@
+"""Context objects that know their classes. It needs PyTorch, so the package does not import it."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.structures import Boxes
+from torch import Tensor
+
+NAME_BITS = 256
+
+
+class NamedBoxes(Boxes):
+    """`Boxes` with the name of each one's class, as the bits of its digest, each -1 or 1.
+
+    Those are as good as a table of classes to learn from, and they fit any detector.
+    """
+
+    def __init__(self, tensor: Tensor, names: Tensor) -> None:
+        super().__init__(tensor)
+        self.names = names  # (K, NAME_BITS)
+
+    def __getitem__(self, item: Any) -> "NamedBoxes":
+        return NamedBoxes(super().__getitem__(item).tensor, self.names[item].view(-1, NAME_BITS))
+
+    def to(self, device: torch.device) -> "NamedBoxes":
+        return NamedBoxes(self.tensor.to(device), self.names.to(device))
+
+
+def with_names(boxes: Boxes, names: Sequence[str]) -> Boxes:
+    """`NamedBoxes` if every box has a name."""
+    if len(names) != len(boxes) or not all(names):
+        return boxes
+    digests = b"".join(sha256(name.encode(errors="replace")).digest() for name in names)
+    bits = torch.from_numpy(np.unpackbits(np.frombuffer(digests, np.uint8)))
+    return NamedBoxes(boxes.tensor, 2.0 * bits.view(-1, NAME_BITS) - 1)
