@@ -95,7 +95,7 @@ def _names_of(objects: Boxes) -> Tensor:
     if len(objects):
         raise DenseCapError(
             "This model reads each object's class (MODEL.DENSECAP.CONTEXT.CLASS_NAMES), and some "
-            'were given without. Give each a "label" in objects.json, or let the detector find them.'
+            'have none. Give each a "label" in objects.json, or let the detector find them.'
         )
     return objects.tensor.new_zeros(0, NAME_BITS)
 
@@ -167,6 +167,9 @@ class ObjectLSTMContext(ObjectContext):
     def __init__(self, *, dim: int, **options: Any) -> None:
         super().__init__(dim=dim, **options)
         self.encoder = GuidedLSTM(dim, guided=True)
+        # With its forget gates half shut, a new encoder would keep a five-hundredth of the first of
+        # ten objects, and some runs never learn to remember. The papers' INIT_STD undoes this.
+        self.encoder.open_forget_gates()
 
     def read(self, codes: Tensor, image_index: Tensor, scene: Scene) -> list[State]:
         """The encoder's state after each of the K objects. All regions share their projections."""

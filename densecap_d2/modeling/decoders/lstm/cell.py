@@ -36,6 +36,10 @@ class GuidedLSTM(nn.Module):
         # PyTorch has two biases. If both trained, their sum would move at twice the rate.
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
 
+    def open_forget_gates(self) -> None:
+        """Start them near 0.9."""
+        self._weight("bias_ih").data[self.dim : 2 * self.dim] += 2
+
     def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
         """Inputs (R, T, D) and guidance (R, D) give hidden states (R, T, D). Padding is skipped."""
         if not lengths:
