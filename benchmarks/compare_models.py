@@ -78,10 +78,10 @@ def run_what_is_missing(args: Namespace) -> None:
         runs = [(name, seed) for seed, name in product(args.seeds, names)]
         return [run for run in runs if not (folder_of(args, *run) / probe_objects.SUMMARY).exists()]
 
-    run, warm = partial(train_and_predict, args), missing([*MODELS][2:])
+    run, warm = partial(train_and_predict, args), missing([m for m in args.models if m != COLD])
     with multiprocessing.get_context("spawn").Pool(args.jobs, maxtasksperchild=1) as pool:
         first = pool.starmap_async(run, {(FIRST, seed) for _, seed in warm}, chunksize=1)
-        cold = pool.starmap_async(run, missing([COLD]), chunksize=1)
+        cold = pool.starmap_async(run, missing([m for m in args.models if m == COLD]), chunksize=1)
         first.get()
         pool.starmap(run, warm, chunksize=1)
         cold.get()
@@ -106,7 +106,7 @@ def summary(scores: list[Score], others: list[Score]) -> dict[str, Any]:
 
 def compare(args: Namespace) -> dict[str, Any]:
     index, scored = open_index(find_source(args.data)), {}
-    for name in [*MODELS][1:]:
+    for name in args.models:
         runs = [probe_objects.scores(index, folder_of(args, name, seed)) for seed in args.seeds]
         scored[name] = {probe: [run[probe] for run in runs] for probe in runs[0]}
     results = {}
@@ -123,11 +123,13 @@ if __name__ == "__main__":
     parser.add_argument("--config-file", default="cocg_resnet18_cpu", help="all but the head")
     parser.add_argument("--steps", type=int, default=1400, help="of each of the two stages")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--models", nargs="+", choices=[*MODELS][1:], default=[*MODELS][1:])
     parser.add_argument("--jobs", type=int, default=1, help="how many models train at once")
     parser.add_argument("--output", type=Path, default=Path("output/compare_models"))
     parser.add_argument("--json", type=Path)
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="overrides for every model")
     args = parser.parse_intermixed_args()
+    args.models = list(dict.fromkeys([*args.models, REFERENCE]))
 
     run_what_is_missing(args)
     setting = {"steps": args.steps, "seeds": args.seeds, "differences_from": REFERENCE}

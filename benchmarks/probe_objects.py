@@ -73,7 +73,9 @@ def scores(index: Index, output: Path) -> dict[str, Score]:
     """Of what `predict` wrote, by probe. Each also has the "perplexity"."""
     perplexity = json.loads((output / SUMMARY).read_text())
     files = [output / f"{probe}.json" for probe in perplexity]
-    scored = dict(zip(perplexity, score_files(index, files, "val", PROTOCOLS["plain"]), strict=True))
+    scored = dict(
+        zip(perplexity, score_files(index, files, "val", PROTOCOLS["plain"]), strict=True)
+    )
     for probe, score in scored.items():
         score.values["perplexity"] = perplexity[probe]
     return scored
