@@ -4,11 +4,11 @@ import re
 from functools import partial
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 import skimage
 import torch
-import transformers
 from detectron2.engine import DefaultPredictor
 from detectron2.structures import Boxes
 from helpers import flat, refusal, run, write_dataset
@@ -16,6 +16,8 @@ from helpers import flat, refusal, run, write_dataset
 from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import local_path
 from densecap_d2.data.pictures import read_picture
+from densecap_d2.modeling.backbones import base_siglip
+from densecap_d2.modeling.backbones.hub_vit import HubViT
 from densecap_d2.modeling.extras import siglip
 
 CPU = torch.device("cpu")
@@ -100,6 +102,22 @@ def test_pooling_is_siglips_own_head_on_the_patches_in_the_box(monkeypatch):
     torch.testing.assert_close(found, expected / expected.norm(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("size", [(224, 224), (48, 96)])
+def test_our_trunk_gives_what_transformers_gives(size):
+    options, images = {"name": base_siglip.NAME, "layers": [6, 12]}, torch.rand(1, 3, *size) - 0.5
+    ours, theirs = base_siglip.BaseSiglip(**options), HubViT(**options)
+    assert (ours.width, ours.pixels) == (theirs.width, theirs.pixels)
+    torch.testing.assert_close(ours(images), theirs(images), atol=5e-3, rtol=0)
+
+
+def test_scores_are_summed_in_float32_under_mixed_precision(captioner):
+    namer = captioner.model.roi_heads.decoder.namer
+    embeddings = torch.nn.functional.normalize(torch.randn(5, 768))
+    expected = namer.rivals(embeddings)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(namer.rivals(embeddings), expected)
+
+
 def test_a_damaged_or_unwritable_cache_of_texts_is_skipped(captioner, tmp_path, caplog):
     embed = partial(captioner.model.roi_heads.decoder.siglip.embed_texts, ["a cat"], CPU)
     expected = embed(cache=tmp_path)
@@ -150,6 +168,7 @@ def test_without_the_network_the_message_says_what_to_do(monkeypatch):
     def offline(*_, **__):
         raise OSError("We couldn't connect to 'https://huggingface.co'")
 
-    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", offline)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    base_siglip._ready.cache_clear()
     message = refusal("predict", PHOTOS["cat"])
     assert "huggingface.co on first use" in message and "MODEL.VIT.NAME" in message

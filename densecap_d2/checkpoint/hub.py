@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from ..errors import DenseCapError, first_line
 from .causes import raise_if_local
@@ -35,12 +35,29 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
             logs.enable_progress_bar()
         return load()
     except (ImportError, OSError, ValueError) as error:
-        raise_if_local(error, name)
-        raise DenseCapError(
-            f"Cannot load {name} ({first_line(error)}). It is downloaded from huggingface.co on "
-            f"first use: check the name and the network, or set {option} to a folder with a copy."
-        ) from error
+        _refuse(name, option, error)
     finally:
         logs.set_verbosity(verbosity)
         if shows_bars:
             logs.enable_progress_bar()
+
+
+def hub_file(name: str, file: str, option: str, revision: str = "") -> str:
+    """The path of one of a model's files, likewise."""
+    from huggingface_hub import hf_hub_download
+
+    fetch = partial(hf_hub_download, name, file, revision=pinned(name, revision))
+    try:
+        with suppress(OSError):
+            return fetch(local_files_only=True)
+        return fetch()
+    except Exception as error:  # The hub's client raises many kinds.
+        _refuse(name, option, error)
+
+
+def _refuse(name: str, option: str, error: Exception) -> NoReturn:
+    raise_if_local(error, name)
+    raise DenseCapError(
+        f"Cannot load {name} ({first_line(error)}). It is downloaded from huggingface.co on "
+        f"first use: check the name and the network, or set {option} to a folder with a copy."
+    ) from error

@@ -91,7 +91,9 @@ def rehearsed(captioner: DenseCaptioner, images: list[DatasetDict]) -> list[Data
 def describe(captioner: DenseCaptioner, image: DatasetDict, **options: Any) -> Description:
     """In the frame of the picture's labels."""
     bgr = read_picture(image["file_name"], (image["width"], image["height"]))
-    objects = Regions(image["objects"], image.get("object_names", [])) if "objects" in image else None
+    objects = (
+        Regions(image["objects"], image.get("object_names", [])) if "objects" in image else None
+    )
     return captioner.describe(bgr, objects=objects, **options)
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ...structures import Pixels
 from ..extras.colour import ColourMap
+from . import base_siglip
 from .hub_vit import STRIDE, HubViT
 
 
@@ -80,7 +81,8 @@ class Neck(Backbone):
 @BACKBONE_REGISTRY.register()
 def build_hub_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
     options = cfg.MODEL.VIT
-    trunk = HubViT(
+    kind = base_siglip.BaseSiglip if options.NAME == base_siglip.NAME else HubViT
+    trunk = kind(
         name=options.NAME,
         layers=options.LAYERS,
         revision=options.REVISION,

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..decoders import RegionCodes
+from ..fast_cpu import derived, linear
+from ..layers import Linear
 from .siglip import LOGIT_SCALE
 
 _LEARNED_SCALE = 30  # Of a cosine, where training starts.
@@ -38,7 +40,7 @@ class Namer(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.shape = nn.Sequential(nn.Linear(2, dim), nn.ReLU())
         self.hidden = nn.Sequential(
-            nn.Dropout(0.1), nn.Linear(2 * width + 3 * dim, dim), nn.ReLU(), nn.Dropout(0.1)
+            nn.Dropout(0.1), Linear(2 * width + 3 * dim, dim), nn.ReLU(), nn.Dropout(0.1)
         )
         self.correction = nn.Linear(dim, width)
         nn.init.zeros_(self.correction.weight)
@@ -47,7 +49,7 @@ class Namer(nn.Module):
 
     def directions(self, names: Tensor | slice = slice(None)) -> Tensor:
         """What sets each of these names (names, C) apart from the others."""
-        return F.normalize(self.vectors[names] - self.vectors.mean(dim=0))
+        return derived(self._directions, self.prior, self.vectors)[names]
 
     def centred(self, embeddings: Tensor) -> Tensor:
         """What sets each region (R, C) apart from the usual one."""
@@ -64,7 +66,7 @@ class Namer(nn.Module):
         shape = self.shape(regions.extras["sides"].log() + 2)
         inputs = [unit_variance, regions.extras["early"], regions.code, context, 3 * shape]
         query = _LEARNED_SCALE * centred + self.correction(self.hidden(torch.cat(inputs, dim=1)))
-        return query @ self.directions().T + 10 * self.prior  # AdamW moves a bias slowly.
+        return linear(query, self.directions()) + 10 * self.prior  # AdamW moves a bias slowly.
 
     @torch.no_grad()
     def imprint(self, embeddings: Tensor, names: Tensor, taught: list[int]) -> None:
@@ -106,6 +108,9 @@ class Namer(nn.Module):
         """Likewise (R, 1) for the best of all names, softly."""
         return self.fit(embeddings, self.vectors).logsumexp(dim=1, keepdim=True)
 
+    def _directions(self) -> Tensor:
+        return F.normalize(self.vectors - self.vectors.mean(dim=0))
+
     def _zero_shot(self, embeddings: Tensor) -> Tensor:
         return _logits(embeddings - self.centre / 2, self.vectors)
 
@@ -113,4 +118,4 @@ class Namer(nn.Module):
 def _logits(embeddings: Tensor, texts: Tensor) -> Tensor:
     """SigLIP's (R, T), always in float32: bfloat16 would round them to about a tenth."""
     with torch.autocast(embeddings.device.type, enabled=False):
-        return LOGIT_SCALE * embeddings.float() @ texts.float().T
+        return linear(LOGIT_SCALE * embeddings.float(), texts.float())

@@ -19,6 +19,7 @@ from tqdm import tqdm
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError
 from ...files import atomic_write, digest
+from ..backbones import base_siglip
 from ..backbones.hub_vit import STRIDE
 from ..precision import frozen_dtype
 from ..region_encoder import Features
@@ -47,8 +48,7 @@ class Siglip:
         siglip = _shared(cls(options.NAME, options.REVISION, options.BFLOAT16))
         if (
             cfg.MODEL.BACKBONE.NAME != "build_hub_vit_backbone"
-            or siglip.config.model_type != "siglip"
-            or options.LAYERS[-1] != siglip.config.vision_config.num_hidden_layers
+            or options.LAYERS[-1] != siglip.depth
         ):
             raise DenseCapError(
                 "NamingDecoder needs build_hub_vit_backbone with a SigLIP as MODEL.VIT.NAME, and "
@@ -62,12 +62,20 @@ class Siglip:
 
     @property
     def width(self) -> int:
-        return self.config.vision_config.hidden_size
+        return base_siglip.WIDTH if self._is_base else self.config.vision_config.hidden_size
+
+    @property
+    def depth(self) -> int | None:
+        """How many layers read the picture, or None if the network is no SigLIP."""
+        if self._is_base:
+            return base_siglip.LAYERS
+        is_siglip = self.config.model_type == "siglip"
+        return self.config.vision_config.num_hidden_layers if is_siglip else None
 
     @torch.no_grad()
     def pool(self, patches: Tensor, boxes: Boxes) -> Tensor:
         """The head's attention (R, C) over each box's share of one picture's patches (C, H, W)."""
-        head = self._on(self._net.vision_model.head, patches.device)
+        head = self._on(self._head, patches.device)
         heads, size = head.attention.num_heads, head.attention.head_dim
         to_query, to_key, to_value = head.attention.in_proj_weight.chunk(3)
         query_bias, _, value_bias = head.attention.in_proj_bias.chunk(3)
@@ -84,7 +92,7 @@ class Siglip:
     @torch.no_grad()
     def embed_regions(self, pooled: Tensor) -> Tensor:
         """The rest of the head, which takes longer: unit vectors (R, C) from what `pool` gave."""
-        head = self._on(self._net.vision_model.head, pooled.device)
+        head = self._on(self._head, pooled.device)
         states = head.attention.out_proj(pooled.to(head.probe.dtype))
         return F.normalize((states + head.mlp(head.layernorm(states))).float())
 
@@ -112,6 +120,17 @@ class Siglip:
         tokens = torch.tensor([(row[: length - 1] + row[-1:] * length)[:length] for row in rows])
         tower = self._on(self._net.text_model, device)
         return tower(tokens.to(device)).pooler_output.half().cpu().numpy()
+
+    @property
+    def _is_base(self) -> bool:
+        """Then only reading a text needs `transformers`."""
+        return self.name == base_siglip.NAME
+
+    @cached_property
+    def _head(self) -> Any:
+        if self._is_base:
+            return base_siglip.pooling_head(self.revision)
+        return self._net.vision_model.head
 
     @cached_property
     @torch.inference_mode(False)
