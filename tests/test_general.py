@@ -1,6 +1,7 @@
 """The default model. These download its backbone."""
 
 import re
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -15,10 +16,13 @@ from helpers import flat, refusal, run, write_dataset
 
 from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import local_path
+from densecap_d2.config import load_config
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.modeling.backbones import base_siglip
 from densecap_d2.modeling.backbones.hub_vit import HubViT
 from densecap_d2.modeling.extras import siglip
+from densecap_d2.modeling.extras.naming import NamingDecoder
+from densecap_d2.structures import Corpus
 
 CPU = torch.device("cpu")
 PHOTOS = {
@@ -156,6 +160,13 @@ def test_text_files_teach_it_words_and_it_keeps_the_old_ones(captioner, tmp_path
     assert new.namer.vectors[:-2].equal(old.namer.vectors)
     expected = new.siglip.embed_texts(["a egyptian mau"], CPU)[0]
     assert new.namer.vectors[-2] @ expected > 0.99
+
+
+def test_a_word_too_rare_for_the_vocabulary_becomes_no_name():
+    cfg = load_config("general_siglip", ["MODEL.WEIGHTS", "general"])
+    cfg.INPUT.DENSECAP.MIN_WORD_COUNT = 2
+    corpus = Corpus(lambda: ["a blorp", "a blorp", "a woamn"], Counter)
+    assert NamingDecoder.learn_vocabulary(cfg, corpus)["taught"] == ["blorp"]
 
 
 def test_only_the_naming_decoder_takes_text_files(few_scenes, tmp_path):

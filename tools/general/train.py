@@ -187,8 +187,9 @@ def run(args: Namespace) -> None:
         "DATASETS.TRAIN": tuple(f"{source}_train" for source in SOURCES),
         "INPUT.DENSECAP.NAMES": folder / "names.txt",
         "INPUT.DENSECAP.PHRASES": folder / "phrases.txt",
-        "MODEL.WEIGHTS": DEFAULT_MODEL if args.model == "cocg" else "",
     }
+    if args.model == "cocg":  # From the default model, and with no other words than it has.
+        options |= {"MODEL.WEIGHTS": DEFAULT_MODEL, "INPUT.DENSECAP.VOCABULARY_SIZE": 1}
     pairs = [str(part) for pair in options.items() for part in pair]
     main(["train", "--config-file", CONFIGS[args.model], "--resume", *pairs, *args.opts])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))

@@ -65,15 +65,17 @@ class NamingDecoder(HintedDecoder):
         for words in phrases():
             counts.update([*words, NAME])
             subjects.add(" ".join(words[names.subject(words)]))
-        more = names.find_new(list(phrases()), known=old["words"]) if old else sorted(subjects)
-        # A model that has names already learns what its new ones mean from their regions.
-        taught = [*old.get("taught", ()), *more] if old else []
         new = Vocabulary.from_counts(
             counts,
             size=options.VOCABULARY_SIZE,
             min_count=options.MIN_WORD_COUNT,
             tokenizer=options.TOKENIZER,
         )
+        more, taught = sorted(subjects), []
+        if old:  # A model that has names already learns what its new ones mean from their regions.
+            found = names.find_new(list(phrases()), known=old["words"])
+            more = [word for word in found if word in new.ids]
+            taught = [*old.get("taught", ()), *more]
         return {
             "tokenizer": options.TOKENIZER,
             "words": list(dict.fromkeys([NAME, *old.get("words", ()), *new.words])),
