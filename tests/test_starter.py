@@ -1,14 +1,17 @@
 """The starter model, and files that its config wrote."""
 
+import runpy
+from argparse import Namespace
+
 import numpy as np
 import pytest
 from detectron2.engine import DefaultPredictor
-from helpers import WORDS
+from helpers import ROOT, WORDS, flat, write_dataset
 from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.checkpoint import local_path
+from densecap_d2.checkpoint import ModelFile, local_path
 from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.config import load_config
@@ -47,6 +50,19 @@ def test_a_12_megapixel_photo_gives_the_regions_of_a_small_copy(captioner, photo
     expected, found = captioner.describe(small, top_k=2), captioner.describe(large, top_k=4)
     assert (pairwise_iou(expected.boxes * 6.25, found.boxes, 0).max(axis=1) > 0.8).all()
     assert set(expected.captions) & set(found.captions)
+
+
+def test_the_recipe_stops_its_first_stage_early_and_ends_with_a_model(tmp_path, photo):
+    data = write_dataset(tmp_path / "data", {1: [(5, 5, 50, 20, "a dog")]}, size=(256, 32))
+    options = {"SOLVER.MAX_ITER": 3, "SOLVER.IMS_PER_BATCH": 1, "OUTPUT_DIR": tmp_path}
+    options["SOLVER.FEATURE_CACHE"] = tmp_path / "cache"
+    recipe = runpy.run_path(str(ROOT / "tools/train_starter.py"))["run"]
+    recipe(Namespace(data=data, opts=list(map(str, flat(options)))))
+
+    first = ModelFile.read(tmp_path / "first/model_final.pth")
+    assert (first.contents["iteration"] + 1, first.config().SOLVER.MAX_ITER) == (2, 5)
+    made = DenseCaptioner.load(tmp_path / "starter.pth", "cpu")
+    assert made.cfg.MODEL.DENSECAP.HINT_FEATURES and made.describe(photo, keep_all=True).captions
 
 
 def test_a_model_without_the_optional_layers_runs_unchanged_in_a_config_with_them(tmp_path, photo):
