@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from common import side_by_side
+from crop_captions import CropCaptioner
 from detectron2.structures import Instances
 from paper_model import SIZE, encode, paper_model, random_input, scattered_boxes
+from PIL import Image
 from plain import PlainCOCG
 from streaming import write_photo
 from torch.profiler import profile
@@ -130,6 +132,24 @@ def shipped(device: str) -> dict[str, Any]:
         times = compare(runs, device, 15)
     ms = times["ms"]
     return {f"{name}_vs_detr_speedup": ms["detr"] / ms[name] for name in SHIPPED} | times
+
+
+def vlm(device: str) -> dict[str, Any]:
+    """From a JPEG file to `general`'s regions, and from its boxes to SmolVLM's captions."""
+    general, rival = DenseCaptioner.load("general", device), CropCaptioner(device)
+    with tempfile.TemporaryDirectory() as folder:
+        photo = write_photo(Path(folder, "photo.jpg"))
+        found, captions = general.describe(photo), []
+        runs: dict[str, Callable] = {
+            "general": partial(general.describe, photo),
+            "vlm": lambda: captions.append(rival(Image.open(photo), found.boxes)),
+        }
+        times = compare(runs, device, 3)
+    return {
+        "general_vs_vlm_speedup": times["ms"]["vlm"] / times["ms"]["general"],
+        **times,
+        "captions": {"general": found.captions, "vlm": captions[0]},
+    }
 
 
 @torch.no_grad()

@@ -14,9 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.weak import WeakIdKeyDictionary
 
+from . import winograd
+
 enabled = os.getenv("DENSECAP_FAST_CPU") != "0"
 
 _MOST_PACKED = 2**23  # Elements. Larger weights gain nothing from a packed copy.
+_LEAST_WINOGRAD_CHANNELS = 256
 _derived = WeakIdKeyDictionary()
 
 
@@ -36,24 +39,13 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 
 def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.conv2d` with padding 1. NNPACK's Winograd transform multiplies a fifth as often."""
-    # NNPACK has no wider kernels than AVX2's, and on small maps its set-up outweighs the gain.
-    large = len(weight) >= 128 and inputs.shape[2] * inputs.shape[3] >= 4096
-    pays = large and _applies(inputs, ("AVX2",))
-    if pays and _works(_winograd, _plain_conv3x3, (1, 2, 9, 9), (3, 2, 3, 3), (3,)):
-        return _winograd(inputs, weight, bias)
-    return _plain_conv3x3(inputs, weight, bias)
-
-
-def _plain_conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return F.conv2d(inputs.contiguous(memory_format=torch.channels_last), weight, bias, padding=1)
-
-
-def _winograd(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    torch._nnpack_available()  # Starts the library.
-    images = inputs.contiguous().split(1)  # For a batch it would take a slower algorithm.
-    maps = [torch._nnpack_spatial_convolution(image, weight, bias, 1) for image in images]
-    return maps[0] if len(maps) == 1 else torch.cat(maps)
+    """`F.conv2d` with padding 1, by Winograd's transform where there are channels to pay for it."""
+    if weight.shape[1] < _LEAST_WINOGRAD_CHANNELS or not _applies(inputs):
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        return F.conv2d(inputs, weight, bias, padding=1)
+    kernels = derived(partial(winograd.transform_kernels, weight), weight)
+    maps = torch.stack([winograd.convolve(image, kernels) for image in inputs.movedim(1, 3)])
+    return (maps if bias is None else maps.add_(bias)).movedim(3, 1)
 
 
 def row_maxima(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,14 +93,14 @@ def has_native_bfloat16() -> bool:
     return enabled and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
-def _applies(inputs: Tensor, kinds: tuple[str, ...] = ("AVX2", "AVX512")) -> bool:
+def _applies(inputs: Tensor) -> bool:
     return (
         enabled
         and inputs.is_cpu
         and inputs.dtype == torch.float
         and not torch.is_grad_enabled()
         and not torch.is_autocast_enabled("cpu")
-        and torch.backends.cpu.get_cpu_capability() in kinds
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     )
 
 

@@ -12,9 +12,6 @@ x86 = pytest.mark.skipif(
 
 @pytest.fixture(autouse=True)
 def every_trick(monkeypatch):
-    """Also the one that pays only without AVX-512."""
-    if torch.backends.cpu.get_cpu_capability() == "AVX512":
-        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     monkeypatch.setattr(fast_cpu, "enabled", True)
     yield
     fast_cpu._works.cache_clear()
@@ -31,7 +28,10 @@ def operators(run):
     ("layer", "shape"),
     [
         *((Linear(40, 30), (rows, 40)) for rows in (0, 1, 17)),
-        *((Conv3x3(8, 128), shape) for shape in [(1, 8, 70, 61), (2, 8, 64, 64), (1, 8, 1, 5000)]),
+        *(
+            (Conv3x3(256, 9), (n, 256, *size))
+            for n, *size in [(1, 70, 61), (2, 8, 4), (1, 1, 1100)]
+        ),
         (fast_cpu.tanh, (30, 20)),
         *((lambda x: tuple(fast_cpu.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
     ],
@@ -45,14 +45,14 @@ def test_each_trick_agrees_with_the_plain_path(layer, shape):
 
 @x86
 def test_the_switch_removes_the_private_operators_and_changes_no_result():
-    model, inputs, found = tiny_model({"MODEL.VGG.WIDTHS": [128, 4, 8, 8]}), [model_input()], []
+    model, inputs, found = tiny_model({"MODEL.VGG.WIDTHS": [4, 4, 256, 8]}), [model_input()], []
     fast = operators(lambda: found.extend(model(inputs)))
     fast_cpu.enabled = False
     fast_cpu.forget_derived(model)
     plain = operators(lambda: found.extend(model(inputs)))
     assert not any(weight in fast_cpu._derived for weight in model.parameters())
-    assert "_linear_pointwise" in fast and "_nnpack_spatial" in fast
-    assert "_linear_pointwise" not in plain and "_nnpack_spatial" not in plain
+    assert "_linear_pointwise" in fast and "aten::kron" in fast
+    assert "_linear_pointwise" not in plain and "aten::kron" not in plain
     a, b = (output["instances"] for output in found)
     assert a.pred_captions == b.pred_captions
     torch.testing.assert_close(a.pred_boxes.tensor, b.pred_boxes.tensor, atol=1e-3, rtol=0)
