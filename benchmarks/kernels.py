@@ -35,6 +35,7 @@ if __name__ == "__main__":
         "map_rows": partial(lstm.project_words, embedding, tokens),
         "row_maxima": partial(fast_cpu.row_maxima, torch.randn(REGIONS, WORDS)),
         "tanh": partial(fast_cpu.tanh, codes),
+        "gelu": partial(fast_cpu.gelu, torch.randn(192, 3072)),  # In the general model's trunk.
         "conv3x3": partial(Conv3x3(256, 256), maps),
     }
     results = {}

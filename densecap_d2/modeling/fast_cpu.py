@@ -63,6 +63,14 @@ def tanh(values: Tensor) -> Tensor:
     return (2 * values).sigmoid_().mul_(2).sub_(1)
 
 
+def gelu(values: Tensor) -> Tensor:
+    """`F.gelu` in its approximation by tanh, likewise."""
+    if not _applies(values):
+        return F.gelu(values, approximate="tanh")
+    factor = (8 / torch.pi) ** 0.5
+    return values.square().mul_(0.044715 * factor).add_(factor).mul_(values).sigmoid_().mul_(values)
+
+
 def map_rows(
     function: Callable[[Tensor], Tensor], table: Tensor, rows: Tensor, weight: Tensor
 ) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from detectron2.config import CfgNode
 from detectron2.layers import nms
-from detectron2.structures import Instances
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ..errors import DenseCapError
@@ -64,21 +64,18 @@ class Options:
 def best_regions(
     describe: Callable[[list[Tensor]], list[Instances]],
     show: Callable[[Instances], Instances],
-    scores: list[Tensor],
+    waiting: list[Tensor],
     options: Options,
 ) -> list[Instances]:
     """Each image's predictions after NMS, describing as few proposals as that takes.
 
-    `describe` captions and moves the given proposals of each image, and `show` picks among those
-    that survive. Scores do not depend on captions, and only a better-scored box can suppress
-    another. So going by falling score and stopping when enough are shown gives exactly the result
-    of describing them all.
+    `waiting` has the rows of each image's proposals by falling score. `describe` captions and moves
+    some of them, and `show` picks among those that survive. Scores do not depend on captions, and
+    only a better-scored box can suppress another. So stopping when enough are shown gives exactly
+    the result of describing them all.
     """
-    waiting = [s.argsort(descending=True, stable=True) for s in scores]
-    waiting = [
-        rows[s[rows] > options.score_thresh] for rows, s in zip(waiting, scores, strict=True)
-    ]
-    size = CHUNK if options.limit < 0 else min(options.limit * 3 // 2 + 1, CHUNK)
+    needed = options.limit * (4 if options.distinct else 1.5)  # A guess: some are not shown.
+    size = CHUNK if options.limit < 0 else min(int(needed) + 1, CHUNK)
     kept: list[Instances] = []
     while True:
         described = describe([rows[:size] for rows in waiting])
@@ -95,13 +92,16 @@ def best_regions(
         size = min(2 * size, CHUNK)
 
 
-def _suppress(regions: Instances, nms_thresh: float) -> Instances:
-    """Clip the boxes to the image, and keep those that are left with an area and survive NMS."""
-    height, width = regions.image_size
-    boxes = regions.pred_boxes.tensor
+def survivors(boxes: Tensor, scores: Tensor, size: tuple[int, int], nms_thresh: float) -> Tensor:
+    """Clip the boxes to the image. Returns the rows that still have an area and survive NMS."""
+    height, width = size
     finite = boxes.isfinite().all(dim=1)
     # `Boxes.clip` would raise for a box that is not finite.
     boxes[:, 0::2].clamp_(0, width)
     boxes[:, 1::2].clamp_(0, height)
-    rows = (finite & regions.pred_boxes.nonempty()).nonzero().squeeze(1)
-    return regions[rows[nms(boxes[rows], regions.scores[rows], nms_thresh)]]
+    rows = (finite & Boxes(boxes).nonempty()).nonzero().squeeze(1)
+    return rows[nms(boxes[rows], scores[rows], nms_thresh)]
+
+
+def _suppress(found: Instances, nms_thresh: float) -> Instances:
+    return found[survivors(found.pred_boxes.tensor, found.scores, found.image_size, nms_thresh)]

@@ -21,7 +21,7 @@ from .decoders import BoxTargets, CaptionDecoder, RegionCodes
 from .fast_cpu import forget_derived
 from .layers import draw_normal
 from .parts import build_decoder, build_encoder, build_matcher, build_scorer
-from .prediction import Options, best_regions
+from .prediction import Options, best_regions, survivors
 from .region_encoder import RegionEncoder
 from .scorer import REGION
 from .showing import worth_showing
@@ -157,7 +157,14 @@ class DenseCapROIHeads(ROIHeads):
         scores = self.score(encoded).split([len(b) for b in boxes])
         describe = partial(self._describe, encoded, sizes, boxes, scores, options)
         show = partial(worth_showing, self.decoder, options)
-        return best_regions(describe, show, list(scores), options)
+        waiting = [s.argsort(descending=True, stable=True) for s in scores]
+        offsets = self.decoder.offsets_before_words(encoded.fc7)
+        if offsets is not None and options.move_empty:
+            moved = self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor)
+            images = zip(moved.split([len(b) for b in boxes]), scores, sizes, strict=True)
+            waiting = [survivors(*image, options.nms_thresh) for image in images]
+        waiting = [r[s[r] > options.score_thresh] for r, s in zip(waiting, scores, strict=True)]
+        return best_regions(describe, show, waiting, options)
 
     def forward_with_given_boxes(
         self,

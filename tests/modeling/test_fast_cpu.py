@@ -33,6 +33,7 @@ def operators(run):
             for n, *size in [(1, 70, 61), (2, 8, 4), (1, 1, 1100)]
         ),
         (fast_cpu.tanh, (30, 20)),
+        (fast_cpu.gelu, (30, 20)),
         *((lambda x: tuple(fast_cpu.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
     ],
 )

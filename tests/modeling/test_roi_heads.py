@@ -268,6 +268,26 @@ def test_stopping_early_gives_the_regions_of_a_full_run(limit, readable, monkeyp
 
 
 @torch.no_grad()
+@torch.no_grad()
+@pytest.mark.parametrize("move_empty", [True, False])
+def test_boxes_that_need_no_words_are_suppressed_before_captioning(move_empty, monkeypatch):
+    model = tiny_model(
+        {"MODEL.DENSECAP.BOX_FROM": "region", "MODEL.DENSECAP.MOVE_EMPTY": move_empty}
+    )
+    decoder, inputs, counts = model.roi_heads.decoder, [model_input(), model_input()], []
+    generate = decoder.generate
+    monkeypatch.setattr(
+        decoder, "generate", lambda r, o: counts.append(len(r.code)) or generate(r, o)
+    )
+    found = [result["instances"] for result in model(inputs)]
+    assert (counts == [sum(map(len, found))]) == move_empty
+
+    monkeypatch.setattr(decoder, "offsets_before_words", lambda fc7: None)
+    for regions, result in zip(found, model(inputs), strict=True):
+        assert regions.pred_captions == result["instances"].pred_captions
+        torch.testing.assert_close(regions.pred_boxes.tensor, result["instances"].pred_boxes.tensor)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_fast_decoder_gives_the_plain_ones_captions_and_boxes(seed):
     head, boxes = tiny_model(seed=seed).roi_heads, random_boxes(60)

@@ -100,6 +100,10 @@ class CaptionDecoder(nn.Module):
         """The offsets (R, 4) from each region's box to that of what its text describes."""
         raise NotImplementedError
 
+    def offsets_before_words(self, fc7: Tensor) -> Tensor | None:
+        """The offsets (R, 4), if fc7 alone decides them. Then NMS comes before captioning."""
+        return None
+
     def initialise(self, std: float) -> None:
         """Called on a new model if MODEL.DENSECAP.INIT_STD is not 0. By default, it is ignored."""
 

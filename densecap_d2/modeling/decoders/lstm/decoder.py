@@ -83,6 +83,9 @@ class LSTMDecoder(LSTMNetwork):
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
         return self(regions, [self.vocabulary.encode(text) for text in texts]).offsets
 
+    def offsets_before_words(self, fc7: Tensor) -> Tensor | None:
+        return self.locator.linear(fc7) if tuple(self.locator.inputs) == ("fc7",) else None
+
     def initialise(self, std: float) -> None:
         draw_normal(self, std)
 
