@@ -165,7 +165,7 @@ def usual_phrases(
             following in _PREPOSITIONS or _AFTER_A_NAME.fullmatch(following)
         )
         # "The bus is red" can be checked, and "the bus is old" cannot.
-        is_colour = words[-3] in ("is", "are") and words[-2] in COLOUR_WORDS
+        is_colour = words[-2] in COLOUR_WORDS and words[-3] in ("is", "are")
         is_claim = ({"is", "are"} & set(words) and not is_colour) or before & {"beautiful", "nice"}
         is_common = min(pairs[pair] for pair in pairwise(words)) >= 4
         return is_common and not (is_compound or is_claim or before & _PREPOSITIONS)
