@@ -56,12 +56,12 @@ def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
                 "by_people": torch.tensor(by_people, dtype=torch.bool),
             }
         )
-    return _joined(rows)
+    return {key: values.cpu() for key, values in _joined(rows).items()}
 
 
 def refit(namer: Namer, sources: dict[str, Columns]) -> None:
     weights = torch.cat([torch.where(c["by_people"], WEIGHTS[s], 1) for s, c in sources.items()])
-    columns = _joined(list(sources.values()))
+    columns = {k: v.to(namer.prior.device) for k, v in _joined(list(sources.values())).items()}
     torch.manual_seed(0)
     draws = torch.multinomial(weights, STEPS * BATCH, replacement=True).split(BATCH)
     optimizer = torch.optim.AdamW(namer.parameters(), RATE, weight_decay=0.05, fused=True)
