@@ -12,7 +12,7 @@ from torch import nn
 
 from densecap_d2.modeling import fast_cpu
 from densecap_d2.modeling.decoders.lstm.cell import GuidedLSTM
-from densecap_d2.modeling.layers import Conv3x3, Linear
+from densecap_d2.modeling.layers import Conv3x3, Linear, MaxPool2x2
 
 REGIONS, DIM, WORDS = 300, 512, 10001
 
@@ -30,6 +30,7 @@ if __name__ == "__main__":
     codes, tokens = torch.randn(REGIONS, DIM), torch.randint(WORDS, [REGIONS])
     lstm, embedding = GuidedLSTM(DIM, guided=True), nn.Embedding(WORDS, DIM)
     maps = torch.randn(1, 256, 135, 180).contiguous(memory_format=torch.channels_last)
+    stage = nn.Sequential(Conv3x3(3, 64), Conv3x3(64, 64), MaxPool2x2())
     tricks: dict[str, Callable] = {
         "linear": partial(Linear(DIM, WORDS), codes),
         "map_rows": partial(lstm.project_words, embedding, tokens),
@@ -37,6 +38,7 @@ if __name__ == "__main__":
         "tanh": partial(fast_cpu.tanh, codes),
         "gelu": partial(fast_cpu.gelu, torch.randn(192, 3072)),  # In the general model's trunk.
         "conv3x3": partial(Conv3x3(256, 256), maps),
+        "in_strips": partial(fast_cpu.in_strips, stage, torch.randn(1, 3, 540, 720), 2, 2),
     }
     results = {}
     for name, run in tricks.items():

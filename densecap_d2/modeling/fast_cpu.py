@@ -18,8 +18,8 @@ from . import winograd
 
 enabled = os.getenv("DENSECAP_FAST_CPU") != "0"
 
-_MOST_PACKED = 2**23  # Elements. Larger weights gain nothing from a packed copy.
 _LEAST_WINOGRAD_CHANNELS = 256
+_STRIP = 96  # Rows.
 _derived = WeakIdKeyDictionary()
 
 
@@ -31,7 +31,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if isinstance(weight, nn.Parameter) and weight.numel() <= _MOST_PACKED:
+    if isinstance(weight, nn.Parameter):  # A packed copy doubles its memory.
         weight = derived(partial(torch.ops.mkldnn._reorder_linear_weight, weight), weight)
     else:
         weight = weight.contiguous()  # For a slice, oneDNN has only its very slow reference code.
@@ -46,6 +46,21 @@ def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     kernels = derived(partial(winograd.transform_kernels, weight), weight)
     maps = torch.stack([winograd.convolve(image, kernels) for image in inputs.movedim(1, 3)])
     return (maps if bias is None else maps.add_(bias)).movedim(3, 1)
+
+
+def in_strips(layers: Callable[[Tensor], Tensor], maps: Tensor, reach: int, stride: int) -> Tensor:
+    """`layers(maps)`, for layers that see `reach` rows beyond the `stride` rows that they sum up.
+
+    For a whole picture's wide maps, asking the system for memory takes as long as convolving.
+    """
+    if not _applies(maps):
+        return layers(maps)
+    margin, strips = reach + -reach % stride, []
+    for top in range(0, maps.shape[2], _STRIP):
+        above = min(margin, top)
+        strip = layers(maps[:, :, top - above : top + _STRIP + margin])
+        strips.append(strip[:, :, above // stride : (above + _STRIP) // stride])
+    return torch.cat(strips, dim=2)
 
 
 def row_maxima(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .fast_cpu import conv3x3, linear, row_maxima, tanh
+from .fast_cpu import conv3x3, in_strips, linear, row_maxima, tanh
 
-__all__ = ["Conv3x3", "Linear", "MaxPool2x2", "linear", "row_maxima", "tanh"]
+__all__ = ["Conv3x3", "Linear", "MaxPool2x2", "in_strips", "linear", "row_maxima", "tanh"]
 
 
 class Linear(nn.Linear):

@@ -3,6 +3,7 @@ import torch
 from helpers import model_input, tiny_model
 
 from densecap_d2.modeling import fast_cpu
+from densecap_d2.modeling.backbones.vgg import VGG
 from densecap_d2.modeling.layers import Conv3x3, Linear
 
 x86 = pytest.mark.skipif(
@@ -42,6 +43,16 @@ def test_each_trick_agrees_with_the_plain_path(layer, shape):
     fast = layer(inputs)
     fast_cpu.enabled = False
     torch.testing.assert_close(fast, layer(inputs), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("depths", [[1], [3], [1, 1], [2, 2], [3, 1]])
+@pytest.mark.parametrize("rows", [5, 96, 97, 98, 203])
+def test_strips_leave_no_seams(depths, rows):
+    vgg = VGG(in_channels=3, widths=[6] * len(depths), depths=depths, freeze_at=0)
+    images = torch.randn(2, 3, rows, 11)
+    (maps,) = vgg(images).values()
+    torch.testing.assert_close(maps, vgg.features(images), atol=1e-4, rtol=0)
 
 
 @x86

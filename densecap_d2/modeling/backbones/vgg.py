@@ -7,7 +7,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
-from ..layers import Conv3x3, MaxPool2x2
+from ..layers import Conv3x3, MaxPool2x2, in_strips
 
 
 class VGG(Backbone):
@@ -30,11 +30,15 @@ class VGG(Backbone):
                 self.features.append(conv.requires_grad_(stage >= freeze_at))
                 self.features.append(nn.ReLU(inplace=True))
                 in_channels = width
+        self._first_depth = depths[0]
         self._name = f"conv{len(widths)}"
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return {self._name: self.features(images)}
+        end = 2 * self._first_depth + 1  # Of the first stage, with its pooling if it has one.
+        stride = min(self._shape.stride, 2)
+        maps = in_strips(self.features[:end], images, self._first_depth, stride)
+        return {self._name: self.features[end:](maps)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {self._name: self._shape}
