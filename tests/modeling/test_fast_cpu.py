@@ -46,7 +46,7 @@ def test_each_trick_agrees_with_the_plain_path(layer, shape):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("depths", [[1], [3], [1, 1], [2, 2], [3, 1]])
+@pytest.mark.parametrize("depths", [[1], [1, 1], [2, 2], [1, 3, 1]])
 @pytest.mark.parametrize("rows", [5, 96, 97, 98, 203])
 def test_strips_leave_no_seams(depths, rows):
     vgg = VGG(in_channels=3, widths=[6] * len(depths), depths=depths, freeze_at=0)

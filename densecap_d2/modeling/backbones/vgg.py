@@ -30,15 +30,16 @@ class VGG(Backbone):
                 self.features.append(conv.requires_grad_(stage >= freeze_at))
                 self.features.append(nn.ReLU(inplace=True))
                 in_channels = width
-        self._first_depth = depths[0]
+        self._depths = depths
         self._name = f"conv{len(widths)}"
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        end = 2 * self._first_depth + 1  # Of the first stage, with its pooling if it has one.
-        stride = min(self._shape.stride, 2)
-        maps = in_strips(self.features[:end], images, self._first_depth, stride)
-        return {self._name: self.features[end:](maps)}
+        maps, rest = images, self.features
+        for depth in self._depths[:-1]:
+            end = 2 * depth + 1  # The stage's convolutions, their ReLUs, and the pooling.
+            maps, rest = in_strips(rest[:end], maps, reach=depth, stride=2), rest[end:]
+        return {self._name: rest(maps)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {self._name: self._shape}
