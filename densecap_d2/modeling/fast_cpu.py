@@ -113,7 +113,8 @@ def forget_derived(module: nn.Module, *_: object) -> None:
 
 def has_native_bfloat16() -> bool:
     """Whether this CPU multiplies in bfloat16 faster than in float32."""
-    return enabled and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    allowed = enabled and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return allowed and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def _applies(inputs: Tensor) -> bool:
