@@ -24,6 +24,7 @@ from densecap_d2.modeling.fast_cpu import has_native_bfloat16
 def measure(model: str, file: Path, photos: list[np.ndarray], repeats: int) -> dict[str, Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # In PyTorch's turn.
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     words = json.loads(session.get_modelmeta().custom_metadata_map["words"])
     runs = [partial(session.run, None, {"image": bgr[:, :, ::-1].copy()}) for bgr in photos]
