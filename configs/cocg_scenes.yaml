@@ -43,7 +43,7 @@ INPUT:
   MIN_SIZE_TEST: 64
 SOLVER:
   BASE_LR: 0.002
-  DECODER_LR_FACTOR: 3.0
+  DECODER_LR_FACTOR: 1.5  # At twice this, some seeds take far longer to learn from the objects.
   WARMUP_ITERS: 20
   WEIGHT_DECAY: 0.01
   CLIP_GRADIENTS:
