@@ -35,11 +35,11 @@ class VGG(Backbone):
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        maps, rest = images, self.features
+        maps, start = images, 0
         for depth in self._depths[:-1]:
-            end = 2 * depth + 1  # The stage's convolutions, their ReLUs, and the pooling.
-            maps, rest = in_strips(rest[:end], maps, reach=depth, stride=2), rest[end:]
-        return {self._name: rest(maps)}
+            end = start + 2 * depth + 1  # The stage's convolutions, their ReLUs, and the pooling.
+            maps, start = in_strips(self.features[start:end], maps, reach=depth, stride=2), end
+        return {self._name: self.features[start:](maps)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {self._name: self._shape}
