@@ -55,6 +55,7 @@ def overrides(args: Namespace, name: str, seed: int) -> list[str]:
         "SOLVER.CHECKPOINT_PERIOD": max(args.steps // 4, 1),
         "SEED": seed if name in (FIRST, COLD) else 1000 + seed,  # For another order of photos.
         "DATASETS.TEST": (),
+        "DATALOADER.NUM_WORKERS": 0,  # A pool's processes can start none of their own.
         "OUTPUT_DIR": folder_of(args, name, seed),
     }
     return [*map(str, chain(*(options | changes).items())), *args.opts]

@@ -1,4 +1,4 @@
-"""The time of a prediction, beside a yardstick that has the same threads and precision."""
+"""The time of a prediction, beside a yardstick that has the same threads."""
 
 import tempfile
 from collections.abc import Callable

@@ -1,5 +1,5 @@
-# The COCG that ships: the paper's head on the default model's backbone and data.
-# tools/general/train.py trains it, from that model. See docs/cocg-model.md.
+# COCG's head on the default model's backbone and data, starting from that model.
+# `tools/general/train.py DATA --model cocg` trains it. That has been run only for a few steps.
 _BASE_: general_siglip.yaml
 MODEL:
   DENSECAP:

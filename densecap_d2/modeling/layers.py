@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .fast_cpu import conv3x3, in_strips, linear, row_maxima, tanh
+from .fast_cpu import conv3x3, forget_derived, in_strips, linear, row_maxima, tanh
 
 __all__ = ["Conv3x3", "Linear", "MaxPool2x2", "in_strips", "linear", "row_maxima", "tanh"]
 
@@ -16,6 +16,10 @@ class Linear(nn.Linear):
 class Conv3x3(nn.Conv2d):
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, kernel_size=3, padding=1)
+
+    def train(self, mode: bool = True) -> "Conv3x3":
+        forget_derived(self)
+        return super().train(mode)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return conv3x3(inputs, self.weight, self.bias)

@@ -160,7 +160,7 @@ class DenseCapROIHeads(ROIHeads):
         waiting = [s.argsort(descending=True, stable=True) for s in scores]
         offsets = self.decoder.offsets_before_words(encoded.fc7)
         if offsets is not None and options.move_empty:
-            moved = self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor)
+            moved = self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor).detach()
             images = zip(moved.split([len(b) for b in boxes]), scores, sizes, strict=True)
             waiting = [survivors(*image, options.nms_thresh) for image in images]
         waiting = [r[s[r] > options.score_thresh] for r, s in zip(waiting, scores, strict=True)]

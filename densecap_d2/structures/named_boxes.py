@@ -28,11 +28,20 @@ class NamedBoxes(Boxes):
     def to(self, device: torch.device) -> "NamedBoxes":
         return NamedBoxes(self.tensor.to(device), self.names.to(device))
 
+    def clone(self) -> "NamedBoxes":
+        return NamedBoxes(self.tensor.clone(), self.names.clone())
+
+    @classmethod
+    def cat(cls, boxes_list: list[Boxes]) -> Boxes:
+        """Without names, which the others may lack."""
+        return Boxes.cat(boxes_list)
+
 
 def with_names(boxes: Boxes, names: Sequence[str]) -> Boxes:
     """`NamedBoxes` if every box has a name."""
     if len(names) != len(boxes) or not all(names):
         return boxes
-    digests = b"".join(sha256(name.encode(errors="replace")).digest() for name in names)
+    spelt = (" ".join(name.split()).encode(errors="replace") for name in names)
+    digests = b"".join(sha256(name).digest() for name in spelt)
     bits = torch.from_numpy(np.unpackbits(np.frombuffer(digests, np.uint8)))
     return NamedBoxes(boxes.tensor, 2.0 * bits.view(-1, NAME_BITS) - 1)

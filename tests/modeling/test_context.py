@@ -59,6 +59,12 @@ def test_class_names_count_only_when_asked_for(source, on):
     assert cats.equal(dogs) != on
 
 
+def test_named_boxes_serve_as_boxes_and_spacing_does_not_change_a_name():
+    named = with_names(random_boxes(2), ["dining table", " dining\xa0table"])
+    assert named.clone().names[0].equal(named.names[1])
+    assert len(named.cat([random_boxes(1), named])) == 3
+
+
 def test_class_names_come_from_the_detector_and_objects_without_them_are_refused():
     model, x = tiny_model(NAMES), model_input()
     labels = Captions(["cat", "dog"])

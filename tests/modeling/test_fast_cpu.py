@@ -79,6 +79,17 @@ def test_an_operator_that_is_gone_or_has_changed_is_not_used(changed, monkeypatc
     torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)
 
 
+def test_a_convolution_predicts_with_what_a_fused_optimiser_has_taught_it():
+    conv, maps = Conv3x3(256, 4), torch.randn(1, 256, 8, 8)
+    with torch.no_grad():
+        conv.eval()(maps)
+    conv.train()(maps).sum().backward()
+    torch.optim.AdamW(conv.parameters(), 0.01, fused=True).step()
+    expected = conv(maps)
+    with torch.no_grad():
+        torch.testing.assert_close(conv.eval()(maps), expected, atol=1e-3, rtol=0)
+
+
 def test_a_model_forgets_only_its_own_tables():
     first, second = tiny_model(), tiny_model()
     for model in (first, second):

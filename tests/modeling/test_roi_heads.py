@@ -366,6 +366,14 @@ def test_mixed_precision_trains_and_predicts(device, storage):
     assert sum(losses.values()).isfinite()
 
 
+def test_the_head_predicts_with_gradients_on():
+    model, x = tiny_model({"MODEL.DENSECAP.BOX_FROM": "region"}), model_input()
+    features = model.backbone(model.preprocess_image([x]).tensor)
+    proposals = [Instances((64, 64), proposal_boxes=random_boxes(20))]
+    (found,), _ = model.roi_heads(None, features, proposals, objects=[x["objects"]])
+    assert 0 < len(found) <= 20
+
+
 def test_graded_scores_follow_the_overlap():
     truth = Boxes(torch.tensor([[0.0, 0, 100, 10]] * 4))
     boxes = Boxes(torch.tensor([[0.0, 0, width, 10] for width in (20, 40, 60, 90)]))

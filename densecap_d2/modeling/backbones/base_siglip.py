@@ -43,9 +43,10 @@ class BaseSiglip(HubViT):
             table = weights["embeddings.position_embedding.weight"].T.unflatten(1, (GRID, GRID))
             positions = F.interpolate(table[None], patches.shape[2:], mode="bicubic")
         states = [(patches + positions).flatten(2).transpose(1, 2).contiguous()]
-        for number in range(max(self.layers)):
+        wanted = [number % (LAYERS + 1) for number in self.layers]  # -1 is the last.
+        for number in range(max(wanted)):
             states.append(_layer(weights, f"encoder.layers.{number}", states[-1]))
-        read = [_normalised(weights, "post_layernorm", states[number]) for number in self.layers]
+        read = [_normalised(weights, "post_layernorm", states[number]) for number in wanted]
         return {self.feature: torch.cat(read, dim=2).unflatten(1, patches.shape[2:]).movedim(3, 1)}
 
 
