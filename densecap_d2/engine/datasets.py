@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -20,7 +21,7 @@ from ..errors import DenseCapError
 from ..modeling.context import build_context
 from ..modeling.detector import ObjectDetector
 from ..modeling.parts import decoder_class
-from ..structures import Corpus, ImageId
+from ..structures import Corpus, ImageId, RegionFilter
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,23 @@ def training_images(cfg: CfgNode) -> list[DatasetDict]:
         skipped = empty if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS else ()
         kept = [i for i in with_objects(cfg, name, detect=True) if i["image_id"] not in skipped]
         images += [{**i, "source_index": number} for i in kept] if scored_apart else kept
+        if cfg.INPUT.DENSECAP.EDGE_BOXES == "drop":
+            _warn_of_edge_boxes(name, region_filter(cfg), kept[:1000])
     return images
+
+
+def _warn_of_edge_boxes(name: str, keep: RegionFilter, images: list[DatasetDict]) -> None:
+    """The papers' rule drops the boxes that a labelling tool has clipped, which can be many."""
+    dropping, clipping = (
+        sum(len(rule(regions_of(i), i["width"], i["height"]).phrases) for i in images)
+        for rule in (keep, replace(keep, edge_boxes="clip"))
+    )
+    if dropping < 0.8 * clipping:
+        logger.warning(
+            "About %.0f%% of the regions of %s reach a picture's edge, and so are learned as "
+            "background. To keep them, set INPUT.DENSECAP.EDGE_BOXES clip.",
+            *(100 * (1 - dropping / clipping), name),
+        )
 
 
 def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetDict]:
