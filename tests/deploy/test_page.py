@@ -103,8 +103,11 @@ def test_with_a_mouse(visit, photo, gate):
 
 def test_by_keyboard(visit, photo):
     page = visit()
+    page.screenshot()  # Until a page is first painted, a key can be lost.
     page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    expect(page.locator("#choose")).to_be_focused()
+    with page.expect_file_chooser():
+        page.keyboard.press("Enter")
     expect(page.locator("li").first).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.type("a red dog\n")
