@@ -154,6 +154,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DETECTOR.MAX_SIZE = 1333
     # Detections count above this score.
     head.DETECTOR.SCORE_THRESH = 0.3
+    # Whether a Hugging Face detector computes in bfloat16, on a CPU or GPU where that is fast.
+    head.DETECTOR.BFLOAT16 = False
 
     data = cfg.INPUT.DENSECAP = CfgNode()
     # How a phrase becomes words: "unicode" keeps letters of any script, "ascii" is the papers'.

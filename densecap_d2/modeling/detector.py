@@ -23,6 +23,7 @@ from ..checkpoint.hub import load_pretrained
 from ..errors import DenseCapError, first_line
 from ..files import digest
 from ..structures import Captions
+from .precision import frozen_dtype
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class ObjectDetector:
     max_size: int
     score_thresh: float
     device: str
+    bfloat16: bool = False
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "ObjectDetector":
@@ -56,6 +58,7 @@ class ObjectDetector:
             *([f"files {digest(versions)}"] if files else []),
             f"size {self.min_size} to {self.max_size}",
             f"scores above {self.score_thresh}",
+            *(["bfloat16 where fast"] if self.bfloat16 else []),
         ]
         return f"{self.name} ({', '.join(settings)})"
 
@@ -127,7 +130,10 @@ class ObjectDetector:
 
     def _load_hugging_face(self) -> Detect:
         option = "MODEL.DENSECAP.DETECTOR.NAME"
+        dtype = frozen_dtype(torch.device(self.device), self.bfloat16)
         model = load_pretrained("AutoModelForObjectDetection", self.name, option).to(self.device)
+        if dtype == torch.bfloat16:  # Its convolutions are fast only in this layout.
+            model = model.to(dtype=dtype, memory_format=torch.channels_last)
         processor = load_pretrained("AutoImageProcessor", self.name, option)
         # Models with one fixed input size do their own resizing.
         most = processor.size.get("max_height"), processor.size.get("max_width")
@@ -147,8 +153,10 @@ class ObjectDetector:
                 inputs.pop("pixel_mask", None)
                 scale = min(limit / side for limit, side in zip(most, frame, strict=True))
                 frame = tuple(side / scale for side in inputs["pixel_values"].shape[2:])
+            outputs = model(**inputs.to(device=self.device, dtype=dtype))
+            outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
             (found,) = processor.post_process_object_detection(
-                model(**inputs.to(self.device)), self.score_thresh, target_sizes=[frame]
+                outputs, self.score_thresh, target_sizes=[frame]
             )
             labels = [model.config.id2label[i] for i in found["labels"].tolist()]
             return _objects(bgr, found["boxes"], found["scores"], labels)

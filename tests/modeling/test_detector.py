@@ -42,13 +42,16 @@ def test_the_default_detector_equals_detectron2s_own_predictor(tmp_path):
     assert model.state_dict().keys() == tiny_model().state_dict().keys()
 
 
-def test_hugging_face_detr_finds_the_reference_objects():
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_hugging_face_detr_finds_the_reference_objects(monkeypatch, bfloat16):
+    monkeypatch.setattr("densecap_d2.modeling.precision.has_native_bfloat16", lambda: True)
     data = reference("data/flickr-regions")
     expected = [o for o in read_json(data / "objects.json") if o["image_id"] == 10815824]
-    detector = ObjectDetector.from_config(
-        tiny_config({f"{DETECTOR}.NAME": "facebook/detr-resnet-50"})
-    )
+    options = {f"{DETECTOR}.NAME": "facebook/detr-resnet-50", f"{DETECTOR}.BFLOAT16": bfloat16}
+    detector = ObjectDetector.from_config(tiny_config(options))
     found = detector(read_picture(data / "images/10815824.jpg"))
+    assert found.pred_boxes.tensor.dtype == found.scores.dtype == torch.float
+    assert ("bfloat16" in repr(detector)) == bfloat16
     x, y, width, height = expected[0]["bbox"]
     distances = (
         (found.pred_boxes.tensor - torch.tensor([x, y, x + width, y + height])).abs().amax(1)
