@@ -1,5 +1,5 @@
-# COCG's head on the default model's backbone and data, starting from that model.
-# `tools/general/train.py DATA --model cocg` trains it. That has been run only for a few steps.
+# The shipped model cocg: COCG's head on the default model, from which it starts.
+# `tools/general/train.py DATA --model cocg` trains it. See docs/cocg-model.md.
 _BASE_: general_siglip.yaml
 MODEL:
   DENSECAP:
@@ -7,9 +7,19 @@ MODEL:
     CONTEXT:
       SOURCE: ObjectLSTMContext
       ENTRY: guidance
+    DETECTOR:
+      BFLOAT16: True
 SOLVER:
-  BASE_LR: 0.0007
-  DECODER_LR_FACTOR: 3.5
-  MAX_ITER: 1500
-  CHECKPOINT_PERIOD: 300
+  # Only the three LSTMs and the layers around them train.
+  FROZEN_MODULES:
+    - backbone
+    - proposal_generator
+    - roi_heads.encoder
+    - roi_heads.scorer
+    - roi_heads.decoder.namer
+    - roi_heads.decoder.embedding
+    - roi_heads.decoder.classifier
+  BASE_LR: 0.001
+  MAX_ITER: 700
+  CHECKPOINT_PERIOD: 175
 OUTPUT_DIR: output/cocg_siglip

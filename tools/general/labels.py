@@ -6,6 +6,7 @@ by SigLIP, and another thing against the photo's other boxes or the place that S
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,12 +46,16 @@ class Detail(NamedTuple):
 
 class Labeller:
     def __init__(
-        self, names: Names, lines: list[str], bank: dict[str, list[str]], vectors: dict[str, Tensor]
+        self,
+        names: Names,
+        lines: list[str],
+        bank: dict[str, list[str]],
+        embed: Callable[[str], Tensor],
     ) -> None:
-        """`bank` has each name's phrases, and `vectors` their embeddings and each "a NAME"'s."""
-        self.names, self.vectors = names, vectors
+        """`bank` has each name's phrases, and `embed` gives SigLIP's embedding of a text."""
+        self.names, self.embed = names, embed
         self.relations = Relations(lines, names)
-        self.places = torch.stack([vectors[f"a {place}"] for place in PLACES])
+        self.places = torch.stack([embed(f"a {place}") for place in PLACES])
         self.details = {
             name: [detail for text in texts if (detail := self._detail(name, text))]
             for name, texts in bank.items()
@@ -134,7 +139,7 @@ class Labeller:
         """How much better a name fits than its rival: not at all if it is no name."""
         if name not in self.names.ids:
             return 0
-        return ((self.vectors[f"a {name}"] - self.vectors[f"a {rival}"]) @ embedding).item()
+        return ((self.embed(f"a {name}") - self.embed(f"a {rival}")) @ embedding).item()
 
     def _detail(self, name: str, text: str) -> Detail | None:
         words = text.split()
@@ -144,7 +149,7 @@ class Labeller:
         is_verb = len(after) == 1 and after[0].endswith("ing")
         if {*before} & {*_NOT_CHECKED, *COLOUR_WORDS} or not (is_verb or (before and not after)):
             return None
-        return Detail(before, after, self.vectors[text] - self.vectors[f"a {name}"])
+        return Detail(before, after, self.embed(text) - self.embed(f"a {name}"))
 
 
 def _phrase(head: list[str], tail: Tail | None, heads: list[list[str]]) -> str:

@@ -25,8 +25,8 @@ STEPS, BATCH, RATE = 1200, 256, 0.002
 # How much likelier a box is to be drawn if people named it, and not the teacher.
 WEIGHTS = {"coco": 36.0, "ade20k": 3.0, "flickr": 3.0}
 
-# A picture's path, its regions, for each whether people named it, and its context objects.
-Marked = Iterable[tuple[str, Regions, list[bool], Regions]]
+# A picture's path, its regions, and for each whether people named it.
+Marked = Iterable[tuple[str, Regions, list[bool]]]
 Columns = dict[str, Tensor]  # With a row for each box.
 
 
@@ -37,13 +37,12 @@ def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
     cache = FeatureCache(trunk, Path(cfg.SOLVER.FEATURE_CACHE), trunk.size_divisibility)
     rows = []
     trunk.train().forward = cache  # It serves only in training.
-    for path, regions, by_people, objects in tqdm(photos, "Encoding boxes", unit=" photos"):
-        sample = Sample(cfg, to_picture(path), objects=objects)
+    for path, regions, by_people in tqdm(photos, "Encoding boxes", unit=" photos"):
+        sample = Sample(cfg, to_picture(path))
         images = model.preprocess_image([sample.input])
         features = model.backbone(images.tensor)
         boxes = sample.to_model(regions.boxes).to(model.device)
-        scene = model.context_objects([sample.input])
-        codes = head.with_context(head.encode(features, images.image_sizes, [boxes], scene))
+        codes = head.with_context(head.encode(features, images.image_sizes, [boxes], None))
         names = [decoder.names.ids[decoder.subject_of(text)] for text in regions.phrases]
         rows.append(
             {

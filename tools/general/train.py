@@ -8,6 +8,7 @@ import logging
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -30,7 +31,6 @@ from densecap_d2.cli import execute, main
 from densecap_d2.config import override
 from densecap_d2.data.index import open_index
 from densecap_d2.data.jsonio import read_entries
-from densecap_d2.data.objects import NO_OBJECTS, objects_file, read_objects
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.files import atomic_write, digest_of_file, read_text, write_json
@@ -44,7 +44,9 @@ from densecap_d2.structures import Names, Regions, to_bbox, to_corners
 logger = logging.getLogger("densecap_d2")
 
 SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
-CONFIGS = {"general": "general_siglip", "cocg": "cocg_siglip"}
+# Each model's config, and how sparsely it takes the photos and phrases. cocg goes on from the
+# general model with most of it frozen, and so needs only every fifth.
+MODELS = {"general": ("general_siglip", 1), "cocg": ("cocg_siglip", 5)}
 FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
 
 Photos = list[tuple[str, Regions]]
@@ -113,15 +115,13 @@ def each_box_once(file: Path, pictures: Path, known: Photos) -> Marked:
     """The photos of a labelled file. In it, `known` boxes come first, and with two phrases each."""
     counts = {Path(path).name: len(regions.phrases) for path, regions in known}
     index = open_index(find_source(file, pictures))
-    detected = objects_file(index.source.root)  # Training writes it, if the model reads objects.
-    objects = read_objects(detected) if detected.exists() else {}
     for image, path in index.with_pictures():
         regions = index.regions(image)
         if known:
             regions = regions.select(np.arange(len(regions.phrases)) % 2 == 0)
         count = counts.get(Path(path).name, len(regions.phrases))
         by_people = [row < count for row in range(len(regions.phrases))]
-        yield path, regions, by_people, objects.get(image.id, NO_OBJECTS)
+        yield path, regions, by_people
 
 
 def write_dataset(file: Path, photos: Labelled) -> None:
@@ -145,7 +145,8 @@ def write_lines(file: Path, lines: list[str]) -> None:
 
 
 def run(args: Namespace) -> None:
-    cfg = model_zoo.get_config(CONFIGS[args.model])
+    config, every = MODELS[args.model]
+    cfg = model_zoo.get_config(config)
     override(cfg, args.opts)
     folder = Path(cfg.OUTPUT_DIR, "data")
     everyday, flickr = (args.data / name for name in ("everyday", "flickr-regions"))
@@ -155,20 +156,22 @@ def run(args: Namespace) -> None:
     names = all_names(sorted(classes), lines)
     bank = phrases_by_name(lines, names)
     write_lines(folder / "names.txt", [name for name in names.names if name not in RENAMED])
-    write_lines(folder / "phrases.txt", [renamed(p, names) for p in chain(*bank.values())])
+    phrases = [renamed(phrase, names) for phrase in chain(*bank.values())][::every]
+    write_lines(folder / "phrases.txt", phrases)
 
-    texts = [*(f"a {name}" for name in names.names), *chain(*bank.values())]
-    device, cache = torch.device(cfg.MODEL.DEVICE), cfg.SOLVER.FEATURE_CACHE
+    siglip, device = Siglip.from_config(cfg), torch.device(cfg.MODEL.DEVICE)
+    kept = cfg.SOLVER.FEATURE_CACHE
     with FileLock(folder / "lock"):
-        vectors = Siglip.from_config(cfg).embed_texts(texts, device, cache).cpu()
-    embedded, usual = dict(zip(texts, vectors, strict=True)), usual_phrases(lines, bank, names)
-    labeller = Labeller(names, lines, usual, embedded)
-    teacher = Teacher(common_names(names, classes, lines), Path(cache), device)
+        siglip.embed_texts(phrases, device, kept)  # Here, so that only one process does it.
+    embed = cache(lambda text: siglip.embed_texts([text], device, kept)[0].cpu())
+    labeller = Labeller(names, lines, usual_phrases(lines, bank, names), embed)
+    teacher = Teacher(common_names(names, classes, lines), Path(kept), device)
+    classed = {"coco": coco[::every], "ade20k": ade20k[::every]}
 
     def photos_of(source: str) -> Photos:
         if source == "flickr":
-            return flickr_photos(flickr, names)
-        photos = tqdm(coco if source == "coco" else ade20k, "Finding more boxes", unit=" photos")
+            return flickr_photos(flickr, names)[::every]
+        photos = tqdm(classed[source], "Finding more boxes", unit=" photos")
         return [(path, teacher.add_to(path, known)) for path, known in photos]
 
     # Under torchrun the processes start at different sources, and each takes those not yet done.
@@ -191,19 +194,19 @@ def run(args: Namespace) -> None:
     if args.model == "cocg":  # From the default model, and with no other words than it has.
         options |= {"MODEL.WEIGHTS": DEFAULT_MODEL, "INPUT.DENSECAP.VOCABULARY_SIZE": 1}
     pairs = [str(part) for pair in options.items() for part in pair]
-    main(["train", "--config-file", CONFIGS[args.model], "--resume", *pairs, *args.opts])
+    main(["train", "--config-file", config, "--resume", *pairs, *args.opts])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
     model, stamp = load_for_inference(cfg), digest_of_file(Path(cfg.MODEL.WEIGHTS))
-    encoded = {source: Path(cache, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
-    for source in order:
-        with FileLock(folder / f"{source}.lock"):
-            if not encoded[source].exists():
-                known = {"coco": coco, "ade20k": ade20k}.get(source, [])
-                photos = each_box_once(files[source], pictures[source], known)
-                with atomic_write(encoded[source]) as out:
-                    torch.save(encode_boxes(cfg, model, photos), out)
-    if rank == 0:
+    if args.model == "general":  # cocg keeps its namer.
+        encoded = {source: Path(kept, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
+        for source in order:
+            with FileLock(folder / f"{source}.lock"):
+                if not encoded[source].exists():
+                    photos = each_box_once(files[source], pictures[source], classed.get(source, []))
+                    with atomic_write(encoded[source]) as out:
+                        torch.save(encode_boxes(cfg, model, photos), out)
         refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
+    if rank == 0:
         file = Path(cfg.OUTPUT_DIR, f"{args.model}.pth")
         export_model(file, model.state_dict(), cfg, half=True)
         print(file)
@@ -214,7 +217,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "data", type=Path, help="holds everyday/, flickr-regions/ and vg-phrases.txt"
     )
-    parser.add_argument("--model", choices=CONFIGS, default="general")
+    parser.add_argument("--model", choices=MODELS, default="general")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
     parser.set_defaults(imports=[])
     execute(run, parser.parse_intermixed_args())
