@@ -1,5 +1,5 @@
-# cocg_vgg16, with its solver, loss weights and dropout, scaled down to one CPU core: a frozen
-# ResNet-18, small pictures and layers, and few steps. Pass the data with --data.
+# cocg_vgg16 with its own solver, scaled down to one CPU core: a frozen ResNet-18, small pictures
+# and layers, and few steps. Pass the data with --data. See docs/experiments.md.
 _BASE_: cocg_vgg16.yaml
 MODEL:
   BACKBONE:
@@ -16,14 +16,27 @@ MODEL:
   RPN:
     IN_FEATURES: [p4]
     BOUNDARY_THRESH: -1  # In so small a picture, most large anchors cross the border.
+    LOSS_WEIGHT: 0.3
+    PRE_NMS_TOPK_TRAIN: 400
+    POST_NMS_TOPK_TRAIN: 100
+    PRE_NMS_TOPK_TEST: 1000
+    POST_NMS_TOPK_TEST: 100
   ROI_HEADS:
     IN_FEATURES: [p4]
     BATCH_SIZE_PER_IMAGE: 48
+    NMS_THRESH_TEST: 0.4
   ROI_BOX_HEAD:
+    POOLER_TYPE: ROIAlignV2
     POOLER_RESOLUTION: 5
+    POOLER_SAMPLING_RATIO: 1
     FC_DIM: 512
   DENSECAP:
     DIM: 256
+    DROPOUT: 0.1
+    EMIT_UNKNOWN: False
+    # With the papers' weight of 0.1 and their yes or no, so short a run ranks the boxes badly.
+    DETECTION_LOSS_WEIGHT: 1.0
+    GRADED_SCORES: True
     INIT_STD: 0.0  # From the papers' 0.01, captions take many thousands of steps to start learning.
     DETECTOR:
       NAME: facebook/detr-resnet-50
