@@ -112,6 +112,7 @@ def test_an_installed_copy_trains_and_predicts_from_another_folder(few_scenes, t
     )
     for name in (
         "configs/Base-VGG16.yaml",
+        "cocg.pth",
         "general.pth",
         "starter.pth",
         "visualization/report.html",

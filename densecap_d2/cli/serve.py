@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="general (the default), starter, a model file, or training's output folder",
+        help="general (the default), cocg, starter, a model file, or training's output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)")

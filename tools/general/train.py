@@ -19,6 +19,7 @@ from detectron2.structures import Boxes
 from filelock import FileLock
 from labels import Labeller
 from refit import Marked, encode_boxes, refit
+from relocate import caption_proposals, relocate, with_objects
 from teacher import Teacher
 from torch import Tensor
 from tqdm import tqdm
@@ -197,7 +198,7 @@ def run(args: Namespace) -> None:
     main(["train", "--config-file", config, "--resume", *pairs, *args.opts])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
     model, stamp = load_for_inference(cfg), digest_of_file(Path(cfg.MODEL.WEIGHTS))
-    if args.model == "general":  # cocg keeps its namer.
+    if args.model == "general":
         encoded = {source: Path(kept, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
         for source in order:
             with FileLock(folder / f"{source}.lock"):
@@ -205,8 +206,12 @@ def run(args: Namespace) -> None:
                     photos = each_box_once(files[source], pictures[source], classed.get(source, []))
                     with atomic_write(encoded[source]) as out:
                         torch.save(encode_boxes(cfg, model, photos), out)
-        refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
     if rank == 0:
+        if args.model == "general":
+            refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
+        else:
+            seen = chain(*(with_objects(files[source], pictures[source]) for source in SOURCES))
+            relocate(model.roi_heads.decoder, *caption_proposals(cfg, model, seen))
         file = Path(cfg.OUTPUT_DIR, f"{args.model}.pth")
         export_model(file, model.state_dict(), cfg, half=True)
         print(file)
