@@ -7,12 +7,11 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
-from torch import nn
 
 from .checkpoint.locations import SCHEME, SHIPPED
 from .config import find_config, load_config
 from .errors import DenseCapError
-from .modeling import load_for_inference
+from .modeling import DenseCapRCNN, load_for_inference
 
 __all__ = ["get", "get_checkpoint_url", "get_config", "get_config_file"]
 
@@ -41,7 +40,7 @@ def get_config(config_path: str, trained: bool = False) -> CfgNode:
     return cfg
 
 
-def get(config_path: str, trained: bool = False, device: str | None = None) -> nn.Module:
+def get(config_path: str, trained: bool = False, device: str | None = None) -> DenseCapRCNN:
     """The model itself: with the shipped weights and ready to predict, or else with random ones."""
     cfg = get_config(config_path, trained)
     cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE

@@ -57,9 +57,9 @@ def caption_proposals(
         )
         parts.append(regions)
         captions += head.decoder.generate(regions, head.options)[0]
-    *codes, extras = zip(*parts, strict=True)
+    fc7, code, context, extras = zip(*parts, strict=True)
     joined = {name: torch.cat([each[name] for each in extras]) for name in extras[0]}
-    return RegionCodes(*map(torch.cat, codes), joined), captions
+    return RegionCodes(torch.cat(fc7), torch.cat(code), torch.cat(context), joined), captions
 
 
 def relocate(decoder: NamingDecoder, regions: RegionCodes, captions: list[str]) -> None:
