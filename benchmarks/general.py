@@ -182,4 +182,6 @@ if __name__ == "__main__":
         results[name] = result = measure(captioner, read(args.data / folder))
         rows += [[title, result["value"], result.get("constant")]] if title else []
     report(results, args.json)
-    print(tabulate(rows, ["Measure", args.model or "general", f'"{CONSTANT}"'], floatfmt=".1f"))
+    if rows:
+        header = ["Measure", args.model or "general", f'"{CONSTANT}"']
+        print(tabulate(rows, header, floatfmt=".1f"))

@@ -6,6 +6,7 @@ has learned from all of them, and has an answer for every proposal.
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 import torch
 from detectron2.config import CfgNode
@@ -21,6 +22,7 @@ from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache
 from densecap_d2.modeling.decoders import RegionCodes
+from densecap_d2.modeling.decoders.lstm.cell import GuidedLSTM
 from densecap_d2.modeling.extras.naming import NamingDecoder
 from densecap_d2.structures import Regions
 
@@ -66,7 +68,7 @@ def relocate(decoder: NamingDecoder, regions: RegionCodes, captions: list[str]) 
     general = model_zoo.get("general", trained=True, device=str(regions.fc7.device))
     with torch.no_grad():  # The two models have one encoder.
         offsets = general.roi_heads.decoder.offsets_before_words(regions.fc7)
-    lstm = decoder.lstms["location"]
+    lstm = cast(GuidedLSTM, decoder.lstms["location"])
     lstm.open_forget_gates()  # It must keep the region in mind until the last word.
     parameters = [p for p in (*lstm.parameters(), *decoder.locator.parameters()) if p.requires_grad]
     decoder.requires_grad_(False)
