@@ -17,9 +17,9 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes
 from filelock import FileLock
+from imitate import adapt_namer, caption_proposals, relocate, with_objects
 from labels import Labeller
 from refit import Marked, encode_boxes, refit
-from relocate import caption_proposals, relocate, with_objects
 from teacher import Teacher
 from torch import Tensor
 from tqdm import tqdm
@@ -211,7 +211,10 @@ def run(args: Namespace) -> None:
             refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
         else:
             seen = chain(*(with_objects(files[source], pictures[source]) for source in SOURCES))
-            relocate(model.roi_heads.decoder, *caption_proposals(cfg, model, seen))
+            general = model_zoo.get("general", trained=True, device=cfg.MODEL.DEVICE)
+            regions, captions = caption_proposals(cfg, model, general, seen)
+            relocate(model.roi_heads.decoder, regions, captions)
+            adapt_namer(model.roi_heads.decoder.namer, regions)
         file = Path(cfg.OUTPUT_DIR, f"{args.model}.pth")
         export_model(file, model.state_dict(), cfg, half=True)
         print(file)
