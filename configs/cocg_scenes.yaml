@@ -42,8 +42,9 @@ INPUT:
   MIN_SIZE_TRAIN: (64,)
   MIN_SIZE_TEST: 64
 SOLVER:
-  BASE_LR: 0.002
-  DECODER_LR_FACTOR: 1.5  # At twice this, some seeds take far longer to learn from the objects.
+  # At twice either of these, some seeds take far longer to learn from the objects.
+  BASE_LR: 0.001
+  DECODER_LR_FACTOR: 3.0
   WARMUP_ITERS: 20
   WEIGHT_DECAY: 0.01
   CLIP_GRADIENTS:
