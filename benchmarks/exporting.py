@@ -1,3 +1,4 @@
+#!/usr/bin/env python
 """How many regions an ONNX export has in common with PyTorch, and the time that each takes.
 
 python benchmarks/exporting.py PHOTOS [--model starter]

@@ -1,3 +1,4 @@
+#!/usr/bin/env python
 """The server's throughput with many clients, beside that of `predict` on the same photos.
 
 python benchmarks/serving.py [--model starter] [--photos FOLDER]
