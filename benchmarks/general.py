@@ -171,7 +171,7 @@ MEASURES: dict[str, tuple[str, Callable, Callable[[Path], Photos], str]] = {
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the datasets")
-    parser.add_argument("--model", help="(default: general)")
+    parser.add_argument("--model", help="(default: cocg)")
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
@@ -183,5 +183,5 @@ if __name__ == "__main__":
         rows += [[title, result["value"], result.get("constant")]] if title else []
     report(results, args.json)
     if rows:
-        header = ["Measure", args.model or "general", f'"{CONSTANT}"']
+        header = ["Measure", args.model or "cocg", f'"{CONSTANT}"']
         print(tabulate(rows, header, floatfmt=".1f"))

@@ -22,7 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint import SHIPPED
 from densecap_d2.data.pictures import read_picture
-from densecap_d2.modeling.detector import ObjectDetector
+from densecap_d2.modeling.detectors import ObjectDetector
 from densecap_d2.modeling.layers import Linear
 from densecap_d2.modeling.precision import has_bfloat16, mixed_precision
 

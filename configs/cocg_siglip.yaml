@@ -1,25 +1,55 @@
-# The shipped model cocg: COCG's head on the default model, from which it starts.
+# The default model, cocg: COCG's head on the general model's backbone, with OWL-ViT as its detector.
 # `tools/general/train.py DATA --model cocg` trains it. See docs/cocg-model.md.
 _BASE_: general_siglip.yaml
 MODEL:
+  # The input is four times as large as general's, for the detector. SigLIP sees it as before.
+  VIT:
+    SHRINK: 4
+  ANCHOR_GENERATOR:
+    SIZES: [[64, 128, 256, 512, 832]]
+  PROPOSAL_GENERATOR:
+    MIN_SIZE: 16
+  RPN:
+    POST_NMS_TOPK_TRAIN: 100
+    POST_NMS_TOPK_TEST: 60
+  ROI_HEADS:
+    NAME: GroundedROIHeads
+    NMS_THRESH_TEST: 0.5
   DENSECAP:
     BOX_FROM: twin
+    SOURCE_WEIGHTS: []
+    SIZE_EXPONENT: 0.15
+    END_PENALTY: 0.0
     CONTEXT:
       SOURCE: ObjectLSTMContext
       ENTRY: guidance
+      NUM_OBJECTS: 24
     DETECTOR:
+      NAME: google/owlvit-base-patch32
+      REVISION: cbc355fb364588351c5d51c7f74465e8e7ec6f72
+      OPEN_VOCABULARY: True
       BFLOAT16: True
+      PROPOSALS: 100
+    DECODER:
+      NAME: GroundedDecoder
+      ZERO_SHOT_AREA_POWER: 3.0
+      SHORT_NAMES: [[dining table, table], [sports ball, ball], [potted plant, plant]]
+INPUT:
+  MIN_SIZE_TRAIN: (896,)
+  MAX_SIZE_TRAIN: 1024
+  MIN_SIZE_TEST: 896
+  MAX_SIZE_TEST: 1024
 SOLVER:
-  # Only the three LSTMs and the layers around them train.
-  FROZEN_MODULES:
-    - backbone
-    - proposal_generator
-    - roi_heads.encoder
-    - roi_heads.scorer
-    - roi_heads.decoder.namer
-    - roi_heads.decoder.embedding
-    - roi_heads.decoder.classifier
+  IMS_PER_BATCH: 8
   BASE_LR: 0.001
-  MAX_ITER: 700
-  CHECKPOINT_PERIOD: 175
+  MAX_ITER: 900
+  CHECKPOINT_PERIOD: 150
+TEST:
+  SHOWN:
+    SCORE_THRESH: 0.2
+    SAME_PLACE: 0.5
+    NESTED: 0.6
+    NESTED_SCORE: 0.75
+    MOST_OF_A_KIND: 12
+    UNIQUE_CAPTIONS: False
 OUTPUT_DIR: output/cocg_siglip

@@ -52,6 +52,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.VIT.LAYERS = [8, 12]
     # Compute in bfloat16 on a CPU or GPU that has it. That takes about half the time.
     cfg.MODEL.VIT.BFLOAT16 = False
+    # The transformer sees each image made smaller by this factor: 1, 2, 4 or 8. The input can then
+    # be as large as a detector needs it.
+    cfg.MODEL.VIT.SHRINK = 1
     cfg.MODEL.VIT.NECK_BLOCKS = 2
     # Whether the neck also reads the colours, and so can tell whose colour each is.
     cfg.MODEL.VIT.NECK_COLOUR = False
@@ -122,6 +125,63 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For NamingDecoder: how much SigLIP's own choice of a name counts, beside the learned one, for
     # a region that fills the picture. It counts less for smaller ones.
     head.DECODER.ZERO_SHOT_WEIGHT = 1.0
+    # Added to each learned probability there, so that SigLIP can pick a name that no label had.
+    head.DECODER.ZERO_SHOT_FLOOR = 0.5
+    # The weight falls with the region's share of the picture to this power, and the floor to four
+    # times this power.
+    head.DECODER.ZERO_SHOT_AREA_POWER = 0.5
+    # Names that count as one kind of thing, with the kind's own name first. A search for that finds
+    # them all, and GroundedDecoder adds up their probabilities.
+    head.DECODER.KINDS = [
+        "person, man, woman, boy, girl, child, kid, baby, toddler, lady, guy, player, "
+        "tennis player, baseball player, soccer player, batter, catcher, umpire, skier, "
+        "snowboarder, surfer, skateboarder, skater, rider, cyclist, jockey, runner, swimmer, "
+        "climber, worker, police officer, soldier, firefighter, chef, doctor, musician, dancer, "
+        "astronaut, bride, pedestrian, spectator, human",
+        "airplane, jet, jet plane, fighter jet, seaplane",
+        "bear, grizzly, polar bear",
+        "bird, duck, goose, seagull, gull, pigeon, parrot, swan, owl, eagle, crow, dove, heron",
+        "boat, ship, sailboat, canoe, kayak, ferry, yacht, dinghy",
+        "bottle, wine bottle, water bottle, beer bottle",
+        "bus, school bus, doubledecker",
+        "cake, birthday cake, chocolate cake, wedding cake, cupcake",
+        "car, van, taxi, cab, suv, minivan, jeep, convertible",
+        "cat, kitten",
+        "chair, armchair, folding chair, swivel chair, deck chair, rocking chair",
+        "clock, wall clock, alarm clock",
+        "counter, countertop",
+        "cow, calf, horned cow",
+        "cup, mug, teacup",
+        "dog, puppy, pugdog, bulldog, dalmatian, shepherd dog",
+        "flower, rose, tulip, daisy, carnation, sunflower",
+        "grass, lawn",
+        "hat, cap, baseball cap, beanie, cowboy hat, sunhat",
+        "horse, pony, foal",
+        "jacket, coat, parka, ski parka, raincoat, blazer",
+        "motorcycle, dirt bike, scooter, motor scooter",
+        "oven, stove, range",
+        "pants, jeans, trousers, jean, sweat pants",
+        "pillow, cushion",
+        "road, street, highway",
+        "sandwich, burger, hamburger",
+        "sheep, lamb, ram",
+        "shirt, tshirt, polo shirt, blouse, jersey",
+        "shoe, sneaker",
+        "skis, ski",
+        "sports ball, ball, baseball, tennis ball, soccer ball",
+        "table, dining table, kitchen table, coffee table",
+        "tree, palm tree",
+        "truck, pickup truck, fire engine, trailer truck, garbage truck, tow truck",
+        "tv, monitor",
+        "water, sea, ocean, lake, river, pond",
+        "wheel, tire",
+    ]
+    # For GroundedDecoder: a caption may mention a context object only if that scores above this.
+    head.DECODER.MENTION_THRESH = 0.3
+    # Added to the logit of each such object, against no mention's. More gives longer captions.
+    head.DECODER.MENTION_BONUS = 0.0
+    # Pairs of a name and the plainer one by which it is mentioned, as "dining table" and "table".
+    head.DECODER.SHORT_NAMES = []
     # For a decoder of your own: a config file may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
@@ -147,6 +207,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # The frozen detector of context objects: a config of Detectron2's model zoo or a config file
     # (*.yaml), or a Hugging Face detection model's name or folder. "" if objects are always given.
     head.DETECTOR.NAME = "COCO-Detection/faster_rcnn_R_101_FPN_3x.yaml"
+    # A commit of a Hugging Face model. "" is the latest or, for a shipped model's, the pinned one.
+    head.DETECTOR.REVISION = ""
     # Weights for a Detectron2 detector, in place of the zoo's or its config's.
     head.DETECTOR.WEIGHTS = ""
     # The short side of the detector's input, and the limit on the long side.
@@ -156,6 +218,15 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DETECTOR.SCORE_THRESH = 0.3
     # Whether a Hugging Face detector computes in bfloat16, on a CPU or GPU where that is fast.
     head.DETECTOR.BFLOAT16 = False
+    # How many of its best boxes are proposals too, beside the RPN's. The papers take none.
+    head.DETECTOR.PROPOSALS = 0
+    # Whether it is an OWL-ViT, which looks for the names of a GroundedDecoder. That has a size of
+    # its own and no threshold, so the two keys below take the place of the sizes and SCORE_THRESH.
+    head.DETECTOR.OPEN_VOCABULARY = False
+    # Its boxes are ranked by their best name's probability times their area to this power,
+    head.DETECTOR.SIZE_EXPONENT = 0.25
+    # and one that overlaps a better one by more than this IoU comes last.
+    head.DETECTOR.NMS_THRESH = 0.7
 
     data = cfg.INPUT.DENSECAP = CfgNode()
     # How a phrase becomes words: "unicode" keeps letters of any script, "ascii" is the papers'.
@@ -209,6 +280,15 @@ def add_densecap_config(cfg: CfgNode) -> None:
     shown.SCORE_THRESH = 0.5
     # Leave out regions that say what a better one has said. This also holds for `top_k`.
     shown.DISTINCT = False
+    # A region does so if it overlaps the better one by more than this IoU.
+    shown.SAME_PLACE = 0.4
+    # Or if it has the same subject, this share of either box lies in the other, and its score is
+    # at most that share of the other's. A search leaves out hits by the same rule.
+    shown.NESTED = 0.6
+    shown.NESTED_SCORE = 1.0
+    # Or if so many better ones have its subject, or, if this is set, one has its very caption.
+    shown.MOST_OF_A_KIND = 3
+    shown.UNIQUE_CAPTIONS = True
     # A search returns the regions that score above this.
     shown.SEARCH_THRESH = -math.inf
 

@@ -14,6 +14,7 @@ from densecap_d2 import Captions
 from densecap_d2.cli import main
 from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.modeling.detectors import ObjectDetector
 from densecap_d2.structures import Vocabulary
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +66,17 @@ def tiny_model(options=None, words=WORDS, seed=0):
         classifier.weight[0], classifier.bias[0] = 0, 0.3
     model.load_state_dict(model.state_dict())
     return model.eval()
+
+
+def detector_that_finds(seen, proposals=0, **fields):
+    """It finds the same in every picture, and adds the picture to the list `seen`."""
+
+    class Fixed(ObjectDetector):
+        def __call__(self, bgr):
+            seen.append(bgr)
+            return Instances(bgr.shape[:2], **fields)
+
+    return Fixed("", "", 0, 0, 0, "cpu", proposals=proposals)
 
 
 def random_boxes(count, height=64, width=64):

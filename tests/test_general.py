@@ -1,4 +1,4 @@
-"""The default model. These download its backbone."""
+"""The fast model. These download its backbone."""
 
 import re
 from collections import Counter
@@ -38,10 +38,10 @@ PHOTOS = {
 
 @pytest.fixture(scope="module")
 def captioner():
-    return DenseCaptioner.load(device="cpu")
+    return DenseCaptioner.load("general", "cpu")
 
 
-def test_the_default_is_small_knows_many_words_and_runs_in_the_stock_predictor(captioner):
+def test_it_is_small_knows_many_words_and_runs_in_the_stock_predictor(captioner):
     assert local_path("general").stat().st_size <= 20e6
     assert len(captioner.model.roi_heads.decoder.vocabulary.words) >= 4000
     cfg = model_zoo.get_config("general", trained=True)

@@ -50,7 +50,8 @@ def test_imports_point_one_way():
 
 
 def test_only_two_files_know_of_the_extras():
-    files = [f for f in (ROOT / "densecap_d2").rglob("*.py") if f.parent.name != "extras"]
+    shipped = "extras", "grounded"
+    files = [f for f in (ROOT / "densecap_d2").rglob("*.py") if f.parent.name not in shipped]
     users = {f.name for f in files if any(".extras." in name for name in imports_of(f))}
     assert users == {"parts.py", "neck.py"}
 

@@ -29,8 +29,9 @@ FREE = """
 
     PROPOSAL_GENERATOR.MIN_SIZE  RPN.*NMS_*  ROI_HEADS.*_THRESH_TEST  DENSECAP.MAX_TOKENS
     DENSECAP.EMIT_UNKNOWN  DENSECAP.END_PENALTY  DENSECAP.BEAM_SIZE  DENSECAP.MOVE_EMPTY
-    DENSECAP.CONTEXT.NUM_OBJECTS  DENSECAP.DETECTOR.*  DENSECAP.DECODER.ZERO_SHOT_WEIGHT
-    DENSECAP.SIZE_EXPONENT  VIT.BFLOAT16
+    DENSECAP.CONTEXT.NUM_OBJECTS  DENSECAP.DETECTOR.*  DENSECAP.DECODER.ZERO_SHOT_*
+    DENSECAP.SIZE_EXPONENT  VIT.BFLOAT16  DENSECAP.DECODER.KINDS  DENSECAP.DECODER.MENTION_*
+    DENSECAP.DECODER.SHORT_NAMES
 
     MASK_ON  KEYPOINT_ON  LOAD_PROPOSALS  ANCHOR_GENERATOR.ANGLES  ROI_HEADS.NUM_CLASSES
     PANOPTIC_FPN.*
@@ -72,6 +73,7 @@ def _either_is_a_folder(trained: str, now: str) -> bool:
 HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
     "DINOV2.NAME": _either_is_a_folder,
     "VIT.NAME": _either_is_a_folder,
+    "DENSECAP.DETECTOR.NAME": _either_is_a_folder,
     "RESNETS.NORM": lambda trained, now: trained.endswith("BN") and now.endswith("BN"),
     "TIMM.NAME": lambda trained, now: trained.split(".")[0] == now.split(".")[0],
     "TIMM.STRIDES": lambda trained, now: sorted(trained) == sorted(now),
@@ -114,6 +116,8 @@ def _matters(key: str, now: dict[str, Any]) -> bool:
         return False
     if key.startswith("PIXEL_"):  # The weights hold them, but one backbone's colours need them too.
         return now["BACKBONE.NAME"] == "build_dinov2_backbone"
+    if key == "DENSECAP.DETECTOR.NAME":  # The head has learned to read such a one's embeddings.
+        return now["DENSECAP.DETECTOR.OPEN_VOCABULARY"]
     for choice, readers in READ_BY.items():
         read_by_some = any(map(among, readers.values()))
         if read_by_some and now[choice] in readers and not among(readers[now[choice]]):

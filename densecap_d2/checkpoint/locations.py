@@ -15,8 +15,8 @@ logger = logging.getLogger(__name__)
 
 SCHEME = "densecap://"
 # Each model in the package, and its config.
-SHIPPED = {"general": "general_siglip", "cocg": "cocg_siglip", "starter": "starter_dinov2"}
-DEFAULT_MODEL = SCHEME + "general"
+SHIPPED = {"cocg": "cocg_siglip", "general": "general_siglip", "starter": "starter_dinov2"}
+DEFAULT_MODEL = SCHEME + "cocg"
 
 # In training's output folder: the best model, the last step's, and a file that names the latest.
 BEST = "model_best.pth"

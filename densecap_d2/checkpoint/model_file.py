@@ -58,11 +58,16 @@ class ModelFile:
     def state(self) -> State:
         return self.contents["model"]
 
+    @property
+    def vocabulary(self) -> Any:
+        """The stored vocabulary, or None."""
+        return unpack_json(self.state[WORDS_KEY]) if WORDS_KEY in self.state else None
+
     def vocabulary_for(self, decoder: str) -> Any:
         """The stored vocabulary. None if there is none, or it is known to be another decoder's."""
         if self.trained_with and decoder != self.config().MODEL.DENSECAP.DECODER.NAME:
             return None
-        return unpack_json(self.state[WORDS_KEY]) if WORDS_KEY in self.state else None
+        return self.vocabulary
 
     @cached_property
     def trained_with(self) -> dict[str, Any] | None:

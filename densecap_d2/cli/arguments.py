@@ -62,7 +62,7 @@ def add_inputs(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="general (the default), cocg, starter, a model file, or training's output folder",
+        help="cocg (the default), general, starter, a model file, or training's output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add(

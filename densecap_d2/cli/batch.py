@@ -1,6 +1,7 @@
 """What `predict` and `search` share: skipping bad inputs, and writing results."""
 
 import logging
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -89,7 +90,7 @@ def printer(is_all_there_is: bool) -> Any:
 
     def show(result: Description) -> None:
         with nullcontext() if is_all_there_is else suppress(BrokenPipeError):
-            tqdm.write(str(result))
+            tqdm.write(result.to_text(with_confidence=sys.stdout.isatty()))
 
     return nullcontext(show)
 

@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
     from ..engine.device import log_device
     from ..errors import DenseCapError
     from ..files import check_not_inputs
-    from ..modeling.detector import ObjectDetector
+    from ..modeling.detectors import ObjectDetector
 
     cfg = load_config(args.config_file) if args.config_file else default_config()
     override(cfg, args.opts)

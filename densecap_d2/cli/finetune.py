@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="what to start from: a shipped model (default: general), a model file or a folder",
+        help="what to start from: a shipped model (default: cocg), a model file or a folder",
     )
     add_label_hints(parser)
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")

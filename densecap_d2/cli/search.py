@@ -3,6 +3,7 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ..inference.startup import lasting
@@ -21,15 +22,27 @@ def configure(parser: ArgumentParser) -> None:
         metavar="S",
         help="only regions that score above S (default: the model's own)",
     )
+    add = parser.add_argument
+    add(
+        "--per-picture",
+        type=positive,
+        metavar="N",
+        help="at most N hits in a picture (default: 3, or more if the others have too few)",
+    )
+    add("--nms-thresh", type=float, metavar="IOU", help="the most that hits may overlap")
+    add("--output", type=Path, metavar="DIR", help="draw each picture's hits into this folder")
 
 
 def run(args: Namespace) -> None:
     with lasting():
+        from ..inference import outputs
         from ..inference.captioner import DenseCaptioner
         from .batch import Batch, check_not_media, model_file, printer, sinks_for
 
-    batch, model, reports = Batch(args.inputs), model_file(args), [args.json, args.html]
-    batch.protect(reports, [model, *args.imports])
+    batch, model = Batch(args.inputs, args.output), model_file(args)
+    drawings = outputs.drawing_paths(batch.files, args.output) if args.output else {}
+    reports = [args.json, args.html]
+    batch.protect([*reports, *drawings.values()], [model, *args.imports])
     check_not_media(reports)
 
     def hits() -> Iterator[Any]:  # Lazy, so that an output which cannot be written is known first.
@@ -40,6 +53,8 @@ def run(args: Namespace) -> None:
             args.phrase,
             top_k=args.top_k,
             score_thresh=args.score_thresh,
+            nms_thresh=args.nms_thresh,
+            per_picture=args.per_picture,
             on_error=batch.skip,
             progress=True,
         )
@@ -52,5 +67,5 @@ def run(args: Namespace) -> None:
 
     sinks = sinks_for(args, f"Search: {args.phrase}")
     if str(args.json) != "-":
-        sinks.append(printer(is_all_there_is=not sinks))
-    batch.write(hits(), sinks)
+        sinks.append(printer(is_all_there_is=not (sinks or drawings)))
+    batch.write(hits(), sinks, drawings and outputs.hits_sink(drawings))

@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="general (the default), cocg, starter, a model file, or training's output folder",
+        help="cocg (the default), general, starter, a model file, or training's output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)")
@@ -45,7 +45,7 @@ def run(args: Namespace) -> None:
 
     port = free_port(args.host, args.port)  # Before the wait for the model.
     worker = Worker(load_warm(args.model, args.device), args.batch_size)
-    name = Path(args.model or "general").name
+    name = Path(args.model or "cocg").name
     app = create_app(worker, model_name=name, queue_size=args.queue_size, max_mb=args.max_mb)
     host = f"[{args.host}]" if ":" in args.host else args.host
     logger.info("Serving %s at http://%s:%d until Ctrl-C.", name, host, port)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,6 +21,7 @@ from ..files import atomic_write, naming
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
 from ..modeling import DenseCapRCNN, fast_cpu
+from ..modeling.detectors import OwlViT
 from .graph import OUTPUTS, PARTS, Graph
 from .tracing import Traceable, quietly
 
@@ -82,8 +84,9 @@ def plain_float32() -> Iterator[None]:
 
 def _check_parts(model: DenseCapRCNN) -> None:
     head = model.roi_heads
-    if head.context.uses_objects:
-        raise _refusal("context source", head.context, "it needs a separate object detector")
+    runs_detector = head.context.uses_objects or model.detector.proposals
+    if runs_detector and not isinstance(model.detector, OwlViT):
+        raise _refusal("detector", model.detector, "only an open-vocabulary one can be traced")
     # The graph calls `generate_tokens`, and so would miss what a subclass adds to `generate`.
     classes = map(vars, type(head.decoder).__mro__)
     if "generate_tokens" not in next(
@@ -98,7 +101,7 @@ def _check_parts(model: DenseCapRCNN) -> None:
 def _refusal(name: str, part: object, cause: str) -> DenseCapError:
     return DenseCapError(
         f"The model's {name}, {type(part).__name__}, cannot be exported to ONNX: {cause}. "
-        "Use a model without it, such as general or starter, or run this one with `serve`."
+        "Use a model without it, such as a shipped one, or run this one with `serve`."
     )
 
 
@@ -108,13 +111,15 @@ def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[st
         graph = Graph(model, cfg, until=name)
         try:
             expected = graph(torch.from_numpy(_picture(CHECKED)))
+            if not expected:  # The model lacks this part.
+                continue
             data = _trace(graph, [f"result{i}" for i in range(len(expected))], {})
             for rows, found in zip(expected, _run(data), strict=True):
                 rows = rows.double()
                 nearest = torch.cdist(rows, torch.from_numpy(found).double()).amin(dim=1)
                 _require((nearest <= 0.05 * rows.norm(dim=1)).tolist())
         except Exception as own:
-            return name, model.get_submodule(path), first_line(own).split(".  [Caused by")[0]
+            return name, attrgetter(path)(model), first_line(own).split(".  [Caused by")[0]
     return "ROI head", model.roi_heads, first_line(error)
 
 

@@ -19,6 +19,7 @@ OUTPUTS = ("boxes", "scores", "tokens", "caption_scores")
 # The model's parts, in the order in which `Graph` runs them.
 PARTS = {
     "backbone": "backbone",
+    "detector": "detector",
     "proposal generator": "proposal_generator",
     "region encoder": "roi_heads.encoder",
     "context source": "roi_heads.context",
@@ -38,7 +39,7 @@ class Graph(nn.Module):
         super().__init__()
         self.model = model
         self.sides = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
-        self.proposal_count = cfg.MODEL.RPN.POST_NMS_TOPK_TEST
+        self.proposal_count = cfg.MODEL.RPN.POST_NMS_TOPK_TEST + model.detector.proposals
         self.stage = [*PARTS, None].index(until)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
@@ -53,19 +54,20 @@ class Graph(nn.Module):
         pixels = image.permute(2, 0, 1)[None]
         pixels = F.interpolate(pixels, sides, mode="bilinear", antialias=True)[0].float()
         pixels = pixels if model.input_format == "RGB" else pixels.flip(0)
-        images = model.preprocess_image([{"image": pixels}])
-        features = model.backbone(images.tensor)
-        yield tuple(maps[0].flatten(1).T for maps in features.values())
+        _, features, (proposed,), objects, _ = model.propose([{"image": pixels}])
+        yield tuple(features[name][0].flatten(1).T for name in model.backbone.output_shape())
+        yield tuple(boxes.tensor for boxes in objects or ())
 
-        found = model.proposal_generator(images, features)[0][0].proposal_boxes.tensor
+        found = proposed.proposal_boxes.tensor
         yield (found,)
 
         # The head counts boxes in Python, so it always gets as many.
         spare = torch.tensor([0.0, 0, 1, 1]).expand(self.proposal_count, 4)
         proposals = torch.cat([found, spare])[: self.proposal_count]
-        encoded = head.encode(features, [sides], [Boxes(proposals)], None)
+        encoded = head.encode(features, [sides], [Boxes(proposals)], objects)
         scores = head.score(encoded)
-        yield encoded.codes, scores[:, None], *encoded.extras.values()
+        extras = (values for values in encoded.extras.values() if values.dim() == 2)
+        yield encoded.codes, scores[:, None], *extras
 
         numbers = torch.arange(self.proposal_count)
         wanted = (numbers < found.shape[0]) & (scores > options.score_thresh)

@@ -73,6 +73,9 @@ class Find(Task):
     score_thresh: float | None = Field(
         None, description="Only regions that score above this. By default, the model's own."
     )
+    nms_thresh: float | None = Field(
+        None, ge=0, le=1, description="The most that regions may overlap, as IoU."
+    )
 
     def run(self, captioner: DenseCaptioner, pictures: list[np.ndarray]) -> list[Description]:
         return [captioner.find(picture, **self.model_dump()) for picture in pictures]

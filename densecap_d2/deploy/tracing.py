@@ -49,17 +49,24 @@ class _StandIns(TorchFunctionMode):
 
 
 class _SmoothResize(torch.autograd.Function):
-    """Bilinear resizing of (N, C, H, W) with antialiasing, as Pillow does it."""
+    """Bilinear or bicubic resizing of (N, C, H, W) with antialiasing, as Pillow does it."""
 
     @staticmethod
-    def forward(context: Any, images: Tensor, shape: Tensor) -> Tensor:
-        return F.interpolate(images, shape[2:].tolist(), mode="bilinear", antialias=True)
+    def forward(context: Any, images: Tensor, shape: Tensor, mode: str) -> Tensor:
+        return F.interpolate(images, shape[2:].tolist(), mode=mode, antialias=True)
 
     @staticmethod
-    def symbolic(graph: Any, images: Any, shape: Any) -> Any:
+    def symbolic(graph: Any, images: Any, shape: Any, mode: str) -> Any:
         unused = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
-        options = {"mode_s": "linear", "antialias_i": 1, "exclude_outside_i": 1}
-        return graph.op("Resize", images, unused, unused, shape, **options)
+        options = {"antialias_i": 1, "exclude_outside_i": 1, "cubic_coeff_a_f": -0.5}
+        return graph.op(
+            "Resize", images, unused, unused, shape, mode_s=mode.removeprefix("bi"), **options
+        )
+
+
+def _argsort(values: Tensor, *dim: int, stable: bool = False, **options: Any) -> Tensor:
+    """Without `stable=`. ONNX's sort always is."""
+    return values.argsort(*dim, **options)
 
 
 def _batch_norm(inputs: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
@@ -70,9 +77,9 @@ def _batch_norm(inputs: Tensor, mean: Tensor, variance: Tensor, **options: Any) 
 
 
 def _interpolate(images: Tensor, size: Any = None, *more: Any, **options: Any) -> Tensor:
-    if options.get("antialias") and options.get("mode") == "bilinear":
+    if options.get("antialias"):
         shape = [torch.as_tensor(side) for side in (*images.shape[:2], *size)]
-        return _SmoothResize.apply(images, torch.stack(shape))
+        return _SmoothResize.apply(images, torch.stack(shape), options["mode"])
     return F.interpolate(images, size, *more, **options)
 
 
@@ -106,6 +113,7 @@ def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 _STAND_INS: dict[str, Callable] = {
+    "argsort": _argsort,
     "batch_norm": _batch_norm,
     "interpolate": _interpolate,
     "log_softmax": _log_softmax,

@@ -19,7 +19,7 @@ from ..data.objects import NO_OBJECTS, detect_objects, objects_file, read_object
 from ..data.objects_origin import Origin
 from ..errors import DenseCapError
 from ..modeling.context import build_context
-from ..modeling.detector import ObjectDetector
+from ..modeling.detectors import ObjectDetector
 from ..modeling.parts import decoder_class
 from ..structures import Corpus, ImageId, RegionFilter
 
@@ -85,7 +85,8 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
                 "location or area order: true boxes have no confidence."
             )
         return _with_coco_objects(images, name, tuple(map(Path, cfg.INPUT.DENSECAP.COCO_OBJECTS)))
-    if not uses_objects or index is None:
+    # An open-vocabulary detector runs on every picture anyway.
+    if not uses_objects or index is None or cfg.MODEL.DENSECAP.DETECTOR.OPEN_VOCABULARY:
         return images
     file = objects_file(index.source.root)
     if detect and cfg.MODEL.DENSECAP.DETECTOR.NAME:

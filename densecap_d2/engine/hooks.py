@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from detectron2.engine import HookBase
@@ -34,6 +34,22 @@ class Stages(HookBase):
             logger.info("The trunk trains from step %d on.", step)
         if step in self._restarts:
             self.trainer.optimizer.state.clear()
+
+
+class KeepStatistics(HookBase):
+    """Stops the running means of these modules and their parts, such as batch norm's."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._parts = [
+            part
+            for module in modules
+            for part in module.modules()
+            if any(buffer.is_floating_point() for buffer in part.buffers(recurse=False))
+        ]
+
+    def before_step(self) -> None:
+        for part in self._parts:
+            part.training = False  # Not `eval()`, which would turn off its dropout too.
 
 
 class KeepBest(HookBase):

@@ -33,9 +33,8 @@ from ..errors import DenseCapError, first_line, registered, system_message
 from ..evaluation.evaluator import DenseCapEvaluator
 from ..files import digest
 from ..modeling import DenseCapRCNN
-from ..modeling.backbones.feature_cache import FeatureCache
 from .datasets import build_vocabulary, training_images, with_objects
-from .hooks import KeepBest, Stages
+from .hooks import KeepBest, KeepStatistics, Stages
 from .pictures import ShowPictures
 from .resuming import DataRecord, check_changes, describe_data, is_same_run
 from .solver import build_optimizer, build_schedule, needs_loss_scaling
@@ -88,9 +87,7 @@ class DenseCapTrainer(DefaultTrainer):
                     "SOLVER.FEATURE_CACHE needs a trunk that never trains. "
                     'Set SOLVER.UNFREEZE_TRUNK_AT to -1, or the cache to "".'
                 )
-            trunk.forward = FeatureCache(
-                trunk, Path(folder), self.bare_model.backbone.size_divisibility
-            )
+            self.bare_model.use_feature_cache(Path(folder))
 
     def run_step(self) -> None:
         try:
@@ -119,7 +116,12 @@ class DenseCapTrainer(DefaultTrainer):
     def build_hooks(self) -> list[HookBase | None]:
         solver, tests = self.cfg.SOLVER, self.cfg.DATASETS.TEST
         trunk = self.bare_model.trunk
-        hooks = [Stages(trunk, solver.UNFREEZE_TRUNK_AT, solver.RESTARTS), *super().build_hooks()]
+        frozen = submodules(self.bare_model, "SOLVER.FROZEN_MODULES", solver.FROZEN_MODULES)
+        hooks = [
+            Stages(trunk, solver.UNFREEZE_TRUNK_AT, solver.RESTARTS),
+            KeepStatistics(frozen),
+            *super().build_hooks(),
+        ]
         # A model is never picked on the test split.
         validation = [name for name in tests if MetadataCatalog.get(name).get("split") != "test"]
         if comm.is_main_process():

@@ -9,7 +9,6 @@ from detectron2.config import CfgNode
 from detectron2.utils.env import seed_all_rng
 
 from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
-from ..checkpoint.model_file import WORDS_KEY, unpack_json
 from ..config import override
 from ..engine.device import describe_device, log_device
 from ..engine.resuming import DataRecord, describe_data
@@ -107,5 +106,5 @@ def _check_output(output: Path, start: Path) -> None:
 
 def _words(model: ModelFile) -> set[str]:
     """None, for a decoder whose tokens are not words."""
-    vocabulary = unpack_json(model.state[WORDS_KEY])
+    vocabulary = model.vocabulary
     return set(vocabulary.get("words", ())) if isinstance(vocabulary, dict) else set()

@@ -9,6 +9,7 @@ from detectron2.utils.events import EventWriter, JSONWriter
 from tqdm import tqdm
 
 from ..checkpoint import ModelFile
+from ..engine.hooks import KeepStatistics
 from ..engine.pictures import ShowPictures
 from ..engine.resuming import DataRecord
 from ..engine.trainer import DenseCapTrainer
@@ -39,20 +40,11 @@ class FineTuner(DenseCapTrainer):
 
     def build_hooks(self) -> list[HookBase | None]:
         usual = [hook for hook in super().build_hooks() if not isinstance(hook, ShowPictures)]
-        return [_KeepStatistics(), _Progress(), *usual]
+        # Running means stay, or after a hundred dogs a dog would be no news.
+        return [KeepStatistics(self.bare_model.children()), _Progress(), *usual]
 
     def build_writers(self) -> list[EventWriter]:
         return [JSONWriter(str(Path(self.cfg.OUTPUT_DIR, "metrics.json")))]
-
-
-class _KeepStatistics(HookBase):
-    """Stops running means, such as batch norm's: after a hundred dogs, a dog is no news."""
-
-    def before_step(self) -> None:
-        _, *parts = self.trainer.bare_model.modules()
-        for part in parts:
-            if any(buffer.is_floating_point() for buffer in part.buffers(recurse=False)):
-                part.training = False  # Not `eval()`, which would turn off its dropout too.
 
 
 class _Progress(HookBase):

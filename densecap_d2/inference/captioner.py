@@ -1,6 +1,5 @@
 """The simplest way to use a model."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -19,10 +18,10 @@ from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
 from ..errors import DenseCapError
 from ..files import as_text
 from ..modeling import load_for_inference
-from ..modeling.prediction import Options
+from ..modeling.prediction import Options, Repeats
 from . import sources
 from .explanation import Explanation, explain
-from .phrase_search import Candidates, best_hits, find_candidates
+from .phrase_search import Candidates, Query, best_hits, find_candidates
 from .region_cache import RegionCache
 from .result import Description
 from .runner import Sample, predict
@@ -129,20 +128,21 @@ class DenseCaptioner:
         return chain.from_iterable(predict(self.model, batch, options) for batch in batches)
 
     def find(
-        self, image: Input, phrase: str, *, top_k: int = 5, score_thresh: float | None = None
+        self,
+        image: Input,
+        phrase: str,
+        *,
+        top_k: int = 5,
+        score_thresh: float | None = None,
+        nms_thresh: float | None = None,
     ) -> Description:
         """The regions of one picture that fit a phrase best, best first.
 
-        Only those that score above `score_thresh` count. By default that is the model's own.
+        score_thresh: only those that score above this count. By default it is the model's own.
+        nms_thresh: the most that two hits may overlap, as IoU.
         """
-        query, picture = self._query(phrase), to_picture(image)
-        hits = best_hits(
-            self.model,
-            query,
-            [(picture, self._candidates(picture))],
-            _positive(top_k),
-            self._floor(score_thresh),
-        )
+        query, picture = self._query(phrase, top_k, score_thresh, nms_thresh), to_picture(image)
+        hits = best_hits(self.model, query, [(picture, self._candidates(picture))])
         return _to_description(picture, phrase, hits)
 
     def search(
@@ -152,15 +152,18 @@ class DenseCaptioner:
         *,
         top_k: int = 10,
         score_thresh: float | None = None,
+        nms_thresh: float | None = None,
+        per_picture: int | None = None,
         on_error: OnError = fail,
         progress: bool = False,
     ) -> list[Description]:
         """The regions over many pictures that fit a phrase best, each as a result of its own.
 
-        `score_thresh` is as in `find`. What is computed for a file is cached, and used again until
-        the file or the model changes.
+        The thresholds are as in `find`. `per_picture` is the most hits in one picture; without it,
+        a picture gets over three only if the others have too few. What is computed for a file is
+        cached, and used again until the file or the model changes.
         """
-        query = self._query(phrase)
+        query = self._query(phrase, top_k, score_thresh, nms_thresh, per_picture)
         items = list(sources.expand(inputs, on_error))
 
         def of_file(path: Path) -> Candidates | None:
@@ -175,10 +178,10 @@ class DenseCaptioner:
                     yield from ((p, self._candidates(p)) for p in sources.read([item], 1, on_error))
 
         with closing(RegionCache(self._identity)) as cache:
-            hits = best_hits(
-                self.model, query, candidates(cache), _positive(top_k), self._floor(score_thresh)
-            )
-        return [_to_description(to_picture(hit.picture), phrase, [hit]) for hit in hits]
+            hits = best_hits(self.model, query, candidates(cache))
+        pictures = {id(hit.picture): hit.picture for hit in hits}
+        pictures = {key: to_picture(item) for key, item in pictures.items()}  # Each is read once.
+        return [_to_description(pictures[id(hit.picture)], phrase, [hit]) for hit in hits]
 
     def explain(self, image: Input, box: Any, *, objects: Any = None) -> Explanation:
         """How the model captions and moves one box, and which objects it attends to."""
@@ -187,7 +190,14 @@ class DenseCaptioner:
     def _candidates(self, item: Input | sources.Picture) -> Candidates:
         return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
 
-    def _query(self, phrase: str) -> str:
+    def _query(
+        self,
+        phrase: str,
+        top_k: int,
+        score_thresh: float | None,
+        nms_thresh: float | None,
+        per_picture: int | None = None,
+    ) -> Query:
         if len(phrase) > MAX_PHRASE_LENGTH:
             raise DenseCapError(
                 f"The phrase has {len(phrase)} characters, and the limit is {MAX_PHRASE_LENGTH}. "
@@ -195,33 +205,36 @@ class DenseCaptioner:
             )
         if as_text(phrase) != phrase:
             raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
-        return self.model.roi_heads.decoder.read_query(phrase)
-
-    def _floor(self, score_thresh: float | None) -> float:
-        if score_thresh is not None and math.isnan(score_thresh):
-            raise DenseCapError("The score threshold is nan. Give a number.")
-        return self.cfg.TEST.SHOWN.SEARCH_THRESH if score_thresh is None else score_thresh
+        options = self._options(top_k, score_thresh, nms_thresh=nms_thresh)  # It checks them.
+        shown = self.cfg.TEST.SHOWN
+        is_distinct = shown.DISTINCT and nms_thresh is None
+        return Query(
+            phrase=self.model.roi_heads.decoder.read_query(phrase),
+            top_k=top_k,
+            floor=shown.SEARCH_THRESH if score_thresh is None else score_thresh,
+            nms_thresh=options.nms_thresh,
+            repeats=Repeats.from_config(self.cfg) if is_distinct else None,
+            per_picture=None if per_picture is None else _positive(per_picture, "per_picture"),
+        )
 
     def _options(
         self,
         top_k: int | None,
         score_thresh: float | None,
-        caption_thresh: float | None,
-        keep_all: bool,
-        nms_thresh: float | None,
-        beam_size: int | None,
-        features: bool,
+        caption_thresh: float | None = None,
+        keep_all: bool = False,
+        nms_thresh: float | None = None,
+        beam_size: int | None = None,
+        features: bool = False,
     ) -> Options:
         if caption_thresh is not None and not 0 <= caption_thresh <= 1:
             raise DenseCapError(f"caption_thresh is {caption_thresh}. Give a value from 0 to 1.")
         shown = self.cfg.TEST.SHOWN
+        is_distinct = shown.DISTINCT and not keep_all and score_thresh is nms_thresh is None
         options = replace(
             self.model.roi_heads.options,
             readable_only=not keep_all,
-            distinct=shown.DISTINCT
-            and not keep_all
-            and score_thresh is None
-            and nms_thresh is None,
+            distinct=Repeats.from_config(self.cfg) if is_distinct else None,
             with_features=features,
         )
         if top_k is None and score_thresh is None and not keep_all:
@@ -238,10 +251,10 @@ class DenseCaptioner:
         return replace(options, **{key: value for key, value in given.items() if value is not None})
 
 
-def _positive(top_k: int) -> int:
-    if top_k < 1:
-        raise DenseCapError(f"top_k is {top_k}. Ask for 1 region or more.")
-    return top_k
+def _positive(count: int, name: str = "top_k") -> int:
+    if count < 1:
+        raise DenseCapError(f"{name} is {count}. Ask for 1 region or more.")
+    return count
 
 
 def _to_description(picture: sources.Picture, phrase: str, hits: list) -> Description:

@@ -51,6 +51,11 @@ class Explanation:
 def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
     if sample.boxes is None or len(sample.boxes) != 1:
         raise DenseCapError("An explanation is of one box. Give it as [x1, y1, x2, y2].")
+    with model.precision():
+        return _explain(model, sample, sample.boxes[0])
+
+
+def _explain(model: DenseCapRCNN, sample: Sample, given: np.ndarray) -> Explanation:
     head = model.roi_heads
     box, encoded = encode(model, sample)
     region = head.with_context(encoded)
@@ -67,9 +72,7 @@ def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
         states = head.context.read(encoded.codes, encoded.image_index, encoded.scene)
         gates = np.array([state.input_gate.mean().item() for state in states])
     objects = sample.to_original(encoded.scene_boxes[0].tensor)
-    return Explanation(
-        sample.boxes[0], words, sample.to_original(steps), objects, gates, sample.picture.bgr
-    )
+    return Explanation(given, words, sample.to_original(steps), objects, gates, sample.picture.bgr)
 
 
 def _ramp(shares: np.ndarray) -> list:

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import DenseCapError
 from .captioner import DenseCaptioner
 from .result import Description, image_id_of
-from .sources import Picture, read_file
+from .sources import Picture, read_ahead
 from .startup import lasting
 
 
@@ -42,9 +42,9 @@ class Job:
         waiting: deque[Failure | None] = deque()
 
         def pictures() -> Iterator[Picture]:
-            for file in files:
+            for file, contents in read_ahead(files, self.frame_stride, self.batch_size):
                 try:
-                    for picture in filter(wanted, read_file(file, self.frame_stride)):
+                    for picture in filter(wanted, contents):
                         waiting.append(None)
                         yield picture
                 except DenseCapError as error:  # Its traceback would keep the pixels alive.

@@ -5,8 +5,10 @@ import csv
 import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -165,3 +167,20 @@ def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
             playing[path](np.asarray(result.draw()))
 
         yield write
+
+
+@contextmanager
+def hits_sink(paths: dict[str, Path]) -> Iterator[Sink]:
+    """A drawing of each picture, or frame of a video, with all of its hits."""
+    pictures: dict[Path, list[Description]] = defaultdict(list)
+
+    def write(hit: Description) -> None:
+        path = paths[hit.file_name or ""]
+        if hit.frame is not None:
+            path = path.with_name(f"{path.name}.{hit.frame}.jpg")
+        pictures[path].append(hit)
+
+    yield write
+    for path, hits in pictures.items():
+        labels = [f"{hit.captions[0]} ({hit.scores[0]:.1f})" for hit in hits]
+        replace(hits[0], boxes=np.vstack([hit.boxes for hit in hits]), captions=labels).save(path)

@@ -1,21 +1,24 @@
 """Finding the regions that a phrase describes."""
 
-import math
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from detectron2.layers import batched_nms, nms
+from detectron2.layers import nms
+from detectron2.structures import Boxes
 from torch import Tensor
 
 from ..modeling import DenseCapRCNN, DenseCapROIHeads
 from ..modeling.decoders import RegionCodes
+from ..modeling.prediction import Repeats
 from .runner import Sample, encode
 
 CANDIDATES = 50  # For each picture: the best-scored proposals that overlap by at most
 CANDIDATE_NMS = 0.6
+FAIR_SHARE = 3  # Of hits, for a picture among others.
 _PICTURES_AT_ONCE = 64
 _EXTRA = "extras."
 
@@ -25,80 +28,117 @@ Candidates = dict[str, np.ndarray]
 
 
 class Hit(NamedTuple):
-    score: float  # ln of P(region) P(phrase | region) over P(phrase | nothing known)
+    score: float  # The higher, the better it fits. `CaptionDecoder.score_hits` defines it.
     picture: Any  # Whatever came with its candidates.
     box: list[float]
     caption_score: float
+    rank: int  # How many better hits its picture has.
+
+
+@dataclass(frozen=True)
+class Query:
+    """A phrase, and which of its hits to return."""
+
+    phrase: str
+    top_k: int
+    floor: float  # The least score of a hit.
+    nms_thresh: float  # The most that two hits may overlap, as IoU.
+    repeats: Repeats | None = None  # The rule by which a box around or inside a hit is left out.
+    per_picture: int | None = None  # The most hits in one picture.
 
 
 @torch.no_grad()
 def find_candidates(model: DenseCapRCNN, sample: Sample) -> Candidates:
     head = model.roi_heads
-    boxes, encoded = encode(model, sample, whole_picture=head.decoder.searches_whole_pictures)
-    scores = head.score(encoded)
-    keep = nms(boxes.tensor, scores, CANDIDATE_NMS)[:CANDIDATES]
-    if head.decoder.searches_whole_pictures:
-        keep = torch.cat([keep, keep.new_zeros(1)]).unique()
-    fields = head.decoder.searchable(head.with_context(encoded, keep))._asdict()
+    with model.precision():
+        boxes, encoded = encode(model, sample, whole_picture=head.decoder.searches_whole_pictures)
+        scores = head.score(encoded)
+        keep = nms(boxes.tensor, scores, CANDIDATE_NMS)[:CANDIDATES]
+        if head.decoder.searches_whole_pictures:
+            keep = torch.cat([keep, keep.new_zeros(1)]).unique()
+        fields = head.decoder.searchable(head.with_context(encoded, keep))._asdict()
     fields |= {_EXTRA + name: values for name, values in fields.pop("extras").items()}
     return {
         "size": np.array(sample.picture.bgr.shape[1::-1]),
         "boxes": sample.to_original(boxes.tensor[keep]).astype(np.float32),
         "scores": scores[keep].cpu().numpy(),
-        **{name: values.half().cpu().numpy() for name, values in fields.items()},
+        **{
+            name: (values.half() if values.is_floating_point() else values).cpu().numpy()
+            for name, values in fields.items()
+        },
     }
 
 
 @torch.no_grad()
 def best_hits(
-    model: DenseCapRCNN,
-    phrase: str,
-    pictures: Iterable[tuple[Any, Candidates]],
-    top_k: int,
-    floor: float = -math.inf,
+    model: DenseCapRCNN, query: Query, pictures: Iterable[tuple[Any, Candidates]]
 ) -> list[Hit]:
-    """The `top_k` regions over all pictures that reach the floor, in constant memory."""
+    """Return the best regions over all pictures, by falling score, in constant memory.
+
+    Unless the query limits the hits in a picture, those beyond its best few are kept only if the
+    other pictures have too few. Otherwise one crowd would fill the list.
+    """
+
+    def is_surplus(hit: Hit) -> bool:
+        return query.per_picture is None and hit.rank >= FAIR_SHARE
+
     hits: list[Hit] = []
     pictures = iter(pictures)
     while chunk := list(islice(pictures, _PICTURES_AT_ONCE)):
-        floor = hits[-1].score if len(hits) == top_k else floor
-        hits += _search(model.roi_heads, phrase, chunk, floor, top_k, model.device)
-        hits = sorted(hits, key=lambda hit: -hit.score)[:top_k]
-    return hits
+        if len(hits) == query.top_k and not is_surplus(hits[-1]):
+            query = replace(query, floor=hits[-1].score)
+        hits += _search(model.roi_heads, query, chunk, model.device)
+        hits = sorted(hits, key=lambda hit: (is_surplus(hit), -hit.score))[: query.top_k]
+    return sorted(hits, key=lambda hit: -hit.score)
 
 
 def _search(
-    head: DenseCapROIHeads,
-    phrase: str,
-    chunk: list[tuple[Any, Candidates]],
-    floor: float,
-    top_k: int,
-    device: torch.device,
+    head: DenseCapROIHeads, query: Query, chunk: list[tuple[Any, Candidates]], device: torch.device
 ) -> list[Hit]:
     def joined(name: str) -> Tensor:
-        return torch.from_numpy(np.concatenate([c[name] for _, c in chunk])).to(device).float()
+        values = torch.from_numpy(np.concatenate([c[name] for _, c in chunk])).to(device)
+        return values.float() if values.is_floating_point() else values
 
     extras = {key.removeprefix(_EXTRA): joined(key) for key in chunk[0][1] if _EXTRA in key}
     regions = RegionCodes(joined("fc7"), joined("code"), joined("context"), extras)
-    no_floor = torch.full((1,), -torch.inf, device=device)
-    in_general = head.decoder.score_phrase(regions.blank(), phrase, no_floor)
-    start = joined("scores").clamp(min=1e-30).log() - in_general
-    log_probs = head.decoder.score_phrase(regions, phrase, floor - start)
-    scores = start + log_probs
+    scores, confidences = head.decoder.score_hits(
+        regions, joined("scores"), query.phrase, query.floor
+    )
 
     # Each picture's best region survives NMS, so none under the `top_k`th of those can be a hit.
     counts = torch.tensor([len(c["scores"]) for _, c in chunk])
     owners = torch.repeat_interleave(counts).to(device)
     bests = scores.new_full([len(chunk) + 1], -torch.inf).scatter_reduce(0, owners, scores, "amax")
-    least = bests.topk(min(top_k, len(bests))).values[-1].clamp(min=floor)
+    least = bests.topk(min(query.top_k, len(bests))).values[-1].clamp(min=query.floor)
     rows = (scores.isfinite() & (scores >= least)).nonzero().squeeze(1)
-    owners = owners[rows]
+    owners, scores, confidences = owners[rows], scores[rows], confidences[rows]
 
     # The location LSTM reads the phrase, and so moves each box to what the phrase describes.
-    offsets = head.decoder.offsets_for(regions.select(rows), [phrase] * len(rows))
+    offsets = head.decoder.offsets_for(regions.select(rows), [query.phrase] * len(rows))
     boxes = head.box2box_transform.apply_deltas(offsets, joined("boxes")[rows])
     boxes = boxes.clamp(min=0).minimum(joined("size").view(-1, 2).repeat(1, 2)[owners])
-    confidences = (log_probs[rows] / (len(phrase.split()) + 1)).exp()
-    keep = batched_nms(boxes, scores[rows], owners, head.options.nms_thresh)
-    columns = (values[keep].tolist() for values in (scores[rows], owners, boxes, confidences))
-    return [Hit(score, chunk[i][0], box, p) for score, i, box, p in zip(*columns, strict=True)]
+
+    hits = []
+    for owner in owners.unique().tolist():
+        own = (owners == owner).nonzero().squeeze(1)
+        own = own[_one_for_each_thing(boxes[own], scores[own], query)]
+        columns = zip(
+            *(values[own].tolist() for values in (scores, boxes, confidences)), strict=True
+        )
+        hits += [
+            Hit(score, chunk[owner][0], box, p, rank)
+            for rank, (score, box, p) in enumerate(columns)
+        ]
+    return hits
+
+
+def _one_for_each_thing(boxes: Tensor, scores: Tensor, query: Query) -> list[int]:
+    """Return the rows of one picture's hits that repeat no better one, best first."""
+    rows = nms(boxes, scores, query.nms_thresh).tolist()
+    if query.repeats:
+        repeats = query.repeats.of_nested(Boxes(boxes), (scores - scores.max()).exp()).tolist()
+        candidates, rows = rows, []
+        for row in candidates:
+            if not any(repeats[row][better] for better in rows):
+                rows.append(row)
+    return rows[: query.per_picture]

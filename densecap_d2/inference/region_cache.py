@@ -17,7 +17,7 @@ from .phrase_search import Candidates
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 4
+FORMAT = 5
 _TABLE = "CREATE TABLE IF NOT EXISTS photos (path BLOB PRIMARY KEY, stamp BLOB, data BLOB, crc INT)"
 
 

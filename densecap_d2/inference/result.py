@@ -26,7 +26,7 @@ class Description:
     boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in the picture's pixels
     scores: np.ndarray  # (R,): how likely each is a region; for a phrase, how well it fits
     captions: list[str]
-    caption_scores: np.ndarray  # (R,): the geometric mean of its tokens' probabilities
+    caption_scores: np.ndarray  # (R,): the confidence in each caption, from 0 to 1
     image: np.ndarray = field(repr=False)  # BGR
     file_name: str | None = None
     frame: int | None = None  # Its number in a video, from 0.
@@ -37,12 +37,18 @@ class Description:
         return len(self.captions)
 
     def __str__(self) -> str:
+        return self.to_text()
+
+    def to_text(self, with_confidence: bool = False) -> str:
+        """Return a title, and a line for each region: its score, its box and its caption."""
         title = (self.file_name or "picture") + (
             f", frame {self.frame}" if self.frame is not None else ""
         )
+        rows = zip(self.scores, self.boxes, self.captions, self.caption_scores, strict=True)
         lines = [
             f"{score:7.2f}  [{' '.join(f'{value:4.0f}' for value in box)}]  {caption}"
-            for score, box, caption in zip(self.scores, self.boxes, self.captions, strict=True)
+            + (f"  ({confidence:.0%} sure)" if with_confidence else "")
+            for score, box, caption, confidence in rows
         ]
         return printable("\n".join([title, *(lines or ["   no regions"])]))
 

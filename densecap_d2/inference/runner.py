@@ -12,7 +12,7 @@ from detectron2.structures import Boxes, Instances
 from ..data.records import MAX_REGIONS
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
-from ..modeling.detector import resize
+from ..modeling.detectors.fixed_classes import resize
 from ..modeling.prediction import Options
 from ..modeling.roi_heads import Encoded
 from ..structures import Regions
@@ -89,19 +89,18 @@ def encode(
 ) -> tuple[Boxes, Encoded]:
     """The sample's boxes, or else its proposals, up to the point where decoding would start.
 
-    With `whole_picture`, that comes before them as one more box.
+    With `whole_picture`, that comes before them as one more box. Call it, and whatever
+    goes on from it, inside `model.precision()`.
     """
-    images = model.preprocess_image([sample.input])
-    features = model.backbone(images.tensor)
+    inputs = model.propose([sample.input], with_proposals=sample.boxes is None)
     if sample.boxes is None:
-        boxes = model.proposal_generator(images, features)[0][0].proposal_boxes
+        boxes = inputs.proposals[0].proposal_boxes
     else:
         boxes = sample.to_model(sample.boxes).to(model.device)
     if whole_picture:
         height, width = sample.size
         boxes = Boxes.cat([Boxes(boxes.tensor.new_tensor([[0, 0, width, height]])), boxes])
-    objects = model.context_objects([sample.input])
-    return boxes, model.roi_heads.encode(features, [sample.size], [boxes], objects)
+    return boxes, model.roi_heads.encode(inputs.features, [sample.size], [boxes], inputs.objects)
 
 
 def _describe(sample: Sample, regions: Instances, options: Options) -> Description:

@@ -2,7 +2,9 @@
 
 import glob
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,6 +73,30 @@ def read_file(path: Path, frame_stride: int = 1) -> Iterator[Picture]:
             yield Picture(bgr, str(path), frame, fps)
     else:
         yield Picture(read_picture(path), str(path))
+
+
+def read_ahead(
+    files: Iterable[Path], frame_stride: int, count: int
+) -> Iterator[tuple[Path, Iterator[Picture]]]:
+    """Yield each file with what `read_file` gives, while a thread decodes the next `count`.
+
+    A video's frames are decoded only when they are asked for.
+    """
+
+    def when_ready(picture: Future[list[Picture]]) -> Iterator[Picture]:
+        yield from picture.result()
+
+    waiting: deque[tuple[Path, Iterator[Picture]]] = deque()
+    with ThreadPoolExecutor(max_workers=1) as reader:
+        for file in files:
+            pictures = read_file(file, frame_stride)
+            if not is_video(file):
+                pictures = when_ready(reader.submit(list, pictures))
+            waiting.append((file, pictures))
+            if len(waiting) > count:
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
 
 
 def to_picture(item: Input | Picture) -> Picture:

@@ -180,7 +180,8 @@ class ObjectLSTMContext(ObjectContext):
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
         hidden = torch.stack([state.hidden for state in self.read(codes, image_index, scene)])
-        return hidden[scene.counts[image_index] - 1, torch.arange(len(codes), device=codes.device)]
+        regions = torch.arange(codes.shape[0], device=codes.device)
+        return hidden[scene.counts[image_index] - 1, regions]
 
 
 def geometry_of(boxes: Boxes, image_size: tuple[int, int]) -> Tensor:

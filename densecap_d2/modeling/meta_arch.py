@@ -1,6 +1,9 @@
 """Faster R-CNN with context objects."""
 
-from typing import Any
+from contextlib import AbstractContextManager
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -25,12 +28,23 @@ from ..config import check_device
 from ..errors import DenseCapError, choose, registered
 from ..structures import Pixels
 from ..structures.named_boxes import with_names
-from .detector import ObjectDetector
+from .backbones.feature_cache import FeatureCache
+from .detectors import Detector, build_detector
 from .precision import mixed_precision
 from .prediction import Options
 from .region_encoder import check_features
 
 Inputs = list[dict[str, Any]]
+
+
+class HeadInputs(NamedTuple):
+    """What the ROI head is given for a batch of images."""
+
+    images: ImageList
+    features: dict[str, Tensor]  # The backbone's maps, and any features of the detector.
+    proposals: list[Instances]
+    objects: list[Boxes] | None  # By falling score. None if the model reads no objects.
+    losses: dict[str, Tensor]  # The RPN's, in training.
 
 
 @META_ARCH_REGISTRY.register()
@@ -46,7 +60,7 @@ class DenseCapRCNN(GeneralizedRCNN):
     def __init__(
         self,
         *,
-        detector: ObjectDetector,
+        detector: Detector,
         misfit: str | None = None,
         mixed_training: bool = False,
         precision: str = "auto",
@@ -54,7 +68,7 @@ class DenseCapRCNN(GeneralizedRCNN):
     ) -> None:
         """
         Args:
-            detector: finds the context objects of inputs that come without.
+            detector: finds the context objects of inputs that come without, and more proposals.
             misfit: how the config differs from the one that MODEL.WEIGHTS was trained with.
             mixed_training: whether to train in bfloat16 on a GPU that has it.
             precision: "auto" to predict so too, or "float32".
@@ -86,7 +100,7 @@ class DenseCapRCNN(GeneralizedRCNN):
             "backbone": backbone,
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": head(cfg, shapes, vocabulary=vocabulary),
-            "detector": ObjectDetector.from_config(cfg),
+            "detector": build_detector(cfg),
             "misfit": design_difference(cfg, file) if file else None,
             "mixed_training": cfg.SOLVER.AMP.ENABLED,
             "precision": cfg.TEST.PRECISION,
@@ -106,11 +120,8 @@ class DenseCapRCNN(GeneralizedRCNN):
             return self.inference(batched_inputs)
         self._fit.accept()
         targets = [x["instances"].to(self.device) for x in batched_inputs]
-        images = self.preprocess_image(batched_inputs)
-        objects = self.context_objects(batched_inputs)
-        with mixed_precision(self.device, self.mixed_training):
-            features = self.backbone(images.tensor)
-            proposals, rpn_losses = self.proposal_generator(images, features, targets)
+        with self.precision():
+            images, features, proposals, objects, rpn_losses = self.propose(batched_inputs, targets)
             _, head_losses = self.roi_heads(images, features, proposals, targets, objects=objects)
         if self.vis_period > 0 and get_event_storage().iter % self.vis_period == 0:
             self.visualize_training(batched_inputs, proposals)
@@ -126,12 +137,11 @@ class DenseCapRCNN(GeneralizedRCNN):
     ) -> list:
         """As in Detectron2. With `detected_instances`, their `pred_boxes` are captioned."""
         self.check_weights()
-        images = self.preprocess_image(batched_inputs)
-        objects = self.context_objects(batched_inputs)
-        with mixed_precision(self.device, self.mixed_inference):
-            features = self.backbone(images.tensor)
+        with self.precision():
+            images, features, proposals, objects, _ = self.propose(
+                batched_inputs, with_proposals=detected_instances is None
+            )
             if detected_instances is None:
-                proposals, _ = self.proposal_generator(images, features)
                 results, _ = self.roi_heads(
                     images, features, proposals, objects=objects, options=options
                 )
@@ -142,18 +152,56 @@ class DenseCapRCNN(GeneralizedRCNN):
             return self._postprocess(results, batched_inputs, images.image_sizes)
         return results
 
-    def context_objects(self, batched_inputs: Inputs) -> list[Boxes] | None:
-        if not self.roi_heads.context.uses_objects:
-            return None
-        return [
-            (x["objects"] if "objects" in x else self._detect(x["image"])).to(self.device)
-            for x in batched_inputs
-        ]
+    def propose(
+        self,
+        batched_inputs: Inputs,
+        targets: list[Instances] | None = None,
+        with_proposals: bool = True,
+    ) -> HeadInputs:
+        """Run all that comes before the head: the backbone, the detector and the RPN.
+
+        Training, predicting, searching, explaining and exporting all start here.
+
+        Args:
+            batched_inputs: one dict for each image, with its "image" (3, H, W).
+            targets: the true regions, from which the RPN learns in training.
+            with_proposals: False if the boxes to describe are known already.
+        """
+        images = self.preprocess_image(batched_inputs)
+        features = self.backbone(images.tensor)
+
+        proposing = with_proposals and self.detector.proposals > 0
+        detections = self._detect(batched_inputs, in_all=proposing or self.detector.gives_features)
+        features = features | self.detector.features(detections)
+        objects = None
+        if self.roi_heads.context.uses_objects:
+            objects = [
+                x["objects"].to(self.device) if "objects" in x else _objects_of(found)
+                for x, found in zip(batched_inputs, detections, strict=True)
+            ]
+
+        proposals, losses = [], {}
+        if with_proposals:
+            proposals, losses = self.proposal_generator(images, features, targets)
+        if proposing:
+            proposals = list(map(self.detector.add_proposals, proposals, detections))
+        return HeadInputs(images, features, proposals, objects, losses)
+
+    def precision(self) -> AbstractContextManager:
+        """Return the context in which to run the model, so that it uses bfloat16 where it may."""
+        wanted = self.mixed_training if self.training else self.mixed_inference
+        return mixed_precision(self.device, wanted)
 
     def preprocess_image(self, batched_inputs: Inputs) -> ImageList:
         images = [self._bgr(x["image"].to(self.device))[self.pixel_order] for x in batched_inputs]
         images = [(image - self.pixel_mean) / self.pixel_std for image in images]
         return ImageList.from_tensors(images, self.backbone.size_divisibility)
+
+    def use_feature_cache(self, folder: Path) -> None:
+        """Keep what the frozen networks compute in this folder; the trunk's only in training."""
+        padded_to = self.backbone.size_divisibility // getattr(self.backbone, "shrink", 1)
+        self.trunk.forward = FeatureCache(self.trunk, folder, padded_to)
+        self.detector.use_cache(folder)
 
     def set_pixels(self, pixels: Pixels) -> None:
         self.pixel_order.copy_(torch.tensor(["BGR".index(channel) for channel in pixels.order]))
@@ -171,10 +219,18 @@ class DenseCapRCNN(GeneralizedRCNN):
     def _bgr(self, image: Tensor) -> Tensor:
         return image.flip(0) if self.input_format == "RGB" else image
 
-    def _detect(self, image: Tensor) -> Boxes:
-        picture = self._bgr(image).permute(1, 2, 0).to("cpu", torch.uint8).numpy()
-        found = self.detector(picture)
-        return with_names(found.pred_boxes, found.get_fields().get("labels", ()))
+    def _detect(self, batched_inputs: Inputs, in_all: bool) -> list[Instances | None]:
+        """Run the detector on all images, or else only on those whose objects are missing."""
+        reads_objects = self.roi_heads.context.uses_objects
+        wanted = [in_all or (reads_objects and "objects" not in x) for x in batched_inputs]
+        images = [self._bgr(x["image"].to(self.device)) for x in compress(batched_inputs, wanted)]
+        with torch.autocast(self.device.type, enabled=False):  # It has a precision of its own.
+            found = iter(self.detector.detect(images, self.roi_heads.decoder.detector_queries()))
+        return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def _objects_of(detections: Instances) -> Boxes:
+    return with_names(detections.pred_boxes, detections.get_fields().get("labels", ()))
 
 
 def load_for_inference(cfg: CfgNode) -> DenseCapRCNN:

@@ -10,7 +10,7 @@ from detectron2.modeling.matcher import Matcher
 from torch import Tensor
 
 from ..checkpoint import ModelFile
-from ..errors import registered
+from ..errors import DenseCapError, registered
 from ..structures import Corpus
 from .decoders import DECODER_REGISTRY, CaptionDecoder
 from .decoders.lstm import LSTMDecoder
@@ -18,6 +18,8 @@ from .extras.graded import GradedScorer, SourceScorer
 from .extras.hints import HintedDecoder, HintedEncoder
 from .extras.naming import NamingDecoder
 from .extras.siglip import SiglipEncoder
+from .grounded.decoder import GroundedDecoder
+from .grounded.encoder import GroundedEncoder
 from .region_encoder import RegionEncoder
 from .scorer import Scorer
 
@@ -35,6 +37,10 @@ def build_matcher(cfg: CfgNode) -> Matcher:
 
 
 def build_encoder(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> RegionEncoder:
+    if issubclass(decoder_class(cfg), GroundedDecoder):
+        if cfg.MODEL.ROI_HEADS.NAME == "DenseCapROIHeads":
+            raise DenseCapError("GroundedDecoder needs MODEL.ROI_HEADS.NAME GroundedROIHeads.")
+        return GroundedEncoder(cfg, input_shape)
     if issubclass(decoder_class(cfg), NamingDecoder):
         return SiglipEncoder(cfg, input_shape)
     has_extras = cfg.MODEL.DENSECAP.EXTRA_FEATURES or cfg.MODEL.DENSECAP.HINT_FEATURES

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from detectron2.config import CfgNode
 from detectron2.layers import nms
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, pairwise_ioa
 from torch import Tensor
 
 from ..errors import DenseCapError
@@ -14,6 +14,27 @@ from .region_encoder import CHUNK
 
 MAX_BEAM_SIZE = 64
 MAX_TOKENS = 1000
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """When a region only repeats a better one. config.py explains these, under TEST.SHOWN."""
+
+    same_place: float
+    nested: float
+    nested_score: float
+    most_of_a_kind: int
+    unique_captions: bool
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Repeats":
+        return cls(**{field.name: cfg.TEST.SHOWN[field.name.upper()] for field in fields(cls)})
+
+    def of_nested(self, boxes: Boxes, scores: Tensor) -> Tensor:
+        """Mark (R, R) where the row's region repeats the column's, if the two have one subject."""
+        inside = pairwise_ioa(boxes, boxes)
+        is_weaker = scores[:, None] <= self.nested_score * scores
+        return (inside.maximum(inside.T) > self.nested) & is_weaker
 
 
 @dataclass(frozen=True)
@@ -30,9 +51,9 @@ class Options:
     size_exponent: float = 0.0  # The power of a box's share of the picture, in the model's scores.
     # Leave out, after NMS and before the limit, regions whose caption is not readable.
     readable_only: bool = False
-    # Likewise those whose caption has less confidence than this, and those that add nothing new.
+    # Likewise those whose caption has less confidence than this, and repeats by these rules.
     caption_thresh: float = 0.0
-    distinct: bool = False
+    distinct: Repeats | None = None
     # Add `region_features`, the codes V.
     with_features: bool = False
 

@@ -37,6 +37,7 @@ class Encoded(NamedTuple):
     scene_boxes: list[Boxes]
     extras: dict[str, Tensor]
     areas: Tensor  # (R,): as shares of their images
+    scene_regions: RegionCodes  # The `scene_boxes` as encoded, image after image.
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -212,23 +213,30 @@ class DenseCapROIHeads(ROIHeads):
             [len(a) + len(b) for a, b in pairs]
         )
         regions = torch.cat([r[: len(b)] for r, b in zip(rows, boxes, strict=True)])
-        scene_codes = [codes[r[len(b) :]] for r, b in zip(rows, boxes, strict=True)]
+        scene_rows = [r[len(b) :] for r, b in zip(rows, boxes, strict=True)]
         geometry = list(map(self.context.scene_geometry, scene_boxes, image_sizes))
         scene = Scene(
-            codes=pad_sequence(scene_codes, batch_first=True),
+            codes=pad_sequence([codes[r] for r in scene_rows], batch_first=True),
             geometry=pad_sequence(geometry, batch_first=True),
             counts=regions.new_tensor([len(b) for b in scene_boxes]),
         )
         image_index = torch.repeat_interleave(regions.new_tensor([len(b) for b in boxes]))
-        extras = {name: values[regions] for name, values in extras.items()}
+        every = RegionCodes(fc7, codes, codes[:, :0], extras)
+        own, around = every.select(regions), every.select(torch.cat(scene_rows))
         areas = torch.cat(
             [b.area() / (h * w) for b, (h, w) in zip(boxes, image_sizes, strict=True)]
         )
-        return Encoded(fc7[regions], codes[regions], image_index, scene, scene_boxes, extras, areas)
+        return Encoded(
+            own.fc7, own.code, image_index, scene, scene_boxes, own.extras, areas, around
+        )
 
     def score(self, encoded: Encoded) -> Tensor:
         """How likely (R,) each box is a region."""
         return self.scorer.score(encoded.fc7) * encoded.areas**self.options.size_exponent
+
+    def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
+        """Return the scorer's loss, summed over the sampled proposals."""
+        return self.scorer.loss(encoded.fc7, proposals)
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         codes = encoded.codes[rows]
@@ -239,7 +247,7 @@ class DenseCapROIHeads(ROIHeads):
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
         labels = torch.cat([p.gt_classes for p in proposals])
         count = max(len(labels), 1)
-        detection = self.detection_loss_weight * self.scorer.loss(encoded.fc7, proposals) / count
+        detection = self.detection_loss_weight * self.detection_loss(encoded, proposals) / count
 
         # Only foreground proposals have a caption and a box to learn.
         foreground = [p[p.gt_classes == REGION] for p in proposals if p.has("gt_captions")]

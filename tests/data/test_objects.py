@@ -15,7 +15,7 @@ from helpers import (
 from densecap_d2 import Captions, DenseCapError, register_densecap_dataset
 from densecap_d2.data.objects import read_objects
 from densecap_d2.engine.datasets import training_images, with_objects
-from densecap_d2.modeling.detector import ObjectDetector
+from densecap_d2.modeling.detectors import ObjectDetector
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from densecap_d2.deploy.graph import _model_size
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.context import ImageContext
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
-from densecap_d2.modeling.detector import resize
+from densecap_d2.modeling.detectors.fixed_classes import resize
 
 JIVC = {f"{CONTEXT}.SOURCE": "ImageContext", f"{CONTEXT}.ENTRY": "late_concat"}
 SHORT = {"MODEL.DENSECAP.MAX_TOKENS": 1}
@@ -141,7 +141,7 @@ def shifting(self, *arguments, predict=DenseCapROIHeads.predict):
 @pytest.mark.parametrize(
     ("options", "change", "message"),
     [
-        ({}, None, "context source, ObjectLSTMContext, .* object detector"),
+        ({}, None, "detector, ObjectDetector, .* open-vocabulary"),
         (JIVC | {"MODEL.DENSECAP.BEAM_SIZE": 2}, None, "decoder, .* MODEL.DENSECAP.BEAM_SIZE"),
         (JIVC, (ImageContext, "forward", unknown_to_onnx), "ImageContext, .* 'aten::sinc'"),
         (JIVC, (ImageContext, "forward", constant_for_the_tracer), "context source, ImageContext"),

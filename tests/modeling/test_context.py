@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 import torch
 from detectron2.data import transforms as T
-from detectron2.structures import Boxes, Instances
-from helpers import CONTEXT, model_input, random_boxes, tiny_config, tiny_model, write_picture
+from detectron2.structures import Boxes
+from helpers import (
+    CONTEXT,
+    detector_that_finds,
+    model_input,
+    random_boxes,
+    tiny_config,
+    tiny_model,
+    write_picture,
+)
 
 from densecap_d2 import Captions, DenseCapError, DenseCapMapper
 from densecap_d2.modeling.context import Scene, build_context
@@ -68,7 +76,7 @@ def test_named_boxes_serve_as_boxes_and_spacing_does_not_change_a_name():
 def test_class_names_come_from_the_detector_and_objects_without_them_are_refused():
     model, x = tiny_model(NAMES), model_input()
     labels = Captions(["cat", "dog"])
-    model.detector = lambda _: Instances((64, 64), pred_boxes=x["objects"], labels=labels)
+    model.detector = detector_that_finds([], pred_boxes=x["objects"], labels=labels)
     detected = model([{"image": x["image"]}])[0]["instances"].caption_scores
     assert detected.equal(scores(model, x, with_names(x["objects"], labels)))
     assert len(scores(model, x, x["objects"][:0])) > 0

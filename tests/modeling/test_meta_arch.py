@@ -6,9 +6,10 @@ from detectron2.config import get_cfg
 from detectron2.data import MetadataCatalog
 from detectron2.engine import DefaultPredictor
 from detectron2.structures import Instances
+from detectron2.utils.events import EventStorage
 from detectron2.utils.video_visualizer import VideoVisualizer
 from detectron2.utils.visualizer import Visualizer
-from helpers import CONTEXT, model_input, random_boxes, tiny_config, tiny_model
+from helpers import CONTEXT, detector_that_finds, model_input, random_boxes, tiny_config, tiny_model
 
 from densecap_d2 import DenseCapError, add_densecap_config
 from densecap_d2.structures import Pixels
@@ -86,7 +87,7 @@ def test_the_detector_runs_only_for_inputs_without_objects():
     model, x, seen = tiny_model(), model_input(), []
     expected = model([x])[0]["instances"]
     objects = x["objects"]
-    model.detector = lambda bgr: seen.append(bgr) or Instances((64, 64), pred_boxes=objects)
+    model.detector = detector_that_finds(seen, pred_boxes=objects)
     model([x])
     assert not seen
     found = model([{"image": x["image"]}])[0]["instances"]
@@ -95,6 +96,27 @@ def test_the_detector_runs_only_for_inputs_without_objects():
     assert not model([x | {"objects": objects[:0]}])[0]["instances"].caption_scores.equal(
         found.caption_scores
     )
+
+
+def test_any_config_can_take_proposals_from_its_detector():
+    model, x, boxes = (
+        tiny_model({"MODEL.ROI_HEADS.NMS_THRESH_TEST": 1.0}),
+        model_input(),
+        random_boxes(3),
+    )
+    assert tiny_model({"MODEL.DENSECAP.DETECTOR.PROPOSALS": 2}).detector.proposals == 2
+    before = model.propose([x]).proposals[0].proposal_boxes
+    model.detector = detector_that_finds(
+        [], 2, pred_boxes=boxes, scores=torch.tensor([1, 0.5, 0.2])
+    )
+    inputs = model.propose([x])
+    assert inputs.proposals[0].proposal_boxes.tensor.equal(
+        torch.cat([boxes.tensor[:2], before.tensor])
+    )
+    assert inputs.objects[0].tensor.equal(x["objects"].tensor)
+    assert len(model([x])[0]["instances"]) == len(before) + 2
+    with EventStorage():
+        assert all(loss.isfinite() for loss in model.train()([x]).values())
 
 
 def test_the_input_format_does_not_change_what_the_backbone_sees(model_file):

@@ -6,6 +6,8 @@ from detectron2.structures import Boxes, Instances
 from helpers import tiny_model
 
 from densecap_d2 import Captions
+from densecap_d2.config import default_config
+from densecap_d2.modeling.prediction import Repeats
 from densecap_d2.modeling.showing import worth_showing
 
 REGIONS = [
@@ -25,7 +27,9 @@ REGIONS = [
     [
         ({}, range(8)),
         ({"caption_thresh": 0.5}, [0, 1, 2, 3, 5, 6, 7]),
-        ({"distinct": True}, [0, 4, 5, 6]),
+        ({"distinct": Repeats.from_config(default_config())}, [0, 4, 5, 6]),
+        ({"distinct": Repeats(0.4, 0.6, 1.0, 12, False)}, [0, 1, 4, 5, 6, 7]),
+        ({"distinct": Repeats(0.4, 0.6, 0.6, 12, False)}, [0, 1, 3, 5, 6, 7]),
     ],
 )
 def test_doubtful_and_repetitive_regions_are_left_out(options, rows):
@@ -37,7 +41,7 @@ def test_doubtful_and_repetitive_regions_are_left_out(options, rows):
         pred_captions=Captions(captions),
         pred_boxes=Boxes(torch.tensor(boxes)),
         caption_scores=torch.tensor(confidences),
-        scores=torch.arange(8),
+        scores=10.0 - torch.arange(8),
     )
     shown = worth_showing(head.decoder, replace(head.options, **options), regions)
-    assert shown.scores.tolist() == list(rows)
+    assert (10 - shown.scores).tolist() == list(rows)

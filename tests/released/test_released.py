@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import read_json, run
-from released.pins import HERE, interface, predictions
+from released.pins import HERE, PHOTOS, interface, predictions, regions
+
+from densecap_d2 import DenseCaptioner
 
 
 @pytest.mark.parametrize(
@@ -18,11 +20,28 @@ from released.pins import HERE, interface, predictions
     ],
 )
 def test_released_models_predict_the_same(model, phrase, answers):
-    found = predictions(model, phrase)
+    check_answers(predictions(model, phrase), answers)
+
+
+def check_answers(found, answers):
     for case, expected in read_json(HERE / answers).items():
         assert found[case]["captions"] == expected["captions"], case
         for field, tolerance in (("boxes", 0.1), ("scores", 2e-3), ("caption_scores", 2e-3)):
             np.testing.assert_allclose(found[case][field], expected[field], atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("model", "answers"), [("general", "general.json"), (HERE / "cocg.pth", "cocg.json")]
+)
+def test_released_models_that_name_their_regions_caption_the_same(model, answers, monkeypatch):
+    """Commit badbedc wrote the answers, in float32."""
+    monkeypatch.setattr("densecap_d2.modeling.precision.has_native_bfloat16", lambda: False)
+    captioner = DenseCaptioner.load(model, "cpu")
+    found = {
+        "coffee.png default": regions(captioner.describe(PHOTOS[3])),
+        "astronaut.png top": regions(captioner.describe(PHOTOS[0], top_k=6)),
+    }
+    check_answers(found, answers)
 
 
 def test_a_released_checkpoint_resumes(few_scenes, tmp_path):

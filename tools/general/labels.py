@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from colours import COLOUR_WORDS, name_pixels, shares
-from relations import PLACES, Relations, Tail
+from relations import PLACES, Relations, Tail, area
 from torch import Tensor
 from words import BORROWS, FEMALE, MALE, PEOPLE, RENAMED, SKIN, plural, split
 
@@ -72,29 +72,53 @@ class Labeller:
         `embeddings` are those of the photo and then of its boxes, as `embed_boxes` gives them. With
         `merged`, a box may hold several things of its class.
         """
-        boxes, named = regions.boxes, name_pixels(bgr)
-        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / named.size
-        classes, heads = [], []
-        for name, box, area, seen in zip(
-            regions.phrases, boxes, areas, embeddings[1:], strict=True
-        ):
-            name = RENAMED.get(name, name)
-            if name == "person" and area > _LEAST_AREA:
-                name = self._kind_of_person(seen)
-            elif merged and area > _LEAST_AREA and self._fit(plural(name), name, seen) > 1:
-                name = plural(name)
-            classes.append(name)
-            heads.append([*self._colour(name, shares(named, box)), name])
-
+        boxes, classes = self.refine(regions, embeddings, bgr.size / 3, merged)
+        heads = self._heads(name_pixels(bgr), Regions(boxes, classes))
         phrases = []
         for i, name in enumerate(classes):
             tails = self.relations.tails(i, boxes, classes, self._places(embeddings, i))
-            first, second = [*tails[:2], *tails[:1], None, None][:2]
-            phrases.append(_phrase(heads[i], first, heads))
-            detail = areas[i] > _LEAST_AREA and self._best_detail(name, embeddings[i + 1])
-            head = [*detail.before, name, *detail.after] if detail else heads[i]
-            phrases.append(_phrase(head, second, heads))
+            seen = embeddings[i + 1] if area(boxes[i]) > _LEAST_AREA * bgr.size / 3 else None
+            phrases += self._two_phrases(heads[i], name, seen, tails, heads)
         return Regions(boxes.repeat(2, axis=0), phrases)
+
+    def label_among(
+        self, bgr: np.ndarray, regions: Regions, embeddings: Tensor, objects: Regions
+    ) -> Regions:
+        """Give each named box two phrases, which mention nothing but one of these objects."""
+        named, phrases = name_pixels(bgr), []
+        others = self._heads(named, objects)
+        for i, head in enumerate(self._heads(named, regions)):
+            box, name = regions.boxes[i], regions.phrases[i]
+            tails = self.relations.tails_among(box, name, objects, bgr.size / 3)
+            seen = embeddings[i + 1] if area(box) > _LEAST_AREA * bgr.size / 3 else None
+            phrases += self._two_phrases(head, name, seen, tails, others)
+        return Regions(regions.boxes.repeat(2, axis=0), phrases)
+
+    def mend_among(self, bgr: np.ndarray, regions: Regions, objects: Regions) -> Regions:
+        """Keep people's phrases that mention only one of these objects, and give others a tail."""
+        others, phrases = self._heads(name_pixels(bgr), objects), []
+        kinds = set(map(self.relations.kind, objects.phrases))
+        for box, phrase in zip(*regions, strict=True):
+            words = split(phrase)
+            subject, *more = self.names.mentions(words)
+            if len(more) != 1 or self.relations.kind(" ".join(words[more[0]])) not in kinds:
+                name = " ".join(words[subject])
+                tails = self.relations.tails_among(box, name, objects, bgr.size / 3)
+                phrase = _phrase(words[: subject.stop], next(iter(tails), None), others)
+            phrases.append(phrase)
+        return Regions(regions.boxes, phrases)
+
+    def refine(self, regions: Regions, embeddings: Tensor, pixels: float, merged: bool) -> Regions:
+        """Give each class its one name, or a closer one that SigLIP sees, such as "woman"."""
+        classes = []
+        for box, name, seen in zip(*regions, embeddings[1:], strict=True):
+            name, is_large = RENAMED.get(name, name), area(box) > _LEAST_AREA * pixels
+            if name == "person" and is_large:
+                name = self._kind_of_person(seen)
+            elif merged and is_large and self._fit(plural(name), name, seen) > 1:
+                name = plural(name)
+            classes.append(name)
+        return Regions(regions.boxes, classes)
 
     def extend(self, regions: Regions, embeddings: Tensor) -> Regions:
         """Give a tail to each phrase that ends with its name, as "a black dog" does."""
@@ -108,6 +132,27 @@ class Labeller:
             if tails and head == words[i]:
                 phrases[i] = _phrase(head, tails[0], heads)
         return Regions(regions.boxes, phrases)
+
+    def _heads(self, named: np.ndarray, regions: Regions) -> list[list[str]]:
+        """Return each region's name, after its colour if it has a plain one."""
+        return [
+            [*self._colour(name, shares(named, box)), name]
+            for box, name in zip(*regions, strict=True)
+        ]
+
+    def _two_phrases(
+        self,
+        head: list[str],
+        name: str,
+        embedding: Tensor | None,
+        tails: list[Tail],
+        others: list[list[str]],
+    ) -> list[str]:
+        """The second has the next best tail and, if the box's `embedding` is given, a detail."""
+        first, second = [*tails[:2], *tails[:1], None, None][:2]
+        detail = embedding is not None and self._best_detail(name, embedding)
+        detailed = [*detail.before, name, *detail.after] if detail else head
+        return [_phrase(head, first, others), _phrase(detailed, second, others)]
 
     def _places(self, embeddings: Tensor, i: int) -> list[str]:
         """Those of the photo, by how well box i fits them too."""

@@ -6,12 +6,14 @@ The link must be one that real phrases put between the two names, and that the b
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from words import BORROWS, PEOPLE, RENAMED, SKIN, plural, split
 
-from densecap_d2.structures import Names
+from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.structures import Names, Regions
 
 # Whatever a photo of one of these shows is there.
 SCENES = {
@@ -68,7 +70,7 @@ class Relations:
             if len(mentions := names.mentions(words)) >= 2:
                 first, second = mentions[:2]
                 if found := _LINK.fullmatch(" ".join(words[first.stop : second.start])):
-                    one, other = (self._kind(" ".join(words[m])) for m in (first, second))
+                    one, other = (self.kind(" ".join(words[m])) for m in (first, second))
                     self.links[one, other][_SAME.get(found[1], found[1])] += 1
                     self.first_links[one][found[1]] += 1
                     if found[1] in _REVERSED:
@@ -78,10 +80,10 @@ class Relations:
         self, i: int, boxes: np.ndarray, names: Sequence[str], places: list[str]
     ) -> list[Tail]:
         """For box i, the most usual first. `places` are those that SigLIP sees, likeliest first."""
-        own, otherwise = self._kind(names[i]), []
+        own, otherwise = self.kind(names[i]), []
         counted: list[tuple[float, Tail]] = []
         for j, name in enumerate(names):
-            other = self._kind(name)
+            other = self.kind(name)
             possible = _possible_links(boxes[i], boxes[j], own == "person")
             is_obvious = "with" in possible and self._is_part(other)  # "A dog with ears".
             if other in (own, "picture", "photo") or is_obvious or own in ("ground", "ceiling"):
@@ -92,9 +94,9 @@ class Relations:
             counted += [(links[link], Tail(link, name, shown)) for link in possible]
             if "of" in possible and other in _SURFACES and own not in {*_NOT_ON_A_SURFACE, *SKIN}:
                 otherwise.append(Tail("on", name))
-        places = [p for p in places if self._kind(p) != own and own not in _IN_NO_PLACE]
+        places = [p for p in places if self.kind(p) != own and own not in _IN_NO_PLACE]
         for rank, place in enumerate(places):
-            links = self.links[own, self._kind(place)]
+            links = self.links[own, self.kind(place)]
             counted += [(links[link] / (1 + rank), Tail(link, place)) for link in ("on", "in")]
             otherwise += [Tail(link, place) for link in SCENES if place in SCENES[link]]
 
@@ -103,14 +105,30 @@ class Relations:
         counted.sort(key=lambda pair: -pair[0])
         best: dict[str, Tail] = {}
         for tail in [*(tail for count, tail in counted if count >= _LEAST_PHRASES), *otherwise]:
-            best.setdefault(self._kind(tail.other), tail)
+            best.setdefault(self.kind(tail.other), tail)
         return list(best.values())
+
+    def tails_among(
+        self, box: np.ndarray, name: str, objects: Regions, pixels: float
+    ) -> list[Tail]:
+        """Return a box's tails about these objects, which their `Tail.box` then numbers.
+
+        An object that is the whole picture counts as a place. One in the box's place is left out.
+        """
+        iou = pairwise_iou(box[None], objects.boxes, 0)[0]
+        is_scene = [area(other) > 0.8 * pixels for other in objects.boxes]
+        scenes = [name for name in compress(objects.phrases, is_scene) if name in PLACES]
+        places = scenes[:1] if area(box) <= 0.8 * pixels else []
+        rows = [j for j, n in enumerate(objects.phrases) if iou[j] < 0.7 and n not in scenes]
+        boxes, names = np.vstack([objects.boxes[rows], box]), [objects.phrases[j] for j in rows]
+        tails = self.tails(len(rows), boxes, [*names, name], places)
+        return [t if t.box is None else t._replace(box=rows[t.box]) for t in tails]
 
     def _is_part(self, kind: str) -> bool:
         links = self.first_links[kind]
         return kind in SKIN or links["of"] > links.total() / 4
 
-    def _kind(self, name: str) -> str:
+    def kind(self, name: str) -> str:
         """One name for all that real phrases treat alike."""
         name = self.singular.get(name, name)
         name = RENAMED.get(name, name)
@@ -121,9 +139,9 @@ def _possible_links(box: np.ndarray, other: np.ndarray, is_person: bool) -> list
     overlap = np.minimum(box[2:], other[2:]) - np.maximum(box[:2], other[:2])
     shared, size = overlap.clip(min=0).prod(), (box[2:] - box[:2]).min()
     is_higher = box[1] + box[3] < other[1] + other[3]
-    if shared > _NESTED * _area(box) and _area(box) < 0.8 * _area(other):
+    if shared > _NESTED * area(box) and area(box) < 0.8 * area(other):
         return ["of", "on", "in", "at", "held by"]
-    if shared > _NESTED * _area(other):
+    if shared > _NESTED * area(other):
         on_it = ["on", "riding"] if is_higher else []
         return ["with", "holding", *on_it, *(["wearing", "in"] if is_person else [])]
     if shared > 0:
@@ -131,5 +149,5 @@ def _possible_links(box: np.ndarray, other: np.ndarray, is_person: bool) -> list
     return ["next to"] if overlap.min() > -size / 2 else []
 
 
-def _area(box: np.ndarray) -> float:
+def area(box: np.ndarray) -> float:
     return (box[2:] - box[:2]).prod()

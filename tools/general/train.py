@@ -1,70 +1,46 @@
 #!/usr/bin/env python
 """Make the general model or cocg: choose its words, label its boxes, train it and export it.
 
-Run it again after an interrupt, and it goes on where it stopped. See docs/general-model.md.
+Run it again after an interrupt, and it goes on where it stopped. See the two models' pages.
 """
 
 import logging
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
+from cocg import train_cocg
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes
 from filelock import FileLock
-from imitate import adapt_namer, caption_proposals, relocate, with_objects
 from labels import Labeller
+from photos import Labelled, Photos, classed_photos, flickr_photos, write_dataset
 from refit import Marked, encode_boxes, refit
 from teacher import Teacher
 from torch import Tensor
 from tqdm import tqdm
-from words import RENAMED, all_names, common_names, phrases_by_name, renamed, split, usual_phrases
+from words import RENAMED, all_names, common_names, phrases_by_name, renamed, usual_phrases
 
 from densecap_d2 import model_zoo, register_densecap_dataset
-from densecap_d2.checkpoint import DEFAULT_MODEL
 from densecap_d2.checkpoint.model_file import export_model
 from densecap_d2.cli import execute, main
 from densecap_d2.config import override
 from densecap_d2.data.index import open_index
-from densecap_d2.data.jsonio import read_entries
 from densecap_d2.data.source import find_source
-from densecap_d2.evaluation.matching import pairwise_iou
-from densecap_d2.files import atomic_write, digest_of_file, read_text, write_json
+from densecap_d2.files import atomic_write, digest_of_file, read_text
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN, load_for_inference
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache
 from densecap_d2.modeling.extras.siglip import LOGIT_SCALE, Siglip
-from densecap_d2.structures import Names, Regions, to_bbox, to_corners
 
 logger = logging.getLogger("densecap_d2")
 
 SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_WEIGHTS.
-# Each model's config, and how sparsely it takes the photos and phrases. cocg goes on from the
-# general model with most of it frozen, and so needs only every fifth.
-MODELS = {"general": ("general_siglip", 1), "cocg": ("cocg_siglip", 5)}
-FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
-
-Photos = list[tuple[str, Regions]]
-Labelled = Iterator[tuple[str, tuple[int, int], Regions]]  # A picture's path, size and regions.
-
-
-def classed_photos(folder: Path, source: str) -> Photos:
-    """The training photos with boxes from one source, with their classes as phrases."""
-    index = open_index(find_source(folder))
-    paths = {image.id: path for image, path in index.with_pictures() if image.split == "train"}
-    photos = []
-    for _, image in read_entries(folder / "region_descriptions.json"):
-        rows = [region for region in image["regions"] if region["source"] == source]
-        if rows and image["id"] in paths:
-            boxes = to_corners([[r["x"], r["y"], r["width"], r["height"]] for r in rows])
-            photos.append((paths[image["id"]], Regions(boxes, [r["phrase"] for r in rows])))
-    return photos
 
 
 @torch.no_grad()
@@ -84,22 +60,6 @@ def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
     photo = torch.stack([each[0] for each in embeddings]).mean(dim=0)
     box = torch.cat([each[1:] for each in embeddings]).mean(dim=0)
     return [LOGIT_SCALE * torch.cat([each[:1] - photo, each[1:] - box]) for each in embeddings]
-
-
-def flickr_photos(folder: Path, names: Names) -> Photos:
-    """The phrases that have a name, less "a man" where its box has a phrase that says more."""
-    index, photos = open_index(find_source(folder)), []
-    training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
-    for _, image, path in training[:FLICKR_PHOTOS]:
-        boxes, phrases = index.regions(image)
-        regions = Regions(boxes, [renamed(phrase, names) for phrase in phrases])
-        regions = regions.select(
-            np.array([bool(names.mentions(split(p))) for p in regions.phrases], bool)
-        )
-        short = np.array([len(split(phrase)) < 3 for phrase in regions.phrases], bool)
-        said_better = (pairwise_iou(regions.boxes, regions.boxes[~short], 0) > 0.7).any(axis=1)
-        photos.append((path, regions.select(~(short & said_better))))
-    return photos
 
 
 def labelled(cfg: CfgNode, source: str, photos: Photos, labeller: Labeller) -> Labelled:
@@ -125,39 +85,27 @@ def each_box_once(file: Path, pictures: Path, known: Photos) -> Marked:
         yield path, regions, by_people
 
 
-def write_dataset(file: Path, photos: Labelled) -> None:
-    """COCO-style, with file names relative to the pictures' folder."""
-    images, annotations = [], []
-    for number, (path, (width, height), regions) in enumerate(photos):
-        images.append(
-            {"id": number, "file_name": Path(path).name, "width": width, "height": height}
-        )
-        annotations += [
-            {"image_id": number, "bbox": to_bbox(box), "caption": phrase}
-            for box, phrase in zip(*regions, strict=True)
-        ]
-    write_json(file.with_name("splits.json"), {"train": list(range(len(images)))})
-    write_json(file, {"images": images, "annotations": annotations})
-
-
 def write_lines(file: Path, lines: list[str]) -> None:
     with atomic_write(file) as out:
         out.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def run(args: Namespace) -> None:
-    config, every = MODELS[args.model]
-    cfg = model_zoo.get_config(config)
+    cfg = model_zoo.get_config(args.model)
     override(cfg, args.opts)
+    RECIPES[args.model](cfg, args.data, args.opts)
+
+
+def train_general(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
     folder = Path(cfg.OUTPUT_DIR, "data")
-    everyday, flickr = (args.data / name for name in ("everyday", "flickr-regions"))
+    everyday, flickr = (data / name for name in ("everyday", "flickr-regions"))
     coco, ade20k = (classed_photos(everyday, source) for source in ("coco", "ade20k"))
     classes = {name for _, regions in coco + ade20k for name in regions.phrases}
-    lines = read_text(args.data / "vg-phrases.txt").splitlines()
+    lines = read_text(data / "vg-phrases.txt").splitlines()
     names = all_names(sorted(classes), lines)
     bank = phrases_by_name(lines, names)
     write_lines(folder / "names.txt", [name for name in names.names if name not in RENAMED])
-    phrases = [renamed(phrase, names) for phrase in chain(*bank.values())][::every]
+    phrases = [renamed(phrase, names) for phrase in chain(*bank.values())]
     write_lines(folder / "phrases.txt", phrases)
 
     siglip, device = Siglip.from_config(cfg), torch.device(cfg.MODEL.DEVICE)
@@ -167,11 +115,11 @@ def run(args: Namespace) -> None:
     embed = cache(lambda text: siglip.embed_texts([text], device, kept)[0].cpu())
     labeller = Labeller(names, lines, usual_phrases(lines, bank, names), embed)
     teacher = Teacher(common_names(names, classes, lines), Path(kept), device)
-    classed = {"coco": coco[::every], "ade20k": ade20k[::every]}
+    classed = {"coco": coco, "ade20k": ade20k}
 
     def photos_of(source: str) -> Photos:
         if source == "flickr":
-            return flickr_photos(flickr, names)[::every]
+            return flickr_photos(flickr, names)
         photos = tqdm(classed[source], "Finding more boxes", unit=" photos")
         return [(path, teacher.add_to(path, known)) for path, known in photos]
 
@@ -192,40 +140,32 @@ def run(args: Namespace) -> None:
         "INPUT.DENSECAP.NAMES": folder / "names.txt",
         "INPUT.DENSECAP.PHRASES": folder / "phrases.txt",
     }
-    if args.model == "cocg":  # From the default model, and with no other words than it has.
-        options |= {"MODEL.WEIGHTS": DEFAULT_MODEL, "INPUT.DENSECAP.VOCABULARY_SIZE": 1}
     pairs = [str(part) for pair in options.items() for part in pair]
-    main(["train", "--config-file", config, "--resume", *pairs, *args.opts])
+    main(["train", "--config-file", "general_siglip", "--resume", *pairs, *overrides])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
     model, stamp = load_for_inference(cfg), digest_of_file(Path(cfg.MODEL.WEIGHTS))
-    if args.model == "general":
-        encoded = {source: Path(kept, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
-        for source in order:
-            with FileLock(folder / f"{source}.lock"):
-                if not encoded[source].exists():
-                    photos = each_box_once(files[source], pictures[source], classed.get(source, []))
-                    with atomic_write(encoded[source]) as out:
-                        torch.save(encode_boxes(cfg, model, photos), out)
+    encoded = {source: Path(kept, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
+    for source in order:
+        with FileLock(folder / f"{source}.lock"):
+            if not encoded[source].exists():
+                photos = each_box_once(files[source], pictures[source], classed.get(source, []))
+                with atomic_write(encoded[source]) as out:
+                    torch.save(encode_boxes(cfg, model, photos), out)
     if rank == 0:
-        if args.model == "general":
-            refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
-        else:
-            seen = chain(*(with_objects(files[source], pictures[source]) for source in SOURCES))
-            general = model_zoo.get("general", trained=True, device=cfg.MODEL.DEVICE)
-            regions, captions = caption_proposals(cfg, model, general, seen)
-            relocate(model.roi_heads.decoder, regions, captions)
-            adapt_namer(model.roi_heads.decoder.namer, regions)
-        file = Path(cfg.OUTPUT_DIR, f"{args.model}.pth")
+        refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
+        file = Path(cfg.OUTPUT_DIR, "general.pth")
         export_model(file, model.state_dict(), cfg, half=True)
         print(file)
 
+
+RECIPES = {"general": train_general, "cocg": train_cocg}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument(
         "data", type=Path, help="holds everyday/, flickr-regions/ and vg-phrases.txt"
     )
-    parser.add_argument("--model", choices=MODELS, default="general")
+    parser.add_argument("--model", choices=RECIPES, default="general")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
     parser.set_defaults(imports=[])
     execute(run, parser.parse_intermixed_args())

@@ -15,6 +15,7 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...checkpoint.model_file import State
 from ...errors import first_line
 from ...files import atomic_write
 
@@ -49,42 +50,31 @@ def _stack(maps: list[Tensor]) -> Tensor:
     return torch.cat([F.pad(m, (0, width - m.shape[3], 0, height - m.shape[2])) for m in maps])
 
 
-class FeatureCache:
-    """Stands in for a frozen trunk's `forward` during training.
+class DiskCache:
+    """Stands in for a frozen network that encodes one image, and keeps its results in a folder.
 
-    Files are named by a hash of the trunk's weights and the input's pixels, so none is ever out of
-    date, and runs can share a folder. Features are stored in half precision. A file that is
+    Files are named by a hash of the network's weights and the input's pixels, so none is ever out
+    of date, and runs can share a folder. Features are stored in half precision. A file that is
     damaged or cannot be written costs only time.
     """
 
-    def __init__(self, trunk: Backbone, folder: Path, divisibility: int) -> None:
-        """`divisibility` is what the whole backbone needs of an image's sides."""
-        self.divisibility = divisibility
-        self.trunk = trunk
-        self.encode: Encode = trunk.forward
-        identity = hashlib.sha1(f"{FORMAT} {trunk}".encode())
-        for tensor in (trunk.state_dict() | getattr(trunk, "frozen_state", dict)()).values():
+    def __init__(self, encode: Encode, folder: Path, settings: str, weights: State) -> None:
+        """`settings` and `weights` are all that the results of `encode` depend on."""
+        self.encode = encode
+        identity = hashlib.sha1(f"{FORMAT} {settings}".encode())
+        for tensor in weights.values():
             identity.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
         self.folder = folder / identity.hexdigest()[:16]
         self._warnings: set[str] = set()
 
-    @torch.no_grad()
-    def __call__(self, images: Tensor) -> dict[str, Tensor]:
-        if not self.trunk.training:
-            return self.encode(images)
-        return without_padding(self._fetch_all, images, self.divisibility)
-
-    def _fetch_all(self, images: Tensor) -> dict[str, Tensor]:
-        each = [self._fetch(image) for image in images.split(1)]
-        return {name: torch.cat([features[name] for features in each]) for name in each[0]}
-
-    def _fetch(self, image: Tensor) -> dict[str, Tensor]:
+    def fetch(self, image: Tensor) -> dict[str, Tensor]:
+        """Return the features of one image (1, 3, H, W), which are computed only the first time."""
         pixels = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()
         file = self.folder / f"{image.shape[2]}-{pixels}.safetensors"
         if (features := self._read(file)) is None:
             features = {name: m.half().contiguous() for name, m in self.encode(image).items()}
             self._write(file, features)
-        return {name: m.to(image) for name, m in features.items()}
+        return {name: m.to(image.device, torch.float) for name, m in features.items()}
 
     def _read(self, file: Path) -> dict[str, Tensor] | None:
         try:
@@ -118,6 +108,27 @@ class FeatureCache:
         if message not in self._warnings:
             self._warnings.add(message)
             logger.warning(message, path, getattr(error, "strerror", None) or first_line(error))
+
+
+class FeatureCache(DiskCache):
+    """Stands in for a frozen trunk's `forward` during training."""
+
+    def __init__(self, trunk: Backbone, folder: Path, divisibility: int) -> None:
+        """`divisibility` is what the trunk's input is padded to."""
+        weights = trunk.state_dict() | getattr(trunk, "frozen_state", dict)()
+        super().__init__(trunk.forward, folder, str(trunk), weights)
+        self.divisibility = divisibility
+        self.trunk = trunk
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        if not self.trunk.training:
+            return self.encode(images)
+        return without_padding(self._fetch_all, images, self.divisibility)
+
+    def _fetch_all(self, images: Tensor) -> dict[str, Tensor]:
+        each = [self.fetch(image) for image in images.split(1)]
+        return {name: torch.cat([features[name] for features in each]) for name in each[0]}
 
 
 def _checksum(features: dict[str, Tensor]) -> str:

@@ -7,6 +7,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...errors import choose
 from ...structures import Pixels
 from ..extras.colour import ColourMap
 from . import base_siglip
@@ -21,7 +22,7 @@ class Neck(Backbone):
     """
 
     def __init__(
-        self, *, bottom_up: HubViT, channels: int, blocks: int, reads_colour: bool
+        self, *, bottom_up: HubViT, channels: int, blocks: int, reads_colour: bool, shrink: int = 1
     ) -> None:
         """
         Args:
@@ -29,9 +30,11 @@ class Neck(Backbone):
             channels: of "p4".
             blocks: how many 3 x 3 convolutions mix neighbouring patches.
             reads_colour: whether "p4" also learns from the colours.
+            shrink: by what factor images are made smaller first.
         """
         super().__init__()
         self.bottom_up = bottom_up
+        self.shrink = choose("MODEL.VIT.SHRINK", shrink, {n: n for n in (1, 2, 4, 8)})
         self.colour = ColourMap(mean=bottom_up.pixels.mean, std=bottom_up.pixels.std)
         self.channels = channels
         self.reduce = nn.Conv2d(bottom_up.width * len(bottom_up.layers), channels, 1)
@@ -45,6 +48,7 @@ class Neck(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         name, width = self.bottom_up.feature, self.bottom_up.width
+        images = F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
         patches = self.bottom_up(images)[name]
         # Padding is zero, and is kept so.
         inside = (patches[:, :1].ne(0) | patches[:, 1:2].ne(0)).long()
@@ -65,17 +69,17 @@ class Neck(Backbone):
         }
 
     def output_shape(self) -> dict[str, ShapeSpec]:
+        stride, colour = self.size_divisibility, self.colour.shape
+        layer = ShapeSpec(channels=self.bottom_up.width, stride=stride)
         return {
-            "p4": ShapeSpec(channels=self.channels, stride=STRIDE),
-            self.bottom_up.feature: ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
-            "patches": ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
-            "early": ShapeSpec(channels=self.bottom_up.width, stride=STRIDE),
-            "colour": self.colour.shape,
+            "p4": ShapeSpec(channels=self.channels, stride=stride),
+            **dict.fromkeys([self.bottom_up.feature, "patches", "early"], layer),
+            "colour": ShapeSpec(channels=colour.channels, stride=colour.stride * self.shrink),
         }
 
     @property
     def size_divisibility(self) -> int:
-        return STRIDE
+        return STRIDE * self.shrink
 
 
 @BACKBONE_REGISTRY.register()
@@ -88,7 +92,7 @@ def build_hub_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
         revision=options.REVISION,
         bfloat16=options.BFLOAT16,
     )
-    return _build_neck(cfg, options, trunk)
+    return _build_neck(cfg, options, trunk, options.SHRINK)
 
 
 @BACKBONE_REGISTRY.register()
@@ -105,10 +109,11 @@ def build_dinov2_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Neck:
     return _build_neck(cfg, options, trunk)
 
 
-def _build_neck(cfg: CfgNode, options: CfgNode, trunk: HubViT) -> Neck:
+def _build_neck(cfg: CfgNode, options: CfgNode, trunk: HubViT, shrink: int = 1) -> Neck:
     return Neck(
         bottom_up=trunk,
         channels=cfg.MODEL.FPN.OUT_CHANNELS,
         blocks=options.NECK_BLOCKS,
         reads_colour=options.NECK_COLOUR,
+        shrink=shrink,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
@@ -33,7 +34,7 @@ class RegionCodes(NamedTuple):
         """Regions like these of which nothing is known."""
 
         def zeros(like: Tensor) -> Tensor:
-            return like.new_zeros(count, like.shape[1])
+            return like.new_zeros(count, *like.shape[1:])
 
         extras = {name: zeros(values) for name, values in self.extras.items()}
         return RegionCodes(zeros(self.fc7), zeros(self.code), zeros(self.context), extras)
@@ -96,12 +97,35 @@ class CaptionDecoder(nn.Module):
         """ln P(text | region) (R,). Where that is under `floor` (R,), -inf will do."""
         raise NotImplementedError
 
+    def score_hits(
+        self, regions: RegionCodes, scores: Tensor, text: str, floor: float
+    ) -> tuple[Tensor, Tensor]:
+        """Score regions as hits of a search, by ln[P(region) P(text | region) / P(text)].
+
+        Args:
+            regions: as `searchable` gave them.
+            scores: (R,), each one's P(region).
+            text: what is searched for.
+            floor: where a hit's score is under this, -inf will do.
+
+        Returns:
+            The hits' scores (R,), and the confidence (R,) in the text as each one's caption.
+        """
+        in_general = self.score_phrase(regions.blank(), text, scores.new_full([1], -torch.inf))
+        start = scores.clamp(min=1e-30).log() - in_general
+        log_probs = self.score_phrase(regions, text, floor - start)
+        return start + log_probs, (log_probs / (len(text.split()) + 1)).exp()
+
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
         """The offsets (R, 4) from each region's box to that of what its text describes."""
         raise NotImplementedError
 
     def offsets_before_words(self, fc7: Tensor) -> Tensor | None:
         """The offsets (R, 4), if fc7 alone decides them. Then NMS comes before captioning."""
+        return None
+
+    def detector_queries(self) -> Tensor | None:
+        """Return the embeddings of the names that an open-vocabulary detector is to look for."""
         return None
 
     def initialise(self, std: float) -> None:

@@ -1,5 +1,7 @@
 """Choosing what a region is called, among thousands of names, most of which no label has."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -12,8 +14,15 @@ from .siglip import LOGIT_SCALE
 _LEARNED_SCALE = 30  # Of a cosine, where training starts.
 _IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
 _DOUBT = 0.5  # For each logit less. More would force odd phrases, as "held by a table".
-_FLOOR = 0.5  # Added to each learned probability, for a whole picture.
 _OWN_LOOK = 0.15  # How far a taught name lies from SigLIP's names for its regions, towards them.
+
+
+class ZeroShot(NamedTuple):
+    """How much SigLIP's own choice of a name counts. config.py explains these."""
+
+    weight: float
+    floor: float
+    area_power: float
 
 
 class Namer(nn.Module):
@@ -27,13 +36,13 @@ class Namer(nn.Module):
     vectors: Tensor  # (names, C): each name's embedding, or zeros until it is computed
     centre: Tensor  # (C,): the running mean of regions' embeddings
 
-    def __init__(self, *, names: int, width: int, dim: int, zero_shot_weight: float) -> None:
+    def __init__(self, *, names: int, width: int, dim: int, zero_shot: ZeroShot) -> None:
         """
         Args:
             names: how many there are.
             width: C, the size of an embedding.
             dim: D, the size of a code.
-            zero_shot_weight: the exponent of SigLIP's probabilities, for a whole picture.
+            zero_shot: how much SigLIP's own choice counts.
         """
         super().__init__()
         self.register_buffer("vectors", torch.zeros(names, width))
@@ -45,7 +54,7 @@ class Namer(nn.Module):
         self.correction = nn.Linear(dim, width)
         nn.init.zeros_(self.correction.weight)
         self.prior = nn.Parameter(torch.zeros(names))
-        self.zero_shot_weight = zero_shot_weight
+        self.mixing = zero_shot
 
     def directions(self, names: Tensor | slice = slice(None)) -> Tensor:
         """What sets each of these names (names, C) apart from the others."""
@@ -57,7 +66,7 @@ class Namer(nn.Module):
 
     def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
         """The learned logits (R, names)."""
-        if self.training and len(embeddings):
+        if self.training and torch.is_grad_enabled() and len(embeddings):
             self.centre.lerp_(embeddings.mean(dim=0), 0.02)
         centred = self.centred(embeddings)
         context = regions.context if regions.context.shape[1] else regions.code
@@ -69,14 +78,16 @@ class Namer(nn.Module):
         return linear(query, self.directions()) + 10 * self.prior  # AdamW moves a bias slowly.
 
     @torch.no_grad()
-    def imprint(self, embeddings: Tensor, names: Tensor, taught: list[int]) -> None:
+    def imprint(
+        self, regions: RegionCodes, embeddings: Tensor, names: Tensor, taught: list[int]
+    ) -> None:
         """Move each of the `taught` names towards the regions that have it as their name (R,).
 
         To SigLIP a made-up word means nothing, and a word of some trade may mean something else.
         """
         for name in set(names.tolist()).intersection(taught):
             own = embeddings[names == name]
-            logits = self._zero_shot(own)
+            logits = self.zero_shot(own)
             logits[:, taught] = -torch.inf
             meaning = logits.softmax(dim=1) @ self.vectors + _OWN_LOOK * self.centred(own)
             moved = self.vectors[name].lerp(meaning.mean(dim=0).float(), 0.1)
@@ -84,19 +95,24 @@ class Namer(nn.Module):
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Each region's best name (R,): the chance that either judge is right, and its number."""
-        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
         learned = self(regions, embeddings).float().softmax(dim=1)
-        zero_shot = self._zero_shot(embeddings)
-        logits = (
-            learned + _FLOOR * area**2
-        ).log() + self.zero_shot_weight * area.sqrt() * zero_shot
-        best = logits.argmax(dim=1, keepdim=True)
+        zero_shot = self.zero_shot(embeddings)
+        best = self._joint_logits(regions, learned, zero_shot).argmax(dim=1, keepdim=True)
         both_wrong = (1 - learned.gather(1, best)) * (1 - zero_shot.softmax(dim=1).gather(1, best))
         return 1 - both_wrong.squeeze(1), best.squeeze(1)
 
+    def probabilities(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
+        """Return the probability (R, names) of each name, by both judges together."""
+        learned = self(regions, embeddings).float().softmax(dim=1)
+        return self._joint_logits(regions, learned, self.zero_shot(embeddings)).softmax(dim=1)
+
+    def zero_shot(self, embeddings: Tensor) -> Tensor:
+        """Return SigLIP's own logits (R, names)."""
+        return _logits(embeddings - self.centre / 2, self.vectors)
+
     def doubts(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
         """How far (R, names) each name falls short of being seen in the region or around it."""
-        logits = torch.stack([self._zero_shot(e) for e in (embeddings, regions.extras["picture"])])
+        logits = torch.stack([self.zero_shot(e) for e in (embeddings, regions.extras["picture"])])
         bar = logits.topk(min(_IN_VIEW, len(self.vectors))).values[..., -1:]
         return _DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
 
@@ -108,11 +124,13 @@ class Namer(nn.Module):
         """Likewise (R, 1) for the best of all names, softly."""
         return self.fit(embeddings, self.vectors).logsumexp(dim=1, keepdim=True)
 
+    def _joint_logits(self, regions: RegionCodes, learned: Tensor, zero_shot: Tensor) -> Tensor:
+        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
+        weight, floor, power = self.mixing
+        return (learned + floor * area ** (4 * power)).log() + weight * area**power * zero_shot
+
     def _directions(self) -> Tensor:
         return F.normalize(self.vectors - self.vectors.mean(dim=0))
-
-    def _zero_shot(self, embeddings: Tensor) -> Tensor:
-        return _logits(embeddings - self.centre / 2, self.vectors)
 
 
 def _logits(embeddings: Tensor, texts: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -17,10 +18,10 @@ from ...errors import DenseCapError
 from ...files import read_text
 from ...structures import END, TOKENIZERS, UNKNOWN, Corpus, Names, Vocabulary
 from ..decoders import DECODER_REGISTRY, BoxTargets, RegionCodes
-from ..decoders.lstm.network import States
+from ..decoders.lstm.network import Forced, States
 from ..prediction import Options
 from .hints import HintedDecoder
-from .namer import Namer
+from .namer import Namer, ZeroShot
 from .siglip import Siglip
 
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
@@ -31,7 +32,18 @@ _BEST_FIT = 12  # Few phrases fit better, so the sigmoid keeps the order of the 
 _REPEATABLE = ("a", "an", "the")
 # Names that captions often add, by their first word. At the second it is too late to doubt them.
 _BEGUN = {n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")}
+# Tensors with a row for each name, in this decoder or a subclass.
+_PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "name_bias")
 _BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
+
+
+class Plan(NamedTuple):
+    """What is decided about R captions before the LSTMs word them."""
+
+    regions: RegionCodes  # With all that the LSTMs are told.
+    names: dict[str, Tensor]  # For each token that stands for a name, that name (R,).
+    certainty: Tensor  # (R,): the chance that those are right
+    costs: Tensor  # (R, tokens): taken off each token's log-probability
 
 
 @DECODER_REGISTRY.register()
@@ -47,12 +59,14 @@ class NamingDecoder(HintedDecoder):
     name_of_token: Tensor  # (tokens,): the name that each spells, or else one past the last
     tokens_of_name: Tensor  # (names, L), padded with the end token
     takes_an: Tensor  # (names,): 1 or 0
+    kind_of_name: Tensor  # (names,): the name of each one's kind, which may be its own
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
         """Words and names: those of the model that training starts from, and then the new ones."""
         options = cfg.INPUT.DENSECAP
-        old = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME) or {}
+        stored = ModelFile.named_by(cfg).vocabulary
+        old = stored if isinstance(stored, dict) and "names" in stored else {}
         listed, unpictured = (
             _read_lines(f, options.TOKENIZER) for f in (options.NAMES, options.PHRASES)
         )
@@ -84,14 +98,20 @@ class NamingDecoder(HintedDecoder):
         }
 
     def __init__(self, cfg: CfgNode, vocabulary: dict) -> None:
-        super().__init__(cfg, vocabulary)
         options = cfg.MODEL.DENSECAP
+        groups = [line.split(", ") for line in options.DECODER.KINDS]
+        self.kinds = {name: group[0] for group in groups for name in group}
+        super().__init__(cfg, vocabulary)
         self.siglip = Siglip.from_config(cfg)
-        self.namer = Namer(
+        self.namer = self._build_namer(
             names=len(self.names),
             width=self.siglip.width,
             dim=options.DIM,
-            zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+            zero_shot=ZeroShot(
+                options.DECODER.ZERO_SHOT_WEIGHT,
+                options.DECODER.ZERO_SHOT_FLOOR,
+                options.DECODER.ZERO_SHOT_AREA_POWER,
+            ),
         )
         self.briefing = nn.Linear(2 * self.siglip.width, options.DIM)
         self._phrases_file, self._cache = cfg.INPUT.DENSECAP.PHRASES, cfg.SOLVER.FEATURE_CACHE
@@ -100,21 +120,26 @@ class NamingDecoder(HintedDecoder):
         super().use_vocabulary(vocabulary)
         self.names = Names(vocabulary["names"])
         self._taught = [self.names.ids[name] for name in vocabulary.get("taught", ())]
-        self._make_tables()
+        for key, rows in self._name_tables().items():
+            table = self.get_buffer("words").new_tensor(rows, dtype=torch.long)
+            self.register_buffer(key, table, persistent=False)
 
-    def _make_tables(self) -> None:
-        """Names as tensors, so that captioning needs no text and can be traced."""
+    def _build_namer(self, **options: Any) -> Namer:
+        return Namer(**options)
+
+    def _name_tables(self) -> dict[str, list]:
+        """Tabulate the names, so that captioning needs no text and can be traced."""
         ids, names = self.vocabulary.ids, self.names.names
         spellings = list(map(self.vocabulary.encode, names))
         longest = max(map(len, spellings), default=0)
-        tables = {
+        return {
             "name_of_token": [self.names.ids.get(_BEGUN.get(w, w), len(names)) for w in ids],
             "tokens_of_name": [row + [END] * (longest - len(row)) for row in spellings],
             "takes_an": [bool(re.match("[aeio]|u(?!ni|te|k)", name)) for name in names],
+            "kind_of_name": [
+                self.names.ids.get(self.kinds.get(name, name), i) for i, name in enumerate(names)
+            ],
         }
-        for key, rows in tables.items():
-            table = self.get_buffer("words").new_tensor(rows, dtype=torch.long)
-            self.register_buffer(key, table, persistent=False)
 
     @property
     def token_texts(self) -> Sequence[str]:
@@ -126,9 +151,9 @@ class NamingDecoder(HintedDecoder):
     ) -> dict[str, Tensor]:
         if not self.names:
             raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
-        self._embed_new_names()
-        embeddings, (names, captions) = self._embed(regions), self._split(texts)
-        self.namer.imprint(embeddings, names, self._taught)
+        self.embed_new_names()
+        embeddings, (names, _) = self._embed(regions), self._split(texts)
+        self.namer.imprint(regions, embeddings, names, self._taught)
         logits = self.namer(regions, embeddings)
         naming = F.cross_entropy(logits, names, ignore_index=-1, reduction="sum")
 
@@ -136,7 +161,7 @@ class NamingDecoder(HintedDecoder):
         partly_blind = regions._replace(
             code=regions.code * seeing, context=regions.context * seeing
         )
-        forced = self(self._briefed(partly_blind, self.namer.centred(embeddings), names), captions)
+        forced = self._forced(partly_blind, self.namer.centred(embeddings), texts)
         losses = {
             "loss_name": 0.5 * naming / max(len(names), 1),
             "loss_caption": forced.loss(),
@@ -150,15 +175,25 @@ class NamingDecoder(HintedDecoder):
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A caption's confidence is its name's probability times the LSTM's confidence."""
-        embeddings = self._embed(regions)
-        certainty, names = self.namer.choose(regions, embeddings)
-        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
-        # The other things that a caption names, as in "on a couch", must be in view too.
-        doubts = F.pad(self.namer.doubts(regions, embeddings), (0, 1))
-        costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
-        briefed = briefed._replace(extras=regions.extras | {"costs": costs})
-        frames, fluency, offsets = super().generate_tokens(briefed, options)
-        return self._fill_in(frames, names), certainty * fluency, offsets
+        briefed, names, certainty, costs = self._plan(regions)
+        briefed = briefed._replace(extras=briefed.extras | {"costs": costs})
+        tokens, fluency, offsets = super().generate_tokens(briefed, options)
+        for slot, name in names.items():
+            tokens = self._fill_in(tokens, slot, name)
+        return tokens, certainty * fluency, offsets
+
+    def best_names(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """Choose each region's likeliest kind, and then the likeliest name of that kind.
+
+        Otherwise a person could lose to a handbag by being half a man and half a woman.
+
+        Returns:
+            The kind's probability (R,), and the name (R,).
+        """
+        kinds = self.kind_of_name.expand_as(probabilities)
+        totals = torch.zeros_like(probabilities).scatter_add(1, kinds, probabilities)
+        certainty, kind = totals.max(dim=1)
+        return certainty.clamp(max=1), (probabilities * (kinds == kind[:, None])).argmax(dim=1)
 
     def step(
         self, states: States, tokens: Tensor, among: list[int] | None = None
@@ -175,10 +210,7 @@ class NamingDecoder(HintedDecoder):
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
         if "offsets" in regions.extras:  # From `searchable`.
             return regions.extras["offsets"]
-        embeddings = self._embed(regions)
-        _, names = self.namer.choose(regions, embeddings)
-        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
-        return self(briefed, self._split(texts)[1]).offsets
+        return self(self._plan(regions).regions, self._split(texts)[1]).offsets
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
         nothing, embeddings = regions.code[:, :0], self._embed(regions)
@@ -217,7 +249,7 @@ class NamingDecoder(HintedDecoder):
         if "namer.vectors" in adopted and old["namer.centre"].shape == self.namer.centre.shape:
             old_names = Names(unpack_json(old["words"])["names"])
             rows = torch.tensor([old_names.ids.get(name, -1) for name in self.names.names])
-            for key in ("namer.vectors", "namer.prior"):  # Row -1 is a new name's: zeros.
+            for key in old.keys() & _PER_NAME:  # Row -1 is a new name's: zeros.
                 adopted[key] = torch.cat([old[key], torch.zeros_like(old[key][:1])])[rows]
         return adopted
 
@@ -226,23 +258,44 @@ class NamingDecoder(HintedDecoder):
             return regions.extras["embedding"]
         return self.siglip.embed_regions(regions.extras["pooled"])
 
-    def _fill_in(self, frames: Tensor, names: Tensor) -> Tensor:
-        """The captions with their names, and with the articles that those need."""
+    def _plan(self, regions: RegionCodes) -> Plan:
+        embeddings = self._embed(regions)
+        certainty, names = self.namer.choose(regions, embeddings)
+        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
+        # The other things that a caption names, as in "on a couch", must be in view too.
+        doubts = F.pad(self.namer.doubts(regions, embeddings), (0, 1))
+        costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
+        return Plan(briefed, {NAME: names}, certainty, costs)
+
+    def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
+        """Run the LSTMs over true texts, having told them each one's name."""
+        names, captions = self._split(texts)
+        return self(self._briefed(regions, centred, names), captions)
+
+    def _fill_in(self, frames: Tensor, slot: str, names: Tensor) -> Tensor:
+        """Put the names (R,) in the place of the token `slot`, with the articles that they need."""
         ids, first_article = self.vocabulary.ids, len(self.vocabulary)
         is_article = (frames == ids.get("a", -1)) | (frames == ids.get("an", -1))
-        before_name = F.pad(frames[:, 1:], (0, 1)) == ids[NAME]
+        before_name = F.pad(frames[:, 1:], (0, 1)) == ids[slot]
         articles = first_article + self.takes_an[names]
         frames = torch.where(is_article & before_name, articles[:, None], frames)
-        return torch.where(frames == ids[NAME], first_article + 2 + names[:, None], frames)
+        return torch.where(frames == ids[slot], first_article + 2 + names[:, None], frames)
+
+    def _words(self, text: str) -> list[str]:
+        return TOKENIZERS[self.vocabulary.tokenizer](text)
+
+    def _frame(self, words: list[str]) -> list[str]:
+        """Return the words with <name> in the place of their subject."""
+        frame = [*words]
+        frame[self.names.subject(words)] = [NAME]
+        return frame
 
     def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
-        """Each text's name (R,) or -1, and its tokens with <name> in the name's place."""
+        """Return each text's name (R,) or -1, and the tokens of its frame."""
         ids, names, captions = self.vocabulary.ids, [], []
-        for words in map(TOKENIZERS[self.vocabulary.tokenizer], texts):
-            subject = self.names.subject(words)
-            names.append(self.names.ids.get(" ".join(words[subject]), -1))
-            words[subject] = [NAME]
-            captions.append([ids.get(word, ids[UNKNOWN]) for word in words])
+        for words in map(self._words, texts):
+            names.append(self.names.ids.get(" ".join(words[self.names.subject(words)]), -1))
+            captions.append([ids.get(word, ids[UNKNOWN]) for word in self._frame(words)])
         return self.namer.prior.new_tensor(names, dtype=torch.long), captions
 
     def _briefed(self, regions: RegionCodes, centred: Tensor, names: Tensor) -> RegionCodes:
@@ -257,8 +310,7 @@ class NamingDecoder(HintedDecoder):
         phrases, vectors = self._phrases
         rows = torch.randint(len(phrases), (len(blank.code),))
         noisy = F.normalize(vectors[rows] + 1.5 * F.normalize(torch.randn_like(vectors[rows])))
-        names, captions = self._split(phrases[row] for row in rows.tolist())
-        return self(self._briefed(blank, noisy, names), captions).loss()
+        return self._forced(blank, noisy, [phrases[row] for row in rows.tolist()]).loss()
 
     @cached_property
     def _phrases(self) -> tuple[list[str], Tensor]:
@@ -267,7 +319,8 @@ class NamingDecoder(HintedDecoder):
         vectors = self.siglip.embed_texts(phrases, self.namer.centre.device, self._cache)
         return phrases, F.normalize(vectors - vectors.mean(dim=0))
 
-    def _embed_new_names(self) -> None:
+    def embed_new_names(self) -> None:
+        """Compute the embeddings of the names that have none yet."""
         vectors = self.namer.vectors
         if rows := vectors.any(dim=1).logical_not().nonzero().squeeze(1).tolist():
             texts = [f"a {self.names.names[row]}" for row in rows]

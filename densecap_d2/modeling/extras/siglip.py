@@ -201,19 +201,23 @@ class SiglipEncoder(HintedEncoder):
     """
 
     @configurable
-    def __init__(self, *, siglip: Siglip, **hinted: Any) -> None:
+    def __init__(self, *, siglip: Siglip, shrink: int, **hinted: Any) -> None:
+        """`shrink` is how many of the image's pixels lie along one of those that SigLIP sees."""
         super().__init__(**hinted)
+        self.shrink = shrink
         self.siglip = siglip
         self.early_norm = nn.BatchNorm1d(siglip.width, affine=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
-        return {"siglip": Siglip.from_config(cfg), **super().from_config(cfg, input_shape)}
+        own = {"siglip": Siglip.from_config(cfg), "shrink": cfg.MODEL.VIT.SHRINK}
+        return {**own, **super().from_config(cfg, input_shape)}
 
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
         fc7, fc8, extras = super().encode(features, boxes)
         more: dict[str, list[Tensor]] = {"pooled": [], "picture": [], "early": [], "sides": []}
         for patches, early, own in zip(features["patches"], features["early"], boxes, strict=True):
+            own = Boxes(own.tensor / self.shrink)
             inside = patches[0].ne(0)  # A batch's padding is zero.
             size = STRIDE * torch.stack([inside.any(dim=0).sum(), inside.any(dim=1).sum()])
             whole = Boxes(F.pad(size, (2, 0))[None])

@@ -1,10 +1,10 @@
-"""The frozen, pretrained detector that finds context objects."""
+"""Detectors with a fixed list of classes, such as Faster R-CNN and DETR."""
 
 import logging
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
@@ -16,14 +16,16 @@ from detectron2.data import MetadataCatalog
 from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
+from torch import Tensor
 
-from ..checkpoint import local_path
-from ..checkpoint.detectron2_weights import load_detectron2_weights
-from ..checkpoint.hub import load_pretrained
-from ..errors import DenseCapError, first_line
-from ..files import digest
-from ..structures import Captions
-from .precision import frozen_dtype
+from ...checkpoint import local_path
+from ...checkpoint.detectron2_weights import load_detectron2_weights
+from ...checkpoint.hub import load_pretrained
+from ...errors import DenseCapError, first_line
+from ...files import digest
+from ...structures import Captions
+from ..precision import frozen_dtype
+from .base import Detector
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ Detect = Callable[[np.ndarray], Instances]
 
 
 @dataclass(repr=False)
-class ObjectDetector:
+class ObjectDetector(Detector):
     """A detector of Detectron2 or Hugging Face, loaded on first use. See config.py."""
 
     name: str
@@ -42,11 +44,19 @@ class ObjectDetector:
     score_thresh: float
     device: str
     bfloat16: bool = False
+    revision: str = ""
+    proposals: int = 0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "ObjectDetector":
-        options = {key.lower(): value for key, value in cfg.MODEL.DENSECAP.DETECTOR.items()}
-        return cls(**options, device=cfg.MODEL.DEVICE)
+        options = cfg.MODEL.DENSECAP.DETECTOR
+        if options.OPEN_VOCABULARY:
+            raise DenseCapError(
+                f"A model with the open-vocabulary detector {options.NAME} always runs it itself, "
+                "and needs no objects.json. To make one all the same, leave out --config-file."
+            )
+        own = {field.name for field in fields(cls)} - {"device"}
+        return cls(**{name: options[name.upper()] for name in own}, device=cfg.MODEL.DEVICE)
 
     def __repr__(self) -> str:
         """All that its results depend on, with a digest of whatever it loads from local files."""
@@ -55,12 +65,20 @@ class ObjectDetector:
         versions = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]
         settings = [
             *([f"weights {self.weights}"] if self.weights else []),
+            *([f"revision {self.revision}"] if self.revision else []),
             *([f"files {digest(versions)}"] if files else []),
             f"size {self.min_size} to {self.max_size}",
             f"scores above {self.score_thresh}",
             *(["bfloat16 where fast"] if self.bfloat16 else []),
         ]
         return f"{self.name} ({', '.join(settings)})"
+
+    def detect(self, images: Sequence[Tensor], queries: Tensor | None) -> list[Instances]:
+        """Return each image's objects with their `labels`. They are resized as NumPy arrays."""
+        return [
+            self(image.permute(1, 2, 0).to("cpu", torch.uint8).numpy()).to(image.device)
+            for image in images
+        ]
 
     @torch.no_grad()
     def __call__(self, bgr: np.ndarray) -> Instances:
@@ -131,10 +149,11 @@ class ObjectDetector:
     def _load_hugging_face(self) -> Detect:
         option = "MODEL.DENSECAP.DETECTOR.NAME"
         dtype = frozen_dtype(torch.device(self.device), self.bfloat16)
-        model = load_pretrained("AutoModelForObjectDetection", self.name, option).to(self.device)
+        load = partial(load_pretrained, name=self.name, option=option, revision=self.revision)
+        model = load("AutoModelForObjectDetection").to(self.device)
         if dtype == torch.bfloat16:  # Its convolutions are fast only in this layout.
             model = model.to(dtype=dtype, memory_format=torch.channels_last)
-        processor = load_pretrained("AutoImageProcessor", self.name, option)
+        processor = load("AutoImageProcessor")
         # Models with one fixed input size do their own resizing.
         most = processor.size.get("max_height"), processor.size.get("max_width")
         fixed_size = bool(processor.size.get("height")) or all(most)
@@ -175,8 +194,9 @@ def resize(picture: np.ndarray, min_size: int, max_size: int, least: int) -> np.
 def _objects(
     picture: np.ndarray, boxes: torch.Tensor, scores: torch.Tensor, labels: list[str]
 ) -> Instances:
-    fields = {"pred_boxes": Boxes(boxes), "scores": scores, "labels": Captions(labels)}
-    return Instances(picture.shape[:2], **fields)
+    return Instances(
+        picture.shape[:2], pred_boxes=Boxes(boxes), scores=scores, labels=Captions(labels)
+    )
 
 
 def _load_whole(model: torch.nn.Module, weights: str) -> None:

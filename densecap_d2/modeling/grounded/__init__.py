@@ -1,0 +1,1 @@
+"""The default model's parts, which tie names, scores and mentions to what a detector sees."""
