@@ -2,6 +2,7 @@
 """What mAP does not show about a model: colours, variety, search, and large photos."""
 
 import logging
+import math
 import tempfile
 from argparse import ArgumentParser
 from functools import partial
@@ -18,7 +19,7 @@ from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.evaluation.protocols import PROTOCOLS
 from densecap_d2.evaluation.scoring import Predicted, Truth, score
-from densecap_d2.inference.phrase_search import best_hits, find_candidates
+from densecap_d2.inference.phrase_search import Query, best_hits, find_candidates
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.structures import TOKENIZERS, Regions
@@ -65,8 +66,8 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
         top = captioner.describe(path, top_k=1).boxes[0]
         for box, phrase in zip(boxes, phrases, strict=True):
             try:
-                query = model.roi_heads.decoder.read_query(phrase)
-                found = best_hits(model, query, [(path, candidates)], 1)[0].box
+                query = Query(model.roi_heads.decoder.read_query(phrase), 1, -math.inf, 1)
+                found = best_hits(model, query, [(path, candidates)])[0].box
             except DenseCapError:
                 found = [0] * 4
             hits.append(pairwise_iou(np.array([found, top], float), box[None], 0)[:, 0] >= 0.5)

@@ -32,7 +32,7 @@ MODEL:
       PROPOSALS: 100
     DECODER:
       NAME: GroundedDecoder
-      ZERO_SHOT_AREA_POWER: 3.0
+      ZERO_SHOT_WEIGHT: 0.65
       SHORT_NAMES: [[dining table, table], [sports ball, ball], [potted plant, plant]]
 INPUT:
   MIN_SIZE_TRAIN: (896,)
@@ -42,8 +42,8 @@ INPUT:
 SOLVER:
   IMS_PER_BATCH: 8
   BASE_LR: 0.001
-  MAX_ITER: 900
-  CHECKPOINT_PERIOD: 150
+  MAX_ITER: 700
+  CHECKPOINT_PERIOD: 175
 TEST:
   SHOWN:
     SCORE_THRESH: 0.2

@@ -125,11 +125,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For NamingDecoder: how much SigLIP's own choice of a name counts, beside the learned one, for
     # a region that fills the picture. It counts less for smaller ones.
     head.DECODER.ZERO_SHOT_WEIGHT = 1.0
-    # Added to each learned probability there, so that SigLIP can pick a name that no label had.
-    head.DECODER.ZERO_SHOT_FLOOR = 0.5
-    # The weight falls with the region's share of the picture to this power, and the floor to four
-    # times this power.
-    head.DECODER.ZERO_SHOT_AREA_POWER = 0.5
+    # For GroundedDecoder that is a share, from 0 to 1, which falls with the region's share of the
+    # picture to this power.
+    head.DECODER.ZERO_SHOT_AREA_POWER = 1.0
     # Names that count as one kind of thing, with the kind's own name first. A search for that finds
     # them all, and GroundedDecoder adds up their probabilities.
     head.DECODER.KINDS = [
@@ -184,6 +182,29 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DECODER.SHORT_NAMES = []
     # For a decoder of your own: a config file may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
+
+    # How NamingDecoder and GroundedDecoder score a search. docs/predict.md explains the method.
+    head.SEARCH = CfgNode()
+    # A region is a hit by its name from this chance on that it fits a thing of that name.
+    head.SEARCH.LEAST_CHANCE = 0.15
+    # In a search for "a man", how much the name "person" counts against him, beside "woman".
+    head.SEARCH.KIND_SHARE = 0.15
+    # The whole picture's share in the embedding with which SigLIP compares a text.
+    head.SEARCH.PICTURE_SHARE = 0.3
+    # This share of the logit of a region's best name is taken off that of the text.
+    head.SEARCH.RIVALS_SHARE = 0.6
+    # The logit that what a phrase adds to a name is true: this times SigLIP's gain, plus the bias.
+    head.SEARCH.DETAIL_WEIGHT = 0.7
+    head.SEARCH.DETAIL_BIAS = 1.5
+    # The rest is for GroundedDecoder. How much the detector's logits count towards being a hit,
+    head.SEARCH.DETECTOR_WEIGHT = 0.3
+    # and what is added to the score of a hit by its text.
+    head.SEARCH.TEXT_BIAS = 0.5
+    # A picture's best box for a text is found by the detector's logit, plus these shares of
+    # SigLIP's and of the log of the region's score. Others fall behind by the gap times the weight.
+    head.SEARCH.PLACE_BY_SIGLIP = 0.2
+    head.SEARCH.PLACE_BY_SCORE = 0.3
+    head.SEARCH.PLACE_WEIGHT = 2.0
 
     head.CONTEXT = CfgNode()
     # C: "" for none, "ImageContext", "RegionImageContext", "MaxPoolContext", "ObjectLSTMContext",

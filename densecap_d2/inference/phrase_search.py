@@ -12,7 +12,7 @@ from detectron2.structures import Boxes
 from torch import Tensor
 
 from ..modeling import DenseCapRCNN, DenseCapROIHeads
-from ..modeling.decoders import RegionCodes
+from ..modeling.decoders import RegionCodes, base
 from ..modeling.prediction import Repeats
 from .runner import Sample, encode
 
@@ -101,13 +101,12 @@ def _search(
 
     extras = {key.removeprefix(_EXTRA): joined(key) for key in chunk[0][1] if _EXTRA in key}
     regions = RegionCodes(joined("fc7"), joined("code"), joined("context"), extras)
-    scores, confidences = head.decoder.score_hits(
-        regions, joined("scores"), query.phrase, query.floor
-    )
-
-    # Each picture's best region survives NMS, so none under the `top_k`th of those can be a hit.
     counts = torch.tensor([len(c["scores"]) for _, c in chunk])
     owners = torch.repeat_interleave(counts).to(device)
+    candidates = base.Candidates(regions, joined("scores"), joined("boxes"), owners)
+    scores, confidences = head.decoder.score_hits(candidates, query.phrase, query.floor)
+
+    # Each picture's best region survives NMS, so none under the `top_k`th of those can be a hit.
     bests = scores.new_full([len(chunk) + 1], -torch.inf).scatter_reduce(0, owners, scores, "amax")
     least = bests.topk(min(query.top_k, len(bests))).values[-1].clamp(min=query.floor)
     rows = (scores.isfinite() & (scores >= least)).nonzero().squeeze(1)
@@ -115,7 +114,7 @@ def _search(
 
     # The location LSTM reads the phrase, and so moves each box to what the phrase describes.
     offsets = head.decoder.offsets_for(regions.select(rows), [query.phrase] * len(rows))
-    boxes = head.box2box_transform.apply_deltas(offsets, joined("boxes")[rows])
+    boxes = head.box2box_transform.apply_deltas(offsets, candidates.boxes[rows])
     boxes = boxes.clamp(min=0).minimum(joined("size").view(-1, 2).repeat(1, 2)[owners])
 
     hits = []

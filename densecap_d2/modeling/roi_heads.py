@@ -220,7 +220,7 @@ class DenseCapROIHeads(ROIHeads):
             geometry=pad_sequence(geometry, batch_first=True),
             counts=regions.new_tensor([len(b) for b in scene_boxes]),
         )
-        image_index = torch.repeat_interleave(regions.new_tensor([len(b) for b in boxes]))
+        image_index = torch.cat([regions.new_full([len(b)], i) for i, b in enumerate(boxes)])
         every = RegionCodes(fc7, codes, codes[:, :0], extras)
         own, around = every.select(regions), every.select(torch.cat(scene_rows))
         areas = torch.cat(

@@ -16,7 +16,7 @@ from detectron2.config import CfgNode
 from grounding import EncodedPhoto, Example, encode_photo, fit_namer, fit_scorer
 from labels import Labeller
 from photos import Labelled, Photos, classed_photos, flickr_photos, write_dataset
-from things import ThingLabeller
+from things import SCENE_NAMES, ThingLabeller
 from torch import Tensor
 from tqdm import tqdm
 from words import RENAMED, phrases_by_name, split, usual_phrases
@@ -36,7 +36,18 @@ from densecap_d2.structures import Corpus, Regions
 PHOTOS = {"coco": 1050, "ade20k": 280, "flickr": 280}
 FOLDERS = {"coco": "everyday", "ade20k": "everyday", "flickr": "flickr-regions"}
 BLANK_PICTURES = 24
-PHRASES_A_NAME = 12  # Of the real ones from which adjectives and verbs are taken.
+ODD_COLOUR = 0.08
+# What lies on these fills much of their boxes, and glare or shade the rest.
+PLACES_WITHOUT_COLOUR = (
+    "curb",
+    "fence",
+    "ground",
+    "net",
+    "railing",
+    "sidewalk",
+    "train tracks",
+    "window",
+)
 # The last stage trains only the LSTMs and the layers around them, and so needs no background.
 WORDING = {
     "SOLVER.FROZEN_MODULES": [
@@ -141,8 +152,8 @@ class Labelling:
         self.decoder = decoder = model.roi_heads.decoder
         self.things = ThingLabeller(decoder, lines)
         usual = usual_phrases(lines, phrases_by_name(lines, decoder.names), decoder.names)
-        bank = {name: sorted(texts, key=len)[:PHRASES_A_NAME] for name, texts in usual.items()}
-        self.labeller = Labeller(decoder.names, lines, bank, self._embed)
+        colourless = [*PLACES_WITHOUT_COLOUR, *SCENE_NAMES]
+        self.labeller = Labeller(decoder.names, lines, usual, self._embed, ODD_COLOUR, colourless)
         labelled = [p.columns["embedding"][p.proposals :].float() for p in encoded["coco"]]
         self.usual_box = torch.cat(labelled).mean(dim=0)
 
@@ -168,7 +179,7 @@ class Labelling:
 
     def fit(self, blanks: list[EncodedPhoto]) -> None:
         examples = [example for each in self.examples.values() for example in each]
-        fit_namer(self.head, examples, self.things.commonness)
+        fit_namer(self.head, examples, blanks, self.things.commonness)
         nothing = Regions(np.zeros((0, 4)), [])
         fit_scorer(self.head, examples + [Example(photo, nothing, 0, ()) for photo in blanks])
 
@@ -212,7 +223,7 @@ class Labelling:
         """Return the context objects that a caption may mention, as the model names them."""
         count = self.cfg.MODEL.DENSECAP.CONTEXT.NUM_OBJECTS
         regions, names, cues = photo.name(self.head, count)
-        scores = self.head.scorer(regions, cues, self.decoder.name_bias[names]).sigmoid()
+        scores = self.head.scorer(regions, cues, self.decoder.namer.score_bias[names]).sigmoid()
         said = [self.decoder.names.names[name] for name in self.decoder.mentioned_as[names]]
         objects = Regions(photo.boxes[:count].double().numpy(), said)
         return objects.select((scores > self.decoder.mention_thresh).numpy())

@@ -84,11 +84,13 @@ def encode_photo(
     )
 
 
-def fit_namer(head: GroundedROIHeads, examples: list[Example], commonness: Tensor) -> None:
+def fit_namer(
+    head: GroundedROIHeads, examples: list[Example], blanks: list[EncodedPhoto], commonness: Tensor
+) -> None:
     """Teach the name of each labelled thing to the boxes that fit it.
 
     A name's prior is held near its `commonness` (names,), so that a name which no label has stays
-    possible.
+    possible. The boxes of `blanks` learn names at random, and so to be sure of none.
     """
     namer, ids = head.decoder.namer, head.decoder.names.ids
     parts, names, weights = [], [], []
@@ -101,6 +103,11 @@ def fit_namer(head: GroundedROIHeads, examples: list[Example], commonness: Tenso
         names.append(torch.tensor([ids[name] for name in example.things.phrases])[thing[rows]])
         shares = iou[rows] ** 4 / thing[rows].bincount(iou[rows] ** 4)[thing[rows]]
         weights.append(shares * torch.where(thing[rows] < example.by_people, BY_PEOPLE, 1))
+    torch.manual_seed(0)
+    for photo in blanks:
+        parts.append(photo.columns)
+        names.append(torch.randint(len(ids), [len(photo.boxes)]))
+        weights.append(torch.full([len(photo.boxes)], 0.2))
     columns, labels, chances = _joined(parts), torch.cat(names), torch.cat(weights)
 
     start = 0.05 * commonness
@@ -144,12 +151,12 @@ def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
         batch = {key: values[rows] for key, values in columns.items()}
         fc7, detected = batch["fc7"].float(), {"detected": batch["detected"].float()}
         regions = RegionCodes(fc7, fc7[:, :0], fc7[:, :0], detected)
-        logits = head.scorer(regions, batch["cues"], decoder.name_bias[batch["name"]])
+        logits = head.scorer(regions, batch["cues"], decoder.namer.score_bias[batch["name"]])
         scoring = F.binary_cross_entropy_with_logits(logits, batch["target"])
-        return scoring + 2e-5 * decoder.name_bias.square().sum()
+        return scoring + 2e-5 * decoder.namer.score_bias.square().sum()
 
     head.scorer.train()
-    parameters = [*head.scorer.parameters(), decoder.name_bias]
+    parameters = [*head.scorer.parameters(), decoder.namer.score_bias]
     _minimise(loss, parameters, SCORER_STEPS, SCORER_RATE, "Fitting the scorer")
     head.scorer.eval()
 

@@ -6,7 +6,7 @@ by SigLIP, and another thing against the photo's other boxes or the place that S
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _NOT_CHECKED = {  # SigLIP cannot tell these from a box alone.
     *("one", "two", "three", "four", "five", "some", "several", "many", "numerous", "multiple"),
     *("left", "right", "front", "back", "rear", "top", "bottom", "side", "very", "this", "and"),
 }
+_NOT_BEFORE_A_SUBJECT = ("and", "are", "at", "her", "his", "in", "is", "of", "on", "with")
 _ARTICLES = ("a", "an", "the")
 # These are in SigLIP's logits, above those of the source's average photo or box.
 _PLACE_SEEN = 5.0
@@ -51,9 +52,20 @@ class Labeller:
         lines: list[str],
         bank: dict[str, list[str]],
         embed: Callable[[str], Tensor],
+        odd_colour: float = 0.03,
+        colourless: Collection[str] = (),
     ) -> None:
-        """`bank` has each name's phrases, and `embed` gives SigLIP's embedding of a text."""
+        """
+        Args:
+            names: what things are called.
+            lines: real phrases.
+            bank: each name's phrases, from which adjectives and verbs are taken.
+            embed: gives SigLIP's embedding of a text.
+            odd_colour: a name gets no colour that has under this share of its colours in `lines`.
+            colourless: names that never get a colour.
+        """
         self.names, self.embed = names, embed
+        self.odd_colour, self.colourless = odd_colour, colourless
         self.relations = Relations(lines, names)
         self.places = torch.stack([embed(f"a {place}") for place in PLACES])
         self.details = {
@@ -95,18 +107,25 @@ class Labeller:
         return Regions(regions.boxes.repeat(2, axis=0), phrases)
 
     def mend_among(self, bgr: np.ndarray, regions: Regions, objects: Regions) -> Regions:
-        """Keep people's phrases that mention only one of these objects, and give others a tail."""
-        others, phrases = self._heads(name_pixels(bgr), objects), []
+        """Keep people's phrases of one thing, with a tail, and those of what a person wears.
+
+        The others have the box of two things, or mention something that is not among the objects.
+        """
+        others, kept = self._heads(name_pixels(bgr), objects), []
         kinds = set(map(self.relations.kind, objects.phrases))
-        for box, phrase in zip(*regions, strict=True):
-            words = split(phrase)
+        for box, words in zip(regions.boxes, map(split, regions.phrases), strict=True):
             subject, *more = self.names.mentions(words)
-            if len(more) != 1 or self.relations.kind(" ".join(words[more[0]])) not in kinds:
-                name = " ".join(words[subject])
+            name, rest = " ".join(words[subject]), words[subject.stop :]
+            if not {*words[: subject.start]}.isdisjoint(_NOT_BEFORE_A_SUBJECT) or subject.start > 3:
+                continue
+            if not rest:
                 tails = self.relations.tails_among(box, name, objects, bgr.size / 3)
-                phrase = _phrase(words[: subject.stop], next(iter(tails), None), others)
-            phrases.append(phrase)
-        return Regions(regions.boxes, phrases)
+                kept.append((box, _phrase(words, next(iter(tails), None), others)))
+            elif len(more) == 1 and more[0].stop == len(words) and rest[0] in ("in", "wearing"):
+                other = self.relations.kind(" ".join(words[more[0]]))
+                if other in kinds and self.relations.links["person", other]["wearing"]:
+                    kept.append((box, " ".join(words)))
+        return Regions(np.array([box for box, _ in kept]).reshape(-1, 4), [p for _, p in kept])
 
     def refine(self, regions: Regions, embeddings: Tensor, pixels: float, merged: bool) -> Regions:
         """Give each class its one name, or a closer one that SigLIP sees, such as "woman"."""
@@ -163,8 +182,8 @@ class Labeller:
     def _colour(self, name: str, found: dict[str, float]) -> list[str]:
         """The one that covers most of the box, unless people never call such a thing so."""
         colour, usual = max(found, key=found.__getitem__), self.colours[BORROWS.get(name, name)]
-        is_odd = usual.total() >= 10 and usual[colour] < 0.03 * usual.total()
-        is_plain = found[colour] > 0.5 and name not in {colour, *PEOPLE, *SKIN}
+        is_odd = usual.total() >= 10 and usual[colour] < self.odd_colour * usual.total()
+        is_plain = found[colour] > 0.5 and name not in {colour, *PEOPLE, *SKIN, *self.colourless}
         return [colour] if is_plain and not is_odd else []
 
     def _best_detail(self, name: str, embedding: Tensor) -> Detail | None:

@@ -49,6 +49,48 @@ _LINK = re.compile(
 )
 _SAME = {"has": "with", "over": "above", "near": "next to", "by": "next to", "beside": "next to"}
 _REVERSED = {"wearing": "on", "holding": "held by"}
+_HAVE_PARTS = {
+    *(
+        "person",
+        "bear",
+        "bird",
+        "cat",
+        "cow",
+        "dog",
+        "elephant",
+        "giraffe",
+        "horse",
+        "sheep",
+        "zebra",
+    ),
+    *("airplane", "bicycle", "boat", "building", "bus", "car", "motorcycle", "train", "truck"),
+}
+_BACKDROPS = {
+    "building",
+    "bush",
+    "curtain",
+    "fence",
+    "forest",
+    "hill",
+    "mountain",
+    "tree",
+    "wall",
+    "window",
+}
+_NOT_BESIDE = {
+    *PLACES,
+    *_BACKDROPS,
+    "ceiling",
+    "cloud",
+    "hat",
+    "jacket",
+    "pants",
+    "shirt",
+    "shoe",
+    "shorts",
+}
+_RIDDEN = {"bicycle", "elephant", "horse", "motorcycle"}
+_STOOD_ON = {"skateboard", "ski", "skis", "snowboard", "surfboard"}
 _NESTED = 0.7  # The share of one box that lies in the other.
 _LEAST_PHRASES = 2
 
@@ -77,14 +119,24 @@ class Relations:
                         self.links[other, one][_REVERSED[found[1]]] += 1
 
     def tails(
-        self, i: int, boxes: np.ndarray, names: Sequence[str], places: list[str]
+        self,
+        i: int,
+        boxes: np.ndarray,
+        names: Sequence[str],
+        places: list[str],
+        strict: bool = False,
     ) -> list[Tail]:
-        """For box i, the most usual first. `places` are those that SigLIP sees, likeliest first."""
+        """For box i, the most usual first. `places` are those that SigLIP sees, likeliest first.
+
+        With `strict`, a thing is on another only where it can rest on it.
+        """
         own, otherwise = self.kind(names[i]), []
         counted: list[tuple[float, Tail]] = []
         for j, name in enumerate(names):
             other = self.kind(name)
             possible = _possible_links(boxes[i], boxes[j], own == "person")
+            if strict and not _may_rest_on(boxes[i], boxes[j], own, other):
+                possible = [link for link in possible if link not in ("on", "riding")]
             is_obvious = "with" in possible and self._is_part(other)  # "A dog with ears".
             if other in (own, "picture", "photo") or is_obvious or own in ("ground", "ceiling"):
                 continue
@@ -121,8 +173,29 @@ class Relations:
         places = scenes[:1] if area(box) <= 0.8 * pixels else []
         rows = [j for j, n in enumerate(objects.phrases) if iou[j] < 0.7 and n not in scenes]
         boxes, names = np.vstack([objects.boxes[rows], box]), [objects.phrases[j] for j in rows]
-        tails = self.tails(len(rows), boxes, [*names, name], places)
+        tails = self.tails(len(rows), boxes, [*names, name], places, strict=True)
+        tails = tails or self._by_layout(box, self.kind(name), boxes[:-1], names)[:1]
         return [t if t.box is None else t._replace(box=rows[t.box]) for t in tails]
+
+    def _by_layout(
+        self, box: np.ndarray, kind: str, boxes: np.ndarray, names: list[str]
+    ) -> list[Tail]:
+        """Return tails that the boxes alone bear out, for two names that few real phrases link."""
+        tails = []
+        for other, name in sorted(zip(boxes, names, strict=True), key=lambda pair: area(pair[0])):
+            links, other_kind = _possible_links(box, other, False), self.kind(name)
+            if other_kind == kind:
+                continue
+            if self._is_part(kind):
+                tails += [Tail("of", name)] * ("of" in links and other_kind in _HAVE_PARTS)
+            elif kind in _BACKDROPS:
+                is_in_front = _shared(box, other) > 0.3 * area(other) and other[3] > box[3]
+                tails += [Tail("behind", name)] * (
+                    is_in_front and other_kind in _HAVE_PARTS - _BACKDROPS
+                )
+            elif _is_beside(box, other) and not self._is_part(other_kind):
+                tails += [Tail("next to", name)] * {kind, other_kind}.isdisjoint(_NOT_BESIDE)
+        return tails
 
     def _is_part(self, kind: str) -> bool:
         links = self.first_links[kind]
@@ -137,7 +210,7 @@ class Relations:
 
 def _possible_links(box: np.ndarray, other: np.ndarray, is_person: bool) -> list[str]:
     overlap = np.minimum(box[2:], other[2:]) - np.maximum(box[:2], other[:2])
-    shared, size = overlap.clip(min=0).prod(), (box[2:] - box[:2]).min()
+    shared, size = _shared(box, other), (box[2:] - box[:2]).min()
     is_higher = box[1] + box[3] < other[1] + other[3]
     if shared > _NESTED * area(box) and area(box) < 0.8 * area(other):
         return ["of", "on", "in", "at", "held by"]
@@ -147,6 +220,34 @@ def _possible_links(box: np.ndarray, other: np.ndarray, is_person: bool) -> list
     if shared > 0:
         return ["holding", "held by", "at", *(["on", "riding", "above"] if is_higher else [])]
     return ["next to"] if overlap.min() > -size / 2 else []
+
+
+def _may_rest_on(box: np.ndarray, other: np.ndarray, kind: str, other_kind: str) -> bool:
+    """Tell a rider from someone who stands behind the horse, or holds the skateboard."""
+    x, width, height = (box[0] + box[2]) / 2, other[2] - other[0], box[3] - box[1]
+    is_over = other[0] < x < other[2]
+    if kind != "person":
+        is_inside = "of" in _possible_links(box, other, False)
+        return is_inside or (is_over and other[1] < box[3] < other[3] + 0.1 * height)
+    if other_kind in _RIDDEN:
+        is_centred = abs(x - (other[0] + other[2]) / 2) < 0.3 * max(width, box[2] - box[0])
+        return is_centred and area(box) > 0.1 * area(other) and box[1] < other[1] + 0.2 * height
+    if other_kind in _STOOD_ON:
+        return (other[1] + other[3]) / 2 > box[1] + 0.75 * height
+    is_furniture = other_kind in _SURFACES - {"bed", "couch"}
+    return is_over and not is_furniture and box[3] < other[3] + 0.2 * height
+
+
+def _is_beside(box: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two boxes of about one size stand side by side, at about one distance."""
+    width, height = np.minimum(box[2:] - box[:2], other[2:] - other[:2])
+    gap = max(box[0], other[0]) - min(box[2], other[2])
+    is_level = abs(box[3] - other[3]) < 0.5 * height
+    return is_level and abs(gap) < 0.5 * width and 1 / 6 < area(box) / area(other) < 6
+
+
+def _shared(box: np.ndarray, other: np.ndarray) -> float:
+    return (np.minimum(box[2:], other[2:]) - np.maximum(box[:2], other[:2])).clip(min=0).prod()
 
 
 def area(box: np.ndarray) -> float:

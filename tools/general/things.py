@@ -25,7 +25,7 @@ _VAGUE = """
     reflection room shadow stripe utensil vehicle whiskers
 """.split()  # noqa: SIM905
 _ALWAYS_PLURAL = ("glasses", "shorts", "skis", "steps")
-_SCENES = (*SCENES["on"], *SCENES["in"], "forest", "garden", "market", "restaurant", "stadium")
+SCENE_NAMES = (*SCENES["on"], *SCENES["in"], "forest", "garden", "market", "restaurant", "stadium")
 _WHOLE_PICTURE = 0.8  # A box with this share of the picture is no thing in it, but a scene.
 _MOST_BOXES = 14
 # In OWL-ViT's logits: the least, and the least above the mean of a photo's best detections.
@@ -49,7 +49,7 @@ class ThingLabeller:
         plurals = set(map(plural, names.names)).difference(_ALWAYS_PLURAL)
         groups = {"men", "women", "people", "children", "crowd", "cattle", "feet", "shelves"}
         self.is_unused = self._mark({*_VAGUE, *RENAMED, *plurals, *groups, *PEOPLE - {"person"}})
-        self.is_scene = self._mark(_SCENES)
+        self.is_scene = self._mark(SCENE_NAMES)
 
     def find(
         self,

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import chain
 from pathlib import Path
 
@@ -58,9 +58,16 @@ class DiskCache:
     damaged or cannot be written costs only time.
     """
 
-    def __init__(self, encode: Encode, folder: Path, settings: str, weights: State) -> None:
-        """`settings` and `weights` are all that the results of `encode` depend on."""
-        self.encode = encode
+    def __init__(
+        self,
+        encode: Encode,
+        folder: Path,
+        settings: str,
+        weights: State,
+        exact: Container[str] = (),
+    ) -> None:
+        """The results depend on `settings` and `weights` alone. The `exact` ones stay float32."""
+        self.encode, self.exact = encode, exact
         identity = hashlib.sha1(f"{FORMAT} {settings}".encode())
         for tensor in weights.values():
             identity.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
@@ -72,7 +79,10 @@ class DiskCache:
         pixels = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()
         file = self.folder / f"{image.shape[2]}-{pixels}.safetensors"
         if (features := self._read(file)) is None:
-            features = {name: m.half().contiguous() for name, m in self.encode(image).items()}
+            features = {
+                name: (m if name in self.exact else m.half()).contiguous()
+                for name, m in self.encode(image).items()
+            }
             self._write(file, features)
         return {name: m.to(image.device, torch.float) for name, m in features.items()}
 

@@ -40,6 +40,15 @@ class RegionCodes(NamedTuple):
         return RegionCodes(zeros(self.fc7), zeros(self.code), zeros(self.context), extras)
 
 
+class Candidates(NamedTuple):
+    """The R regions of some pictures among which a search chooses."""
+
+    regions: RegionCodes  # As `CaptionDecoder.searchable` gave them.
+    scores: Tensor  # (R,): how likely each is a region
+    boxes: Tensor  # (R, 4)
+    pictures: Tensor  # (R,): the number of each one's picture, rising from 0
+
+
 class BoxTargets(NamedTuple):
     """The true offsets from R proposals to their regions, and how much an error counts."""
 
@@ -55,7 +64,7 @@ class BoxTargets(NamedTuple):
 class CaptionDecoder(nn.Module):
     """Gives regions their captions and box offsets. R may be 0 in every method.
 
-    Subclasses write `losses`, `generate`, `score_phrase` and `offsets_for`, and
+    Subclasses write `losses`, `generate`, `score_phrase` (or `score_hits`) and `offsets_for`, and
     `learn_vocabulary` if they have one. The other methods have defaults.
     """
 
@@ -97,20 +106,15 @@ class CaptionDecoder(nn.Module):
         """ln P(text | region) (R,). Where that is under `floor` (R,), -inf will do."""
         raise NotImplementedError
 
-    def score_hits(
-        self, regions: RegionCodes, scores: Tensor, text: str, floor: float
-    ) -> tuple[Tensor, Tensor]:
+    def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
         """Score regions as hits of a search, by ln[P(region) P(text | region) / P(text)].
 
-        Args:
-            regions: as `searchable` gave them.
-            scores: (R,), each one's P(region).
-            text: what is searched for.
-            floor: where a hit's score is under this, -inf will do.
+        Where a hit's score is under `floor`, -inf will do.
 
         Returns:
             The hits' scores (R,), and the confidence (R,) in the text as each one's caption.
         """
+        regions, scores = candidates.regions, candidates.scores
         in_general = self.score_phrase(regions.blank(), text, scores.new_full([1], -torch.inf))
         start = scores.clamp(min=1e-30).log() - in_general
         log_probs = self.score_phrase(regions, text, floor - start)

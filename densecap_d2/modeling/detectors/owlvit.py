@@ -174,7 +174,8 @@ class OwlViT(Detector):
 
     def use_cache(self, folder: Path) -> None:
         network = self.network
-        cache = DiskCache(network.embed_image, folder, repr(network), network.head_weights())
+        identity = repr(network), network.head_weights()
+        cache = DiskCache(network.embed_image, folder, *identity, exact=["boxes"])
         self.embed_image = cache.fetch
 
     def _rank(self, image: Tensor, queries: Tensor) -> Instances:

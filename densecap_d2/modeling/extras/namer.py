@@ -1,7 +1,5 @@
 """Choosing what a region is called, among thousands of names, most of which no label has."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,15 +12,8 @@ from .siglip import LOGIT_SCALE
 _LEARNED_SCALE = 30  # Of a cosine, where training starts.
 _IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
 _DOUBT = 0.5  # For each logit less. More would force odd phrases, as "held by a table".
+_FLOOR = 0.5  # Added to each learned probability, for a whole picture.
 _OWN_LOOK = 0.15  # How far a taught name lies from SigLIP's names for its regions, towards them.
-
-
-class ZeroShot(NamedTuple):
-    """How much SigLIP's own choice of a name counts. config.py explains these."""
-
-    weight: float
-    floor: float
-    area_power: float
 
 
 class Namer(nn.Module):
@@ -36,13 +27,13 @@ class Namer(nn.Module):
     vectors: Tensor  # (names, C): each name's embedding, or zeros until it is computed
     centre: Tensor  # (C,): the running mean of regions' embeddings
 
-    def __init__(self, *, names: int, width: int, dim: int, zero_shot: ZeroShot) -> None:
+    def __init__(self, *, names: int, width: int, dim: int, zero_shot_weight: float) -> None:
         """
         Args:
             names: how many there are.
             width: C, the size of an embedding.
             dim: D, the size of a code.
-            zero_shot: how much SigLIP's own choice counts.
+            zero_shot_weight: the exponent of SigLIP's probabilities, for a whole picture.
         """
         super().__init__()
         self.register_buffer("vectors", torch.zeros(names, width))
@@ -54,7 +45,7 @@ class Namer(nn.Module):
         self.correction = nn.Linear(dim, width)
         nn.init.zeros_(self.correction.weight)
         self.prior = nn.Parameter(torch.zeros(names))
-        self.mixing = zero_shot
+        self.zero_shot_weight = zero_shot_weight
 
     def directions(self, names: Tensor | slice = slice(None)) -> Tensor:
         """What sets each of these names (names, C) apart from the others."""
@@ -126,8 +117,7 @@ class Namer(nn.Module):
 
     def _joint_logits(self, regions: RegionCodes, learned: Tensor, zero_shot: Tensor) -> Tensor:
         area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
-        weight, floor, power = self.mixing
-        return (learned + floor * area ** (4 * power)).log() + weight * area**power * zero_shot
+        return (learned + _FLOOR * area**2).log() + self.zero_shot_weight * area.sqrt() * zero_shot
 
     def _directions(self) -> Tensor:
         return F.normalize(self.vectors - self.vectors.mean(dim=0))

@@ -1,12 +1,13 @@
 """The general model's decoder. It first names a region, and then words a phrase around the name."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -18,22 +19,21 @@ from ...errors import DenseCapError
 from ...files import read_text
 from ...structures import END, TOKENIZERS, UNKNOWN, Corpus, Names, Vocabulary
 from ..decoders import DECODER_REGISTRY, BoxTargets, RegionCodes
+from ..decoders.base import Candidates
 from ..decoders.lstm.network import Forced, States
 from ..prediction import Options
 from .hints import HintedDecoder
-from .namer import Namer, ZeroShot
+from .namer import Namer
+from .retrieval import Retriever
 from .siglip import Siglip
 
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
 PHRASES_A_STEP = 48  # Of those without pictures.
-_PICTURE_SHARE = 0.3  # Of the whole picture in what a search compares a phrase with.
-_RIVALS_SHARE = 0.6  # A region that is clearly something else is a poorer hit for any phrase.
-_BEST_FIT = 12  # Few phrases fit better, so the sigmoid keeps the order of the best.
 _REPEATABLE = ("a", "an", "the")
 # Names that captions often add, by their first word. At the second it is too late to doubt them.
 _BEGUN = {n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")}
 # Tensors with a row for each name, in this decoder or a subclass.
-_PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "name_bias")
+_PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "namer.score_bias")
 _BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
 
 
@@ -103,29 +103,27 @@ class NamingDecoder(HintedDecoder):
         self.kinds = {name: group[0] for group in groups for name in group}
         super().__init__(cfg, vocabulary)
         self.siglip = Siglip.from_config(cfg)
-        self.namer = self._build_namer(
-            names=len(self.names),
-            width=self.siglip.width,
-            dim=options.DIM,
-            zero_shot=ZeroShot(
-                options.DECODER.ZERO_SHOT_WEIGHT,
-                options.DECODER.ZERO_SHOT_FLOOR,
-                options.DECODER.ZERO_SHOT_AREA_POWER,
-            ),
-        )
+        self.namer = self._build_namer(cfg)
         self.briefing = nn.Linear(2 * self.siglip.width, options.DIM)
+        self.retriever = Retriever(self, cfg)
         self._phrases_file, self._cache = cfg.INPUT.DENSECAP.PHRASES, cfg.SOLVER.FEATURE_CACHE
 
     def use_vocabulary(self, vocabulary: dict) -> None:
         super().use_vocabulary(vocabulary)
         self.names = Names(vocabulary["names"])
-        self._taught = [self.names.ids[name] for name in vocabulary.get("taught", ())]
+        self.taught = [self.names.ids[name] for name in vocabulary.get("taught", ())]
         for key, rows in self._name_tables().items():
             table = self.get_buffer("words").new_tensor(rows, dtype=torch.long)
             self.register_buffer(key, table, persistent=False)
 
-    def _build_namer(self, **options: Any) -> Namer:
-        return Namer(**options)
+    def _build_namer(self, cfg: CfgNode) -> Namer:
+        options = cfg.MODEL.DENSECAP
+        return Namer(
+            names=len(self.names),
+            width=self.siglip.width,
+            dim=options.DIM,
+            zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+        )
 
     def _name_tables(self) -> dict[str, list]:
         """Tabulate the names, so that captioning needs no text and can be traced."""
@@ -153,7 +151,7 @@ class NamingDecoder(HintedDecoder):
             raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
         self.embed_new_names()
         embeddings, (names, _) = self._embed(regions), self._split(texts)
-        self.namer.imprint(regions, embeddings, names, self._taught)
+        self.namer.imprint(regions, embeddings, names, self.taught)
         logits = self.namer(regions, embeddings)
         naming = F.cross_entropy(logits, names, ignore_index=-1, reduction="sum")
 
@@ -213,26 +211,16 @@ class NamingDecoder(HintedDecoder):
         return self(self._plan(regions).regions, self._split(texts)[1]).offsets
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
-        nothing, embeddings = regions.code[:, :0], self._embed(regions)
-        embedded = regions._replace(extras=regions.extras | {"embedding": embeddings})
-        offsets = self.offsets_for(embedded, [NAME] * len(nothing))
-        in_context = embeddings.lerp(regions.extras["picture"], _PICTURE_SHARE)
-        extras = {
-            "embedding": in_context,
-            "rivals": self.namer.rivals(in_context),
-            "offsets": offsets,
-        }
+        nothing = regions.code[:, :0]
+        regions = regions._replace(extras=regions.extras | {"embedding": self._embed(regions)})
+        offsets = self.offsets_for(regions, [NAME] * len(nothing))
+        extras = self.retriever.summarise(regions) | {"offsets": offsets}
         return RegionCodes(nothing, nothing, nothing, extras)
 
-    def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
-        """By the text tower, which reads any words. A taught name means what was learned."""
-        query = _embed_query(self.siglip, text, floor.device)
-        subject = self.subject_of(" ".join(TOKENIZERS[self.vocabulary.tokenizer](text)))
-        if (name := self.names.ids.get(subject, -1)) in self._taught:
-            as_read = _embed_query(self.siglip, f"a {subject}", floor.device)
-            query = F.normalize(query - as_read + self.namer.vectors[name], dim=0)
-        fit = self.namer.fit(self._embed(regions), query[None])
-        return F.logsigmoid(fit - _RIVALS_SHARE * regions.extras["rivals"] - _BEST_FIT)[:, 0]
+    def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
+        """Score by names and by SigLIP's text tower, which reads any words."""
+        scores = self.retriever.score(candidates, text)
+        return scores, (scores + math.log(self.retriever.options.LEAST_CHANCE)).sigmoid()
 
     def subject_of(self, caption: str) -> str:
         words = caption.split()
@@ -325,11 +313,6 @@ class NamingDecoder(HintedDecoder):
         if rows := vectors.any(dim=1).logical_not().nonzero().squeeze(1).tolist():
             texts = [f"a {self.names.names[row]}" for row in rows]
             vectors[rows] = self.siglip.embed_texts(texts, vectors.device, self._cache)
-
-
-@lru_cache(maxsize=2)
-def _embed_query(siglip: Siglip, text: str, device: torch.device) -> Tensor:
-    return siglip.embed_texts([text], device)[0]
 
 
 def _read_lines(file: str, tokenizer: str) -> list[list[str]]:

@@ -1,7 +1,6 @@
 """The default model's decoder, whose captions mention only what the model has detected."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -16,7 +15,8 @@ from ..decoders.lstm.network import Forced
 from ..detectors.owlvit import OwlNetwork
 from ..extras.naming import NAME, NamingDecoder, Plan
 from .namer import GroundedNamer
-from .relations import LAYOUT, MentionChooser
+from .relations import LAYOUT, MentionChooser, nearness
+from .retrieval import GroundedRetriever
 
 OTHER = "<other>"  # The token that stands for the name of the other thing.
 _NEVER = -1e4  # A logit.
@@ -49,8 +49,8 @@ class GroundedDecoder(NamingDecoder):
         self.mention_bonus = options.DECODER.MENTION_BONUS
         self.chooser = MentionChooser(self.siglip.width)
         self.mention_briefing = nn.Linear(self.siglip.width + LAYOUT, options.DIM, bias=False)
+        self.retriever = GroundedRetriever(self, cfg)
         self.hint_gate = nn.Linear(options.DIM, 2)
-        self.name_bias = nn.Parameter(torch.zeros(len(self.names)))  # Of a region's score.
         self.locator = _AnchoredLocator(
             inputs=self.locator.inputs, fc_dim=cfg.MODEL.ROI_BOX_HEAD.FC_DIM, dim=options.DIM
         )
@@ -73,10 +73,9 @@ class GroundedDecoder(NamingDecoder):
         """Adds the loss of choosing the object that each text mentions, or none if none is seen."""
         names, others = self._split(texts)[0], self._mentions(texts)
         logits = self._mention_logits(regions, names)
-        right = self._objects_called(regions, others)
-        right = torch.cat([~right.any(dim=1, keepdim=True), right], dim=1)
-        errors = logits.logsumexp(dim=1) - logits.masked_fill(~right, _NEVER).logsumexp(dim=1)
-        mention = 0.5 * errors.sum() / max(len(errors), 1)
+        chosen = self._mentioned_object(regions, others)
+        choice = F.pad(chosen, (1, 0), value=0.5).argmax(dim=1)
+        mention = 0.5 * F.cross_entropy(logits, choice, reduction="sum") / max(len(choice), 1)
         return super().losses(regions, texts, boxes) | {"loss_mention": mention}
 
     def read_out(self, hidden: dict[str, Tensor], extras: dict[str, Tensor]) -> Tensor:
@@ -99,8 +98,16 @@ class GroundedDecoder(NamingDecoder):
                     adopted[key][ids[OTHER]] = adopted[key][ids[NAME]]
         return adopted
 
-    def _build_namer(self, **options: Any) -> GroundedNamer:
-        return GroundedNamer(detector_width=self.detector.width, **options)
+    def _build_namer(self, cfg: CfgNode) -> GroundedNamer:
+        options = cfg.MODEL.DENSECAP
+        return GroundedNamer(
+            names=len(self.names),
+            width=self.siglip.width,
+            dim=options.DIM,
+            detector_width=self.detector.width,
+            zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+            area_power=options.DECODER.ZERO_SHOT_AREA_POWER,
+        )
 
     def _name_tables(self) -> dict[str, list]:
         ids = self.names.ids
@@ -130,13 +137,9 @@ class GroundedDecoder(NamingDecoder):
         )
 
     def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
-        """The LSTMs are told of the nearest object that has the name which each text mentions."""
         others = self._mentions(texts)
-        called = self._objects_called(regions, others)
-        nearness = regions.extras["object_layouts"][:, :, :2].sum(dim=2)
-        nearest = nearness.masked_fill(~called, _NEVER).argmax(dim=1)
-        chosen = F.one_hot(nearest, called.shape[1]) * called
-        return super()._forced(self._told_of(regions, others, chosen.float()), centred, texts)
+        told = self._told_of(regions, others, self._mentioned_object(regions, others))
+        return super()._forced(told, centred, texts)
 
     def _told_of(self, regions: RegionCodes, others: Tensor, chosen: Tensor) -> RegionCodes:
         """Add the other thing to what the LSTMs read.
@@ -164,12 +167,14 @@ class GroundedDecoder(NamingDecoder):
         )
         return logits.masked_fill(F.pad(scores <= self.mention_thresh, (1, 0)), _NEVER)
 
-    def _objects_called(self, regions: RegionCodes, others: Tensor) -> Tensor:
-        """Mark (R, K) the objects of the kind of `others` that the model is sure of."""
+    def _mentioned_object(self, regions: RegionCodes, others: Tensor) -> Tensor:
+        """Mark (R, K) the nearest object of the kind of `others` that the model is sure of."""
         extras = regions.extras
         kinds = self.kind_of_name[self.mentioned_as]
-        same = kinds[extras["object_names"]] == kinds[others][:, None]
-        return same & (others >= 0)[:, None] & (extras["object_scores"] > self.mention_thresh)
+        fits = (kinds[extras["object_names"]] == kinds[others][:, None]) & (others >= 0)[:, None]
+        fits &= extras["object_scores"] > self.mention_thresh
+        nearest = nearness(extras["object_layouts"]).masked_fill(~fits, _NEVER).argmax(dim=1)
+        return (F.one_hot(nearest, fits.shape[1]) * fits).float()
 
     def _mentions(self, texts: Sequence[str]) -> Tensor:
         """Return the second name (R,) in each text, or -1."""
@@ -178,7 +183,7 @@ class GroundedDecoder(NamingDecoder):
             for words in map(self._words, texts)
             for found in [self.names.mentions(words)]
         ]
-        return self.name_bias.new_tensor(others, dtype=torch.long)
+        return self.mentioned_as.new_tensor(others)
 
     def _frame(self, words: list[str]) -> list[str]:
         subject, mentions, frame = self.names.subject(words), self.names.mentions(words), [*words]

@@ -20,11 +20,18 @@ class GroundedNamer(Namer):
 
     queries: Tensor  # (names, E): each name's embedding for the detector, or zeros until computed
 
-    def __init__(self, *, detector_width: int, **plain: Any) -> None:
-        """`detector_width` is E, and `plain` are the arguments of `Namer`."""
+    def __init__(self, *, detector_width: int, area_power: float, **plain: Any) -> None:
+        """
+        Args:
+            detector_width: E, the size of the detector's embeddings.
+            area_power: SigLIP's own choice counts by the region's area to this power.
+            plain: the arguments of `Namer`.
+        """
         super().__init__(**plain)
+        self.area_power = area_power
         self.register_buffer("queries", torch.zeros(plain["names"], detector_width))
         self.detected = nn.Linear(detector_width, plain["dim"])
+        self.score_bias = nn.Parameter(torch.zeros(plain["names"]))  # For the scorer.
         self.trust = nn.Linear(3, 2)
         for parameter in (*self.detected.parameters(), *self.trust.parameters()):
             nn.init.zeros_(parameter)
@@ -40,6 +47,16 @@ class GroundedNamer(Namer):
         cues = torch.cat([4 * extras["overlap"] - 3, extras["sides"].log() + 2], dim=1)
         in_siglip, in_detector = (2 * self.trust(cues).sigmoid()).split(1, dim=1)
         return in_siglip * super().forward(seen, embeddings) + in_detector * self.evidence(regions)
+
+    def probabilities(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
+        """Mix the learned probabilities (R, names) with SigLIP's own.
+
+        SigLIP knows the names that no label had, and is right about large regions.
+        """
+        learned = self(regions, embeddings).float().softmax(dim=1)
+        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
+        share = self.zero_shot_weight * area**self.area_power
+        return (1 - share) * learned + share * self.zero_shot(embeddings).softmax(dim=1)
 
     @torch.no_grad()
     def imprint(

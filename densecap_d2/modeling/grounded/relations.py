@@ -32,6 +32,11 @@ def layout(boxes: Tensor, objects: Tensor) -> Tensor:
     return torch.stack(values, dim=2).clamp(-4, 4)
 
 
+def nearness(layouts: Tensor) -> Tensor:
+    """Rate objects (R, K) by their `layout`: the more they share with the region, the higher."""
+    return layouts[..., 0] + layouts[..., 1] - layouts[..., 7]
+
+
 class MentionChooser(nn.Module):
     """Weighs each context object, and saying nothing, as what a region's caption mentions."""
 

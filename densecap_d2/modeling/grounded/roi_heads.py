@@ -105,7 +105,7 @@ class GroundedROIHeads(DenseCapROIHeads):
         embeddings = self.decoder.siglip.embed_regions(regions.extras["pooled"])
         regions = regions._replace(extras=regions.extras | {"embedding": embeddings})
         names, certainty, cues = self.name(regions, boxes, features)
-        logits = self.scorer(regions, cues, self.decoder.name_bias[names])
+        logits = self.scorer(regions, cues, self.decoder.namer.score_bias[names])
         return regions.extras | {"name": names, "certainty": certainty, "score_logit": logits}
 
     @torch.no_grad()
