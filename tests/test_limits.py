@@ -3,14 +3,14 @@ import re
 from helpers import ROOT
 
 from densecap_d2.data import jsonio, pictures, records
-from densecap_d2.data.formats import cvat, rows
+from densecap_d2.data.formats import rows, xml_files
 from densecap_d2.inference.captioner import MAX_PHRASE_LENGTH
 from densecap_d2.modeling import prediction
 
 
 def test_the_docs_state_the_limits_of_the_code():
     stated = re.findall(r"\| (\d[^|]*) \|", (ROOT / "docs/limits.md").read_text())
-    assert cvat.MAX_BYTES == rows.MAX_BYTES
+    assert xml_files.MAX_BYTES == rows.MAX_BYTES
     assert stated == [
         f"{pictures.MAX_PIXELS // 10**6} million pixels",
         f"{pictures.MAX_ASPECT:,} times the other",

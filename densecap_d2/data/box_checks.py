@@ -8,6 +8,23 @@ from ..structures import ImageId, to_bbox
 from .report import Report
 
 _CONVENTION = "Write boxes as x, y, width, height in pixels, from the top left corner."
+_SURE_OF_PIXELS, _SURE_OF_THOUSANDTHS = 2, -7  # Logarithms of the odds for pixels.
+
+
+def are_thousandths(boxes: np.ndarray, sizes: np.ndarray) -> bool | None:
+    """Tell whether corners (R, 4) in pictures of these sizes (R, 2) are thousandths or pixels.
+
+    Returns None if both are plausible, as for a few boxes in pictures of about 1,000 pixels.
+    """
+    ends = boxes[:, 2:]
+    if (ends > 1000).any(axis=1).mean() > 0.02:
+        return False
+    # A model's pixels may be those of a slightly larger copy.
+    if (ends > 1.05 * sizes + 14).any(axis=1).mean() > 0.1:
+        return True
+    # Thousandths would seldom all fit small pictures, and pixels of large ones would pass 1,000.
+    odds = np.log(1000 / sizes).sum()
+    return False if odds > _SURE_OF_PIXELS else True if odds < _SURE_OF_THOUSANDTHS else None
 
 
 def check_boxes(
@@ -55,6 +72,6 @@ def check_boxes(
         return f"the boxes look like percents of the picture's size. {_CONVENTION}"
     if normalised.mean() > 0.5:
         return f"most boxes look normalised to 0..1. {_CONVENTION}"
-    if corners.sum() >= 3 and corners.mean() > 0.2 and could_be_corners[known].mean() > 0.95:
+    if corners.sum() >= 2 and corners.mean() > 0.2 and could_be_corners[known].mean() > 0.95:
         return f"the boxes look like corners x1, y1, x2, y2. {_CONVENTION}"
     return None

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from ..errors import DenseCapError
 from .formats.visual_genome import IMAGES, REGIONS, download_name, find_file
+from .source import visual_genome_parquet
 
 ANNOTATIONS_URL = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset"
 PICTURES_URL = "https://cs.stanford.edu/people/rak248/VG_100K_2"
@@ -37,6 +38,8 @@ def download_visual_genome(root: Path, version: str, mirror: str | None = None) 
             f"{splits} is not the published splits file: its SHA-256 differs. "
             "Move it away, and run the command again."
         )
+    if not find_file(root, REGIONS, version) and visual_genome_parquet(root, version):
+        return  # Those files hold all the rest.
     for kind in (REGIONS, IMAGES):
         if not find_file(root, kind, version):
             fetch(ANNOTATIONS_URL, download_name(kind, version))

@@ -26,6 +26,7 @@ class Mention(NamedTuple):
     name: str
     origin: int  # Which of the source's `labels` does.
     split: str | None
+    unpacked: bool = False  # Whether the picture came out of that file.
 
 
 class Found(NamedTuple):
@@ -81,6 +82,9 @@ class _Finder:
 
     def follow(self, mention: Mention) -> Found | None:
         """The name as a path, from the label file's folder or from the usual ones."""
+        if mention.unpacked:
+            path = str(self.source.unpacked / mention.name)
+            return Found(mention.name, path if (stat := _stat(path)) else None, stat)
         if mention.origin not in self.starts:
             self.starts[mention.origin] = self._starts(self.source.labels[mention.origin])
         # Systems differ in how they spell accents.

@@ -34,7 +34,7 @@ from .source import Source
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 2  # An index of another format, or from another version, is rebuilt from its source.
+FORMAT = 3  # An index of another format, or from another version, is rebuilt from its source.
 
 
 @dataclass
@@ -145,7 +145,7 @@ def _some(paths: Sequence[Path], root: Path) -> str:
 
 def _open_in(cache_dir: Path, source: Source, prepared: Callable[[], Prepared]) -> Index:
     cache_dir.mkdir(parents=True, exist_ok=True)
-    names = [str(file.relative_to(source.root)) for file in source.files]
+    names = [os.path.relpath(file, source.root) for file in source.files]
     pictures = os.path.relpath(source.image_root, source.root)
     name = f"index-{digest(names[0], len(names) > 1, pictures, source.caption_field)}"
     # The time of the last change of status also shows an edit that kept the file's size and date.

@@ -1,12 +1,15 @@
 """Streaming users' JSON files, zipped or not, within limits."""
 
 import codecs
+import io
 import json
 import math
+import reprlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +23,9 @@ MAX_BYTES = 16 * 2**30  # Visual Genome's regions take 0.7 GB,
 MAX_DEPTH = 64  # and are nested four deep.
 MAX_NAME = 4096  # Characters in a picture's path.
 _PEEK = 100_000  # The parser's events that are enough to tell a file's layout.
+
+# What a reader's code raises on an entry that lacks a key, or has a value of the wrong kind.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -58,10 +64,11 @@ def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
 
 
 @contextmanager
-def opened(path: Path, limit: int = MAX_BYTES) -> Iterator[IO[bytes]]:
+def opened(path: Path, limit: int | None = MAX_BYTES) -> Iterator[IO[bytes]]:
     """A user's file, unless it is too large. An error of the system names it."""
     try:
-        check_size(path, path.stat().st_size, limit)
+        if limit:
+            check_size(path, path.stat().st_size, limit)
         with path.open("rb") as file:
             yield file
     except OSError as error:
@@ -153,6 +160,19 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
         yield from enumerate(ijson.items(file, prefix, use_float=True, multiple_values=True), 1)
 
 
+def text_lines(path: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
+    """Yield the lines of a JSON file that are not blank, with their numbers, cut at `limit`."""
+    with opened(path) as file:
+        start = file.read(64)
+        file.seek(0)
+        with io.TextIOWrapper(file, json.detect_encoding(start)) as text:
+            try:
+                lines = enumerate(iter(partial(text.readline, limit), ""), 1)
+                yield from ((number, line) for number, line in lines if line.strip())
+            except UnicodeError as error:
+                raise DenseCapError(f"{path} {_why_not_json(error, start)}") from error
+
+
 def parse_cell(cell: str) -> Any:
     """The JSON in a cell of a table, or None if it is blank."""
     try:
@@ -166,24 +186,21 @@ def expecting(path: Path, place: str, layout: str) -> Iterator[None]:
     """Turn a missing key or a value of the wrong kind into a message that says where it is."""
     try:
         yield
-    except (
-        KeyError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
-        raise DenseCapError(f"{path}, {place}: {cause}. It should be {layout}.") from error
+    except MALFORMED as error:
+        raise misfit(path, place, layout, error) from error
+
+
+def misfit(path: Path, place: str, layout: str, error: Exception) -> DenseCapError:
+    """Return the message for one of the `MALFORMED` errors at a place in a file."""
+    cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+    return DenseCapError(f"{path}, {place}: {cause}. It should be {layout}.")
 
 
 def first_of(entry: Mapping[str, Any], *keys: str) -> Any:
-    """The value under the first of several spellings of a key."""
-    for key in keys:
-        if key in entry:
-            return entry[key]
-    raise KeyError(keys[0])
+    """Return the first filled value under several spellings of a key, or else an empty one."""
+    if not (values := [entry[key] for key in keys if key in entry]):
+        raise KeyError(keys[0])
+    return next((value for value in values if value not in (None, "", [], {})), values[0])
 
 
 def to_number(value: Any) -> float:
@@ -198,7 +215,7 @@ def to_number(value: Any) -> float:
 
 def to_box(values: Any) -> tuple[float, float, float, float]:
     if not isinstance(values, list) or len(values) != 4:
-        raise ValueError(f"{values!r:.40} is not a box of four numbers")
+        raise ValueError(f"{reprlib.repr(values)} is not a box of four numbers")
     x, y, width, height = map(to_number, values)
     return x, y, width, height
 

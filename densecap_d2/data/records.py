@@ -29,6 +29,8 @@ class Record:
     split: str | None = None
     regions: list[Region] = field(default_factory=list)
     relative: bool = False  # Whether boxes are fractions of the picture's size, and not pixels.
+    maybe_thousandths: bool = False  # Whether only the pictures' sizes can tell those from pixels.
+    unpacked: bool = False  # Whether the picture came out of the label file.
 
 
 class Entry(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..data.formats import TABLE_SUFFIXES, Reading
 from ..data.formats.box_list import regions_in
-from ..data.formats.reading import plain
+from ..data.formats.captions import plain
 from ..data.formats.shapes import from_corners
 from ..data.formats.table import read_box_rows
 from ..data.jsonio import (
@@ -67,7 +67,9 @@ def read_rows(file: Path) -> tuple[Iterator[Row], dict[str, Any]]:
         return _list_rows(file), settings
 
     content = read_json(file)
-    layouts = "a list of predictions, or the results of DenseCap, its PyTorch port or JIVC"
+    layouts = (
+        "a list of predictions, or the results of DenseCap, its PyTorch port, JIVC or Florence-2"
+    )
     with expecting(file, "as a whole", layouts):
         if "results" not in content:
             return iter(list(_rows_by_picture(content))), {}
@@ -99,7 +101,7 @@ def _list_row(entry: Mapping[str, Any]) -> Row:
 
 
 def _table_rows(file: Path) -> Iterator[Row]:
-    reading = Reading("caption")
+    reading = Reading()
     for line, name, _, box, fields in read_box_rows(file, reading):
         cells = {plain(column): cell for column, cell in fields.items()}
         with expecting(file, f"line {line}", "a row with a caption, and perhaps a score"):

@@ -4,6 +4,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from data.writers import genome_row, write_parquet
 from helpers import reference, refusal, run, write_dataset, write_json
 
 from densecap_d2.data import download
@@ -67,6 +68,12 @@ def test_a_broken_download_resumes_and_nothing_is_fetched_twice(mirror, ranges, 
         tmp_path / "source/images/2.jpg"
     ).read_bytes()
     assert "train has 1 usable images here, and 77,398 as published" in capsys.readouterr().out
+
+
+def test_beside_parquet_only_the_splits_are_fetched(mirror, tmp_path):
+    write_parquet(tmp_path / "vg/data/train-00000-of-00001.parquet", [genome_row(1), genome_row(2)])
+    run(*mirror.command)
+    assert mirror.requests == [(download.SPLITS_FILE, 0)]
 
 
 def test_other_splits_are_refused(mirror):

@@ -1,223 +1,37 @@
 """Labelling tools' exports and other layouts, each written here from one set of regions."""
 
 import base64
-import csv
-import io
 import json
 import random
+import re
 from pathlib import Path
-from xml.sax.saxutils import escape
 
 import numpy as np
 import pytest
+from data.writers import (
+    DOG,
+    HEIGHT,
+    KEYED,
+    ORIGINAL,
+    SIZE,
+    TILTED,
+    WIDTH,
+    WRITERS,
+    assert_reads,
+    each,
+    flat_tasks,
+    lines,
+    percents,
+    read,
+    table,
+    write,
+)
 from helpers import read_json, reference, write_json, write_picture
 
 from densecap_d2 import DenseCapError
 from densecap_d2.data.cells import escape_cell, unescape_cell
 from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
-
-WIDTH, HEIGHT = 200, 100
-SIZE = {"width": WIDTH, "height": HEIGHT}
-ORIGINAL = {"original_width": WIDTH, "original_height": HEIGHT}
-DOG = {"a.jpg": [((20, 10, 60, 40), "a brown dog")]}
-TILTED = (47.68, 11.34, 44.64, 37.32)  # 40 x 20 around (70, 30), turned by 30 degrees.
-
-
-def corners(box):
-    return [box[0], box[1], box[0] + box[2], box[1] + box[3]]
-
-
-def percents(box):
-    return {"x": box[0] / 2, "y": box[1], "width": box[2] / 2, "height": box[3]} | ORIGINAL
-
-
-def lines(entries):
-    return "".join(json.dumps(entry) + "\n" for entry in entries)
-
-
-def table(rows, delimiter=","):
-    csv.writer(buffer := io.StringIO(), delimiter=delimiter).writerows(rows)
-    return buffer.getvalue()
-
-
-def each(regions):
-    return [(name, box, text) for name, found in regions.items() for box, text in found]
-
-
-def coco(regions, key="caption"):
-    images = [{"id": i, "file_name": name, **SIZE} for i, name in enumerate(regions)]
-    annotations = [
-        {"image_id": list(regions).index(name), "bbox": box, "category_id": 1}
-        | {"attributes": {key: text, "occluded": False}}
-        for name, box, text in each(regions)
-    ]
-    content = {"categories": [{"id": 1, "name": "region"}], "images": images}
-    return {
-        "annotations/instances_default.json": json.dumps(content | {"annotations": annotations})
-    }
-
-
-def cvat(regions, key="caption"):
-    shape = '<box label="region" xtl="{}" ytl="{}" xbr="{}" ybr="{}"><attribute name="{}">{}</attribute></box>'  # noqa: E501
-    images = (
-        f'<image name="{name}" width="{WIDTH}" height="{HEIGHT}">'
-        + "".join(shape.format(*corners(box), key, escape(text)) for box, text in found)
-        + "</image>"
-        for name, found in regions.items()
-    )
-    return {"annotations.xml": f"<annotations>{''.join(images)}</annotations>"}
-
-
-def label_studio(regions, key="caption"):
-    def results(found):
-        for i, (box, text) in enumerate(found):
-            for control, value in (("label", {"rectanglelabels": ["R"]}), (key, {"text": [text]})):
-                yield {"id": i, "from_name": control, "value": percents(box) | value, **ORIGINAL}
-
-    tasks = [
-        {"annotations": [{"result": list(results(found))}]}
-        | {"data": {"photo": f"/data/upload/3/0a1b2c3d-{name}"}}
-        for name, found in regions.items()
-    ]
-    return {"project-3.json": json.dumps(tasks)}
-
-
-def flat_tasks(regions, key):
-    return [
-        {
-            "image": f"/data/local-files/?d=shoot/{name}",
-            "annotation_id": 1,
-            "bbox": [percents(box) | {"rectanglelabels": ["R"]} for box, _ in found],
-            key: [text for _, text in found] if len(found) > 1 else found[0][1],
-            "created_at": "2025-01-01T00:00:00Z",
-        }
-        for name, found in regions.items()
-    ]
-
-
-def label_studio_min(regions, key="caption"):
-    return {"project-3.json": json.dumps(flat_tasks(regions, key))}
-
-
-def label_studio_csv(regions, key="caption"):
-    tasks = flat_tasks(regions, key)
-    rows = [[json.dumps(v) if type(v) is list else v for v in task.values()] for task in tasks]
-    return {"project-3.csv": table([list(tasks[0]), *rows])}
-
-
-def labelme(regions):
-    return {
-        f"labels/{Path(name).stem}.json": json.dumps(
-            {
-                "shapes": [
-                    {"label": "thing", "description": text, "shape_type": "rectangle"}
-                    | {"points": [corners(box)[2:], box[:2]]}
-                    for box, text in found
-                ],
-                "imagePath": f"..\\images\\{name}",
-            }
-        )
-        for name, found in regions.items()
-    }
-
-
-def rect(box):
-    return dict(zip(["name", "x", "y", "width", "height"], ["rect", *box], strict=True))
-
-
-def via(regions, key="caption"):
-    images = {
-        f"{name}99": {
-            "filename": name,
-            "regions": [
-                {"shape_attributes": rect(b), "region_attributes": {key: t}} for b, t in found
-            ],
-        }
-        for name, found in regions.items()
-    }
-    return {"via.json": json.dumps({"_via_settings": {}, "_via_img_metadata": images})}
-
-
-def via_csv(regions, key="caption"):
-    header = ["#filename", "region_shape_attributes", "region_attributes"]
-    rows = [[n, json.dumps(rect(box)), json.dumps({key: t})] for n, box, t in each(regions)]
-    return {"via.csv": table([header, *rows])}
-
-
-def florence(regions):
-    def tokens(box):
-        return "".join(f"<loc_{v}>" for v in np.multiply(corners(box), [5, 10, 5, 10]))
-
-    suffixes = {n: "".join(t + tokens(box) for box, t in found) for n, found in regions.items()}
-    return {"labels.jsonl": lines({"image": n, "suffix": s} for n, s in suffixes.items())}
-
-
-def imagefolder(regions, key="caption"):
-    objects = {n: {"bbox": [b for b, _ in f], key: [t for _, t in f]} for n, f in regions.items()}
-    return {"metadata.jsonl": lines({"file_name": n, "objects": o} for n, o in objects.items())}
-
-
-def odvg(regions, key="phrase"):
-    found = {n: [{"bbox": corners(b), key: t} for b, t in f] for n, f in regions.items()}
-    entries = (
-        {"filename": n, "grounding": {"caption": "all", "regions": r}} for n, r in found.items()
-    )
-    return {"odvg.json": lines(entries)}
-
-
-def corner_table(regions, key="class"):
-    header = ["filename", "width", "height", key, "xmin", "ymin", "xmax", "ymax"]
-    rows = [[Path(n).stem, WIDTH, HEIGHT, t, *corners(box)] for n, box, t in each(regions)]
-    return {"_annotations.csv": table([header, *rows])}
-
-
-def percent_table(regions, key="caption"):
-    rows = [[name, text, *percents(box).values()] for name, box, text in each(regions)]
-    return {"boxes.csv": table([["image", key, *percents((0,) * 4)], *rows], ";")}
-
-
-def bare_tabs(regions, key="caption"):
-    rows = [["file", "x", "y", "w", "h", key], *([n, *box, t] for n, box, t in each(regions))]
-    return {"regions.tsv": "".join("\t".join(map(str, row)) + "\n" for row in rows)}
-
-
-def regions_only(regions, key="phrase"):
-    images = [
-        {"id": Path(name).stem, "regions": [rect(box) | {key: text} for box, text in found]}
-        for name, found in regions.items()
-    ]
-    return {"mine.json": json.dumps(images)}
-
-
-KEYED = [coco, cvat, label_studio, label_studio_min, label_studio_csv, via, via_csv, imagefolder]
-KEYED += [odvg, corner_table, percent_table, bare_tabs, regions_only]
-WRITERS = [*KEYED, labelme, florence]
-
-
-def write(folder, files, pictures=DOG):
-    for name in pictures:
-        write_picture(folder / "images" / name, (WIDTH, HEIGHT))
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
-
-
-def read(path, **options):
-    """[(the picture's path, [x, y, w, h], caption)]"""
-    index = open_index(find_source(path, **options))
-    return [
-        (Path(picture), [x1, y1, x2 - x1, y2 - y1], text)
-        for image, picture in index.with_pictures()
-        for (x1, y1, x2, y2), text in zip(*index.regions(image), strict=True)
-    ]
-
-
-def assert_reads(folder, expected, **options):
-    found = read(folder, **options)
-    assert [(path.name, text) for path, _, text in found] == [(n, t) for n, _, t in expected]
-    np.testing.assert_allclose([row[1] for row in found], [row[1] for row in expected], atol=0.11)
 
 
 def random_regions(rng):
@@ -406,6 +220,10 @@ def one_annotation(folder, annotation, image=None):
         ({"bbox": [20, 10, 80, 50], "bbox_mode": 0, "text": "x"}, None, ["x"]),
         ({"bbox": [20, 10, 80, 50], "segmentation": [[20, 10, 80, 50]], "text": "x"}, None, ["x"]),
         ({"segmentation": [[20, 10, 80, 50]], "text": "x"}, None, ["x"]),
+        ({"bbox": [20, 10, 80, 50], "area": 2400, "text": "x"}, None, ["x"]),
+        ({"bbox": {"w": 60, "h": 40, "cx": 50, "y": 10, "x": 20}, "text": "x"}, None, ["x"]),
+        ({"caption": "", "phrase": " ", "attributes": {"caption": "a dog"}}, None, ["a dog"]),
+        ({"caption": None, "text": "a dog"}, None, ["a dog"]),
     ],
 )
 def test_coco_as_it_is_found(annotation, box, captions, tmp_path):
@@ -500,7 +318,7 @@ def test_captions_that_look_like_formulas_come_back_unchanged(tmp_path):
     [
         ("a.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotations>&e;</annotations>', "XML entities"),
         ("a.xml", "<annotations><image", "not valid XML"),
-        ("a.xml", "<annotation/>", "Pascal VOC"),
+        ("a.xml", "<dataset/>", "starts with <dataset>"),
         ("a.xml", "<annotations><track/></annotations>", "tracks of a video"),
         ("a.json", "<html>", "XML or a web page"),
         ("a.json", '{"boxes": [], "what": 1}', "its keys are 'boxes', 'what'"),
@@ -509,13 +327,18 @@ def test_captions_that_look_like_formulas_come_back_unchanged(tmp_path):
         ("a.jsonl", '{"file_name": "a", "objects": {"bbox": [[1]], "text": [1, 2]}}', "but 2 in"),
         ("a.csv", "photo,links,oben,text\na.jpg,1,2,x", "columns 'photo, links, oben, text'"),
         ("a.csv", "a.jpg,1,2,3,4,dog", "no header row"),
+        ("a.csv", "bild,l,o,r,u,en,de\n7,1,2,3,4,a dog,ein Hund", "columns 'bild, l, o"),
+        ("a.txt", "0 0.5 0.5 0.25 0.25", "YOLO's layout"),
+        ("a.xml", "<annotation><object><nobndbox/></object></annotation>", "folder Sentences"),
+        ("a.arrow", "", "to_parquet"),
+        ("refs(unc).p", "", "no boxes. Put instances.json"),
         ("a.csv", "file,x,y,w,h,text\na.jpg,1,2,3,4," + "x" * 5001, "the limit is 5,000"),
         ("a.csv", "file,x,y,w,h,text\n" + "a.jpg,1,2,3,4,x\n" * 10_001, "the limit is 10,000"),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_messages_name_the_true_cause(name, text, message, tmp_path):
-    with pytest.raises(DenseCapError, match=f"{name}.*{message}"):
+    with pytest.raises(DenseCapError, match=f"{re.escape(name)}.*{message}"):
         read(write(tmp_path, {name: text}))
 
 
@@ -529,6 +352,19 @@ def test_the_reference_cases():
         found = sorted((str(p.relative_to(case.resolve())), t, box) for p, box, t in read(case))
         assert [row[:2] for row in found] == [row[:2] for row in expected], case
         np.testing.assert_allclose([r[2] for r in found], [r[2] for r in expected], atol=0.01)
+
+
+def test_more_reference_cases():
+    others = ("gif_", "media_", "photo_", "video_")
+    for case in reference("more-cases").glob("*/"):
+        if not case.name.startswith(others):
+            # Like Hindi's, the Hausa table gives its translation unless English is asked for.
+            found = read(case, caption_field="english" if "hausa" in case.name else None)
+            found = sorted((path.name, text, box) for path, box, text in found)
+            rows = read_json(case / "expected.json")
+            expected = sorted((Path(r["file_name"]).name, r["caption"], r["bbox"]) for r in rows)
+            assert [row[:2] for row in found] == [row[:2] for row in expected], case
+            np.testing.assert_allclose([r[2] for r in found], [r[2] for r in expected], atol=0.25)
 
 
 def test_a_list_of_boxes_is_labels_only_when_it_is_named(tmp_path):

@@ -92,6 +92,16 @@ def test_the_index_is_kept_until_something_changes(tmp_path, monkeypatch):
     assert [folder for folder in set(folders) if folder.exists()] == folders[-1:]
 
 
+@pytest.mark.parametrize("released", [1, 2])
+def test_an_index_of_a_release_is_read_anew_from_its_labels(released, tmp_path, monkeypatch):
+    write_dataset(tmp_path, {1: [DOG]})
+    with monkeypatch.context() as patch:
+        patch.setattr("densecap_d2.data.index.FORMAT", released)
+        patch.setattr("densecap_d2.data.formats.captions._texts", lambda value: ["misread"])
+        assert list((old := index_of(tmp_path)).phrases()) == ["misread"]
+    assert list(index_of(tmp_path).phrases()) == ["a dog"] and not old.folder.exists()
+
+
 def test_nothing_is_written_to_a_read_only_dataset(tmp_path):
     write_dataset(tmp_path, {1: [DOG]}).chmod(0o555)
     before = set(tmp_path.rglob("*"))

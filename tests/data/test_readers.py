@@ -127,7 +127,7 @@ def test_accents_and_equal_stems_in_a_table(tmp_path):
         ("{header}\n1.jpg,1,2,three,4,dog", "line 2: 'three' is not a number"),
         ("{header}\n\n1.jpg,1,2,nan,4,dog", "line 3: 'nan' is not a number"),
         ("{header}\n1.jpg,1,2,3,4,a dog, asleep", "line 2: it has more cells"),
-        ('{header}\n1.jpg,1,2,3,4,"a dog\n1.jpg,1,2,3,4,a cat', "double quotes"),
+        ('{header}\n1.jpg,1,2,3,4,"a dog', "double quotes"),
         ('{header}\n1.jpg,1,2,"1,234",4,dog', "decimals or thousands"),
         ("{header}\n,1,2,3,4,dog", "'file_name' is missing"),
         ("{header}\n", "describes no regions"),
@@ -144,7 +144,7 @@ def test_bad_tables(text, message, tmp_path):
     [
         ("", "not valid JSON"),
         ('[{"id": 1, "regions": [', "cut short"),
-        ('{"id": 1}', "should hold a JSON list"),
+        ('{"id": 1}', "'regions' is missing"),
         ('[{"id": 1, "regions": [{"x": 1}]}]', "entry 1: 'y' is missing"),
         ("[7]", "entry 1"),
         ("[" * 100_000, "nested more than"),

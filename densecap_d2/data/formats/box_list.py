@@ -4,27 +4,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import expecting, read_lines, to_box, to_name
+from ..jsonio import to_box
 from ..records import Record, check_region_count
+from .entries import entries
+from .entry_picture import record_of
 from .reading import Reading
+
+_LAYOUT = "like {file_name, bbox: [x, y, w, h]}"
+_OF_THE_PICTURE = ("file_name", "image_id", "image", "image_path")
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
     records: dict[str, Record] = {}
-    for number, entry in read_lines(file):
-        with expecting(file, f"entry {number}", "like {file_name, bbox: [x, y, w, h]}"):
-            name = to_name(entry["file_name"])
-            record = records.setdefault(name, Record(name))
+    for place, entry in entries(file, reading):
+        with reading.row(file, place, _LAYOUT):
+            picture = record_of({k: entry[k] for k in _OF_THE_PICTURE if k in entry}, reading)
+            record = records.setdefault(picture.file_name, picture)
             for region in regions_in(entry):
-                box = to_box(region["bbox"])
-                if min(box[2:]) < 0:
-                    raise ValueError(f"{list(box)} has a negative size")
-                del region["file_name"]
-                record.regions += reading.regions(box, region)
-        check_region_count(file, name, len(record.regions))
+                with reading.row(file, place, _LAYOUT):
+                    box = to_box(region["bbox"])
+                    if min(box[2:]) < 0:
+                        raise ValueError(f"{list(box)} has a negative size")
+                    fields = {k: v for k, v in region.items() if k not in _OF_THE_PICTURE}
+                    reading.add(record, box, fields)
+            check_region_count(file, record.file_name, len(record.regions))
     yield from records.values()
 
 
 def regions_in(entry: dict[str, Any]) -> list[dict[str, Any]]:
     """An entry is one region, or a picture with its "regions" or an "error" in their place."""
-    return [entry | region for region in entry.get("regions", [] if "error" in entry else [{}])]
+    if "regions" not in entry:
+        return [] if "error" in entry else [entry]
+    picture = {key: value for key, value in entry.items() if key in _OF_THE_PICTURE}
+    return [picture | region for region in entry["regions"]]

@@ -1,37 +1,27 @@
 """COCO-style JSON, as GRiT, CVAT, Roboflow, MDETR and ControlCap write it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ...errors import DenseCapError
 from ...structures import ImageId
-from ..jsonio import (
-    expecting,
-    first_of,
-    read_entries,
-    to_box,
-    to_id,
-    to_name,
-    to_number,
-    to_size,
-)
+from ..jsonio import expecting, first_of, read_entries, to_id, to_name, to_number, to_size
 from ..records import Box, Record, check_region_count
 from .reading import Reading
-from .shapes import around_points, around_turned, from_corners
+from .shapes import area_shows_corners, around_points, around_turned, from_corners, sized_box
 
 _XYXY_ABS = 0  # Detectron2's `bbox_mode` for corners.
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    images, sentences = _read_images(file, reading)
+    images, sentences = read_images(file, reading)
     # MDETR lists a picture once for each sentence about it.
     repeats = len({image.file_name for image in images.values()}) < len(images)
-    # Class names are a last resort, and finding them costs a pass over the file.
-    categories = None
 
     for number, entry in read_entries(file, "annotations"):
-        with expecting(file, f"annotation {number}", "like {image_id, bbox, caption}"):
+        with reading.row(file, f"annotation {number}", "like {image_id, bbox, caption}"):
             image_id, name = to_id(entry["image_id"]), f"{file.name}, annotation {number}"
             if _is_crowd(entry):
                 reading.report.add("crowd annotations: dropped", name)
@@ -39,33 +29,38 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             if image_id not in images:
                 reading.report.add("annotations of images that are not listed: dropped", name)
                 continue
-            in_sentence = image_id in sentences and (repeats or "tokens_positive" in entry)
-            if in_sentence and not reading.captions(entry):
-                entry.setdefault("caption", _phrase(sentences[image_id], entry))
-            if "category_id" in entry and (reading.field or not entry.get("caption")):
-                categories = _read_categories(file) if categories is None else categories
-                entry.setdefault("category", categories.get(str(entry["category_id"])))
-            box = _box(entry, reading)
-            images[image_id].regions += reading.regions(box, entry, entry.get("id"))
-        check_region_count(file, image_id, len(images[image_id].regions))
+            if image_id in sentences and not reading.captions.are_among(entry):
+                alone = repeats and "tokens_positive" not in entry
+                alone = alone and reading.once(_count_boxes, file)[str(entry["image_id"])] == 1
+                entry["caption"] = _phrase(sentences[image_id], entry, alone) or entry.get(
+                    "caption"
+                )
+            # Class names are a last resort, and finding them costs a pass over the file.
+            if "category_id" in entry and (
+                any(reading.captions.choice) or not entry.get("caption")
+            ):
+                category = reading.once(_read_categories, file).get(str(entry["category_id"]))
+                entry["category"] = entry.get("category") or category
+            reading.add(images[image_id], _box(entry, reading), entry, entry.get("id"))
+            check_region_count(file, image_id, len(images[image_id].regions))
     yield from images.values()
 
 
-def _read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], dict[ImageId, Any]]:
+def read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], dict[ImageId, Any]]:
     """The images, and the entries of those that carry a caption themselves."""
     images: dict[ImageId, Record] = {}
     sentences = {}
+    number = 0
     for number, entry in read_entries(file, "images"):
-        with expecting(file, f"image {number}", "like {id, file_name, width, height}"):
+        with reading.row(file, f"image {number}", "like {id, file_name, width, height}"):
             image_id, name = to_id(entry["id"]), to_name(first_of(entry, "file_name", "coco_url"))
             image = Record(name, *to_size(entry.get("width"), entry.get("height")), image_id)
-        if images.setdefault(image_id, image) is not image:
-            reading.report.add(
-                "duplicate image ids: the first is used", f"{image_id} in {file.name}"
-            )
-        elif isinstance(entry.get("caption"), str):
-            sentences[image_id] = entry
-    if not images:
+            if images.setdefault(image_id, image) is not image:
+                reason = "duplicate image ids: the first is used"
+                reading.report.add(reason, f"{image_id} in {file.name}")
+            elif isinstance(entry.get("caption"), str):
+                sentences[image_id] = entry
+    if not number:
         raise DenseCapError(
             f'{file} lists no "images". COCO-style JSON needs them beside its "annotations", '
             "each like {id, file_name, width, height}."
@@ -73,19 +68,31 @@ def _read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], d
     return images, sentences
 
 
-def _read_categories(file: Path) -> dict[str, Any]:
+def _read_categories(file: Path, reading: Reading) -> dict[str, Any]:
     with expecting(file, "its categories", "a list of {id, name}"):
         return {
             str(entry["id"]): entry.get("name") for _, entry in read_entries(file, "categories")
         }
 
 
-def _phrase(image: dict[str, Any], annotation: dict[str, Any]) -> str:
-    """The part of an image's sentence that is about one box. In RefCOCO all of it is."""
-    sentence, spans = image["caption"], annotation.get("tokens_positive")
-    if not spans or str(image.get("dataset_name")).startswith("refcoco"):
+def _count_boxes(file: Path, reading: Reading) -> Counter[str]:
+    annotations = (entry for _, entry in read_entries(file, "annotations") if type(entry) is dict)
+    return Counter(str(entry.get("image_id")) for entry in annotations)
+
+
+def _phrase(image: dict[str, Any], annotation: dict[str, Any], alone: bool) -> str:
+    """Return the part of an image's sentence that is about one box, which may be none of it.
+
+    All of it is in RefCOCO, and where the picture is listed anew for this box `alone`.
+    """
+    sentence, spans = image["caption"], annotation.get("tokens_positive") or []
+    if alone or "refcoco" in str(image.get("dataset_name")):
         return sentence
-    return " ".join(sentence[start:end] for start, end in sorted(spans))
+    try:
+        pairs = spans if all(isinstance(span, list) for span in spans) else [spans]
+        return " ".join(sentence[start:end] for start, end in sorted(pairs))
+    except (TypeError, ValueError):
+        raise ValueError(f"tokens_positive is {spans!r:.40}, and not [[start, end]]") from None
 
 
 def _attributes(entry: dict[str, Any]) -> dict[str, Any]:
@@ -100,9 +107,11 @@ def _is_crowd(entry: dict[str, Any]) -> bool:
 def _box(entry: dict[str, Any], reading: Reading) -> Box:
     if not entry.get("bbox") and (outline := _outline(entry)):
         return outline
-    box = to_box(entry["bbox"])
+    box = sized_box(entry["bbox"])
     if entry.get("bbox_mode") == _XYXY_ABS or _holds_corners(box, entry):
-        reading.note("Each bbox that its segmentation or bbox_mode shows to be corners is read so.")
+        reading.note(
+            "Each bbox that its polygon, area or bbox_mode shows to be corners is read so."
+        )
         return from_corners(*box)
     if isinstance(entry.get("segmentation"), dict):  # A mask is drawn already turned.
         return box
@@ -113,7 +122,7 @@ def _holds_corners(box: Box, entry: dict[str, Any]) -> bool:
     corners = from_corners(*box)
     outline = min(corners[2:]) > 0 and _outline(entry)
     if not outline:
-        return False
+        return not entry.get("segmentation") and area_shows_corners(box, entry.get("area"))
     as_corners, as_given = (
         max(abs(a - b) for a, b in zip(reading, outline, strict=True)) for reading in (corners, box)
     )

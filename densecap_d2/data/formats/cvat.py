@@ -1,31 +1,26 @@
 """CVAT for images 1.1: one XML file, with a region's text in an attribute that the user named."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from ...errors import DenseCapError, first_line
-from ..jsonio import expecting, opened, to_name, to_number, to_size
+from ...errors import DenseCapError
+from ..jsonio import to_name, to_number, to_size
 from ..records import Box, Record
 from ..splits import split_named
+from . import xml_files
 from .reading import Reading
 from .shapes import around_ellipse, around_points, around_turned, from_corners
 
-MAX_BYTES = 2 * 2**30
-_EXPORT = 'Export the labels as "CVAT for images 1.1" or as COCO.'
+_LAYOUT = "as CVAT for images 1.1 writes it"
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    with _open(file) as stream:
-        root = ElementTree.parse(stream).getroot()
+    root = xml_files.parse(file)
     if root.find("track") is not None:
-        raise DenseCapError(f"{file} holds the tracks of a video. {_EXPORT}")
+        raise DenseCapError(f"{file} holds the tracks of a video. {xml_files.EXPORT}")
     for number, image in enumerate(root.iterfind("image"), 1):
-        with expecting(file, f"image {number}", "as CVAT for images 1.1 writes it"):
+        with reading.row(file, f"image {number}", _LAYOUT):
             name, subset = to_name(image.attrib["name"]), image.get("subset", "")
             size = to_size(image.get("width"), image.get("height"))
             # A project's export has a folder of pictures for each subset.
@@ -33,39 +28,14 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
                 f"{subset}/{name}" if subset else name, *size, split=split_named(subset)
             )
             for shape in image:
-                attributes = {a.attrib["name"]: a.text for a in shape.iterfind("attribute")}
-                if box := _box(shape):
-                    record.regions += reading.regions(
-                        box, {"label": shape.get("label"), **attributes}
-                    )
-                else:
-                    reading.leave_out(shape.tag, name)
-        yield record
-
-
-def check_root(file: Path) -> None:
-    with _open(file) as stream:
-        _, root = next(ElementTree.iterparse(stream, events=["start"]))
-    if root.tag != "annotations":
-        kind = (
-            "Pascal VOC" if root.tag == "annotation" else f"XML that starts with <{root.tag:.40}>"
-        )
-        raise DenseCapError(f"{file} is {kind}, and of XML only CVAT's is read. {_EXPORT}")
-
-
-@contextmanager
-def _open(file: Path) -> Iterator[IO[bytes]]:
-    try:
-        with opened(file, MAX_BYTES) as stream:
-            yield stream
-    except DefusedXmlException as error:
-        raise DenseCapError(
-            f"{file} declares XML entities, which are never expanded. {_EXPORT}"
-        ) from error
-    except (ParseError, LookupError, ValueError) as error:
-        raise DenseCapError(
-            f"{file} is not valid XML, or is cut short ({first_line(error)}). Export it again."
-        ) from error
+                with reading.row(file, f"image {number}", _LAYOUT):
+                    if box := _box(shape):
+                        filled = (a for a in shape.iterfind("attribute") if (a.text or "").strip())
+                        attributes = {a.attrib["name"]: a.text for a in filled}
+                        reading.add(record, box, {"label": shape.get("label"), **attributes})
+                    else:
+                        reading.leave_out(shape.tag, name)
+            yield record
 
 
 def _box(shape: Element) -> Box | None:

@@ -1,44 +1,44 @@
-"""Florence-2's JSON Lines: {image, prefix, suffix}, with boxes as <loc_N> tokens after a phrase."""
+"""Florence-2's answers: a phrase, then its boxes or polygons as <loc_N> tokens, x before y."""
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from ..jsonio import expecting, read_lines, to_name, to_text
-from ..records import Record, check_region_count
-from .reading import Reading
+from ..records import Box
 from .shapes import around_points
 
 BINS = 1000
-_LAYOUT = 'like {"image": "1.jpg", "suffix": "a dog<loc_100><loc_200><loc_500><loc_600>"}'
+_RUN = re.compile(r"((?:<poly>\s*)?<loc_\d+>(?:<loc_\d+>|</?poly>|<sep>|\s)*)")
+_POLYGON = re.compile(r"<poly>(.*?)(?:</poly>|$)", re.DOTALL)
+_PHRASE_IN_TASK = re.compile(
+    r"<(?:REFERRING_EXPRESSION_SEGMENTATION|OPEN_VOCABULARY_DETECTION)>(.*)"
+)
 
 
-def read(file: Path, reading: Reading) -> Iterator[Record]:
-    for number, entry in read_lines(file):
-        with expecting(file, f"entry {number}", _LAYOUT):
-            record = Record(to_name(entry["image"]), relative=True)
-            task, answer = to_text(entry.get("prefix")), to_text(entry["suffix"])
-            if "<loc_" not in answer:  # The task may give the box, and ask for its text.
-                answer += "".join(re.findall(r"<loc_\d+>", task))
-            numbers = 8 if "OCR_WITH_REGION" in task else 4  # Text has four corners.
-            check_region_count(file, record.file_name, answer.count("<loc_") // numbers)
-            for phrase, tokens in _split(answer):
-                values = [(int(bin_) + 0.5) / BINS for bin_ in re.findall(r"\d+", tokens)]
-                if len(values) % numbers or max(values) > 1:
-                    raise ValueError(f"{tokens:.60} is not groups of {numbers} bins below {BINS}")
-                for start in range(0, len(values), numbers):
-                    corners = values[start : start + numbers]
-                    box = around_points(zip(corners[::2], corners[1::2], strict=True))
-                    record.regions += reading.regions(box, {"phrase": phrase.strip()})
-        if record.regions:
-            yield record
-        else:
-            reading.report.add(
-                "lines without a <loc_N> box: dropped", f"{file.name}, line {number}"
-            )
+def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
+    """Yield each phrase with the run of tokens that follows it."""
+    if "<loc_" not in answer:  # The task may give the box, and ask for its text.
+        answer += "".join(re.findall(r"<loc_\d+>", task))
+    asked = found[1] if (found := _PHRASE_IN_TASK.search(task)) else ""
+    *pieces, _ = _RUN.split(re.sub(r"</?s>|<pad>", "", answer))
+    for phrase, tokens in zip(pieces[::2], pieces[1::2], strict=True):
+        yield phrase.strip() or asked.strip(), tokens
 
 
-def _split(answer: str) -> Iterator[tuple[str, str]]:
-    """Each phrase, with the run of <loc_N> tokens that follows it."""
-    *pieces, _ = re.split(r"((?:<loc_\d+>\s*)+)", re.sub(r"</?s>|<pad>", "", answer))
-    return zip(pieces[::2], pieces[1::2], strict=True)
+def boxes(task: str, tokens: str) -> list[Box]:
+    """Return a run's boxes as fractions of the picture. A polygon gives the box around it."""
+    polygons, rest = _POLYGON.findall(tokens), _POLYGON.sub("", tokens).strip()
+    if rest and ("SEGMENTATION" in task or "<sep>" in rest):  # These need no <poly>.
+        polygons, rest = [*polygons, rest], ""
+    count = 8 if "OCR_WITH_REGION" in task else 4  # Text has four corners.
+    values = _fractions(rest, count)
+    shapes = [values[start : start + count] for start in range(0, len(values), count)]
+    shapes += (_fractions(polygon, 2) for polygon in polygons)
+    return [around_points(zip(shape[::2], shape[1::2], strict=True)) for shape in shapes]
+
+
+def _fractions(tokens: str, count: int) -> list[float]:
+    """Return each bin's middle. Tools that round write `BINS` itself for the far edge."""
+    bins = [int(number) for number in re.findall(r"\d+", tokens)]
+    if len(bins) % count or max(bins, default=0) > BINS:
+        raise ValueError(f"{tokens:.60} is not groups of {count} bins of at most {BINS}")
+    return [min((number + 0.5) / BINS, 1) for number in bins]

@@ -1,12 +1,13 @@
-"""LabelMe: a JSON file for each picture. A shape's text is its description, or else its label."""
+"""LabelMe: a JSON file for each picture. A shape's label is its text, if it has no other."""
 
 import math
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ..jsonio import expecting, read_json, to_name, to_number, to_size
 from ..records import Box, Record
+from .beside import picture_named
 from .reading import Reading
 from .shapes import around_ellipse, around_points
 
@@ -15,25 +16,16 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     content = read_json(file)
     with expecting(file, "as a whole", "like {imagePath, shapes: [{label, points, shape_type}]}"):
         size = to_size(content.get("imageWidth"), content.get("imageHeight"))
-        record = Record(_picture(file, to_name(content["imagePath"])), *size)
+        record = Record(picture_named(file, to_name(content["imagePath"])), *size)
         if content.get("imageData") and not (file.parent / record.file_name).is_file():
             reading.note("Pictures that are embedded as imageData are not read: files are needed.")
-        for shape in content["shapes"]:
-            if not (box := _box(shape)):
-                reading.leave_out(shape["shape_type"], record.file_name)
-            elif reading.field or reading.captions(shape):
-                record.regions += reading.regions(box, shape)
-            else:
-                reading.note("A shape without a description has its label as its caption.")
-                record.regions += reading.regions(box, {"description": shape.get("label")})
+        for number, shape in enumerate(content["shapes"], 1):
+            with reading.row(file, f"shape {number}", "like {label, points, shape_type}"):
+                if box := _box(shape):
+                    reading.add(record, box, shape, label="label")
+                else:
+                    reading.leave_out(shape["shape_type"], record.file_name)
     yield record
-
-
-def _picture(file: Path, name: str) -> str:
-    """A picture and its file are often renamed together, which leaves the old name inside."""
-    renamed = file.stem + PurePosixPath(name).suffix
-    beside = (n for n in (name, renamed) if (file.parent / n).is_file())
-    return next(beside, name)
 
 
 def _box(shape: dict[str, Any]) -> Box | None:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..jsonio import expecting, first_of, read_lines, to_box, to_name, to_size
+from ..jsonio import first_of, to_box
 from ..records import Record
+from .entries import entries
+from .entry_picture import record_of
 from .reading import Reading
 from .shapes import from_corners
 
@@ -12,13 +14,13 @@ _LAYOUT = "like {filename, grounding: {regions: [{bbox: [x1, y1, x2, y2], phrase
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    for number, entry in read_lines(file):
-        with expecting(file, f"entry {number}", _LAYOUT):
-            size = to_size(entry.get("width"), entry.get("height"))
-            record = Record(to_name(first_of(entry, "filename", "file_name")), *size)
+    for place, entry in entries(file, reading):
+        with reading.row(file, place, _LAYOUT):
+            record = record_of(entry, reading)
             labels = first_of(entry, "grounding", "detection")
             for region in first_of(labels, "regions", "instances"):
-                boxes = region["bbox"]  # One, or several for the same phrase.
-                for box in boxes if all(isinstance(box, list) for box in boxes) else [boxes]:
-                    record.regions += reading.regions(from_corners(*to_box(box)), region)
-        yield record
+                with reading.row(file, place, _LAYOUT):
+                    boxes = region["bbox"]  # One, or several for the same phrase.
+                    for box in boxes if all(isinstance(box, list) for box in boxes) else [boxes]:
+                        reading.add(record, from_corners(*to_box(box)), region)
+            yield record

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from ...errors import DenseCapError
@@ -51,26 +50,49 @@ def split_header(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def split_rows(file: Path, lines: list[str], start: int, delimiter: str, width: int) -> list[Row]:
-    """The rows from line `start` on that are not blank, each with `width` cells."""
+def split_rows(
+    file: Path, lines: list[str], start: int, delimiter: str, width: int, reading: Reading
+) -> list[Row]:
+    """Return the rows from line `start` on that are not blank, each with `width` cells."""
+    rows, faults = _split(lines, start, delimiter, width, quoting=delimiter != "\t")
+    # Tab-separated files have no quoting, but spreadsheets add it all the same.
+    if delimiter == "\t" and (
+        any(line.startswith('"') for line in lines) or _QUOTED.search("".join(lines))
+    ):
+        quoted, quoted_faults = _split(lines, start, delimiter, width, quoting=True)
+        # A bare quote that ran on into the next row took its tabs along.
+        ran_on = any("\t" in cell and "\n" in cell for _, cells in quoted for cell in cells)
+        if len(quoted_faults) <= len(faults) and not ran_on:
+            rows, faults = quoted, quoted_faults
+    for line, fault in faults.items():
+        reading.drop(DenseCapError(f"{file}, line {line}: {fault}."))
+    return rows
 
-    def split(quoting: bool) -> list[Row]:
+
+def _split(
+    lines: list[str], start: int, delimiter: str, width: int, quoting: bool
+) -> tuple[list[Row], dict[int, str]]:
+    """Return the rows, and for each line at which none starts as it should, the cause and fix."""
+    rows, faults = [], {}
+    while start < len(lines):
+        before = start
         reader = csv.reader(
-            lines[start:],
+            (lines[number] for number in range(before, len(lines))),
             delimiter=delimiter,
             quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=True,
         )
-        rows = []
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row] + [""] * (width - len(row))
                 if any(cells[width:]):
                     raise csv.Error("it has more cells than the header")
+                start = before + reader.line_num
                 if any(cells):
-                    rows.append((start + reader.line_num, cells[:width]))
+                    rows.append((start, cells[:width]))
         except csv.Error as error:
+            start += 1  # An open quote may have swallowed good rows, so go on at the next line.
             if "field limit" in str(error):
                 fix = "Shorten the cell, or close the double quote that opens it"
             elif quoting:
@@ -80,21 +102,8 @@ def split_rows(file: Path, lines: list[str], start: int, delimiter: str, width: 
                 )
             else:
                 fix = "Take the tabs out of its caption"
-            raise DenseCapError(
-                f"{file}, line {start + reader.line_num}: {error}. {fix}."
-            ) from error
-        return rows
-
-    if delimiter != "\t":
-        return split(quoting=True)
-    # Tab-separated files have no quoting, but spreadsheets add it all the same.
-    if any(line.startswith('"') for line in lines) or _QUOTED.search("".join(lines)):
-        with suppress(DenseCapError):
-            rows = split(quoting=True)
-            # A bare quote that ran on into the next row took its tabs along.
-            if not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
-                return rows
-    return split(quoting=False)
+            faults[start] = f"{error}. {fix}"
+    return rows, faults
 
 
 def named_rows(file: Path, column: str, reading: Reading) -> Iterator[tuple[int, dict[str, str]]]:
@@ -103,7 +112,9 @@ def named_rows(file: Path, column: str, reading: Reading) -> Iterator[tuple[int,
     for number, line in enumerate(lines[:HEADER_WITHIN], 1):
         for delimiter in DELIMITERS:
             if column in (header := split_header(line, delimiter)):
-                for place, cells in split_rows(file, lines, number, delimiter, len(header)):
+                for place, cells in split_rows(
+                    file, lines, number, delimiter, len(header), reading
+                ):
                     if cells != header:
                         yield place, dict(zip(header, cells, strict=True))
                 return

@@ -1,11 +1,40 @@
 """The upright box around a shape. Angles are in degrees, and clockwise on the screen."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..jsonio import to_number
+from ..jsonio import first_of, to_box, to_number
 from ..records import Box
+
+_UNITS = {"real": None, "norm1": 1, "norm1000": 1000}  # ms-swift's names.
+
+
+def sized_box(value: Any) -> Box:
+    """Return the box in a list of x, y, width and height, or in an object with those keys."""
+    if isinstance(value, dict):
+        value = [
+            value["x"],
+            value["y"],
+            first_of(value, "width", "w"),
+            first_of(value, "height", "h"),
+        ]
+    return to_box(value)
+
+
+def area_shows_corners(box: Box, area: Any) -> bool:
+    """Tell whether a box's recorded area fits its numbers only if they are corners."""
+    _, _, width, height = from_corners(*box)
+    if type(area) not in (int, float) or min(width, height) <= 0:
+        return False
+    return math.isclose(area, width * height) and not math.isclose(area, box[2] * box[3])
+
+
+def unit_of(entry: Mapping[str, Any]) -> int | None:
+    """Return what an entry's `bbox_type` counts a picture's side as, or None for pixels."""
+    if (name := entry.get("bbox_type") or "real") not in _UNITS:
+        raise ValueError(f"its bbox_type {name!r:.40} is none of {', '.join(_UNITS)}")
+    return _UNITS[name]
 
 
 def around_points(points: Iterable[Iterable[Any]]) -> Box:

@@ -3,15 +3,17 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ...errors import DenseCapError
 from ..cells import unescape_cell
-from ..jsonio import expecting, to_name, to_number, to_size
+from ..jsonio import to_name, to_number, to_size
 from ..records import Box, Record, check_region_count
 from ..splits import split_named
-from .reading import CAPTION_NAMES, Reading, plain
+from .captions import plain
+from .reading import Reading
 from .rows import DELIMITERS, HEADER_WITHIN, Row, read_text_lines, split_header, split_rows
 from .shapes import around_points, around_turned, from_corners
 
@@ -41,8 +43,9 @@ _BOXES = {
 _PERCENT_OF = "originalwidth originalheight"  # Label Studio's names.
 _SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
 # Hindi Visual Genome and its sisters have no header: an id, a box, English, and the translation.
-_HEADERLESS = re.compile(r"\d+(\t-?[\d.]+){4}\t[^\t]+\t[^\t]+")
+_HEADERLESS = re.compile(r"\d+(\n-?[\d.,]+){4}(\n.*[^\W\d].*){2}\n*")  # A line for each cell.
 _HEADERLESS_COLUMNS = ["file_name", "x", "y", "width", "height", "english", "caption"]
+_YOLO = re.compile(r"\d+( [01](\.\d+)?){4,}\s*")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 
 
@@ -74,7 +77,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             reading.report.add("rows of an unknown split: taken to have none", f"{name}: {given}")
         record = records.setdefault((name, split), Record(name, *size, split=split))
         if box:
-            record.regions += reading.regions(box, fields)
+            reading.add(record, box, fields)
             check_region_count(file, name, len(record.regions))
     yield from records.values()
 
@@ -83,20 +86,17 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
     lines = read_text_lines(file, reading)
     layout = find_layout(file, lines[:HEADER_WITHIN])
     header = layout.header
-    rows = split_rows(file, lines, layout.start, layout.delimiter, len(header))
+    rows = split_rows(file, lines, layout.start, layout.delimiter, len(header), reading)
     rows = [(line, cells) for line, cells in rows if cells != header]
     _check_decimal_mark(file, rows, layout)
     if layout.start == 0:
         reading.note(f"Without a header, the columns are taken to be {', '.join(header)}.")
-    texts = [repr(column) for column in header if plain(column) in CAPTION_NAMES]
-    if len(texts) > 1 and not reading.field:
-        reading.note(f"Any of {', '.join(texts)} could be the captions: --caption-field chooses.")
     if percents := _in_percents(rows, layout):
         reading.note("Boxes are read as percents of original_width and original_height.")
 
     others = sorted(set(range(len(header))) - {layout.picture, *layout.box, *layout.size})
     for line, cells in rows:
-        with expecting(file, f"line {line}", f"a row of {', '.join(filter(None, header))}"):
+        with reading.row(file, f"line {line}", f"a row of {', '.join(filter(None, header))}"):
             if not cells[layout.picture]:
                 raise KeyError(header[layout.picture])
             name = str(PurePosixPath(to_name(unescape_cell(cells[layout.picture]))))
@@ -110,7 +110,7 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
                     box = _from_percents(box, size, fields)
                 elif layout.box_kind == "corners" and math.dist(size, box[2:]) < 2:
                     size = (0, 0)  # Width and height only repeat the box's.
-        yield BoxRow(line, name, size, box, fields)
+            yield BoxRow(line, name, size, box, fields)
 
 
 def find_layout(file: Path, lines: list[str]) -> Layout:
@@ -119,8 +119,8 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
         for number, line in enumerate(lines, 1)
         for delimiter in DELIMITERS
     ]
-    if lines and _HEADERLESS.fullmatch(lines[0].strip()):
-        headers.append((0, "\t", _HEADERLESS_COLUMNS))
+    if delimiter := _headerless_delimiter(headers):
+        headers.append((0, delimiter, _HEADERLESS_COLUMNS))
     for start, delimiter, header in headers:
         names = list(map(plain, header))
         picture = next((names.index(name) for name in _PICTURE if name in names), None)
@@ -135,6 +135,11 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
                 start, delimiter, header, picture, _positions(box, names), _BOXES[box], size
             )
 
+    if lines and _YOLO.fullmatch(lines[0]):
+        raise DenseCapError(
+            f"{file} is in YOLO's layout, which has class numbers and no phrases. "
+            "Export the labels as COCO or Pascal VOC."
+        )
     needs = f"{', '.join(COLUMNS)}, in any order. Corners may be xmin, ymin, xmax, ymax"
     worded = (h for _, _, h in headers if not any(re.fullmatch(r"[-\d.,]+", cell) for cell in h))
     header = max(([cell for cell in h if cell] for h in worded), key=len, default=[])
@@ -147,6 +152,17 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
         f"{file} has the columns {', '.join(header)!r:.200}, and none is known to give {lacking}. "
         f"Rename them to {needs}."
     )
+
+
+def _headerless_delimiter(rows: list[tuple[int, str, list[str]]]) -> str | None:
+    """Return the delimiter of a translated Visual Genome, unless a header precedes its rows."""
+    headed = set()
+    for _, delimiter, cells in rows:
+        if delimiter not in headed and _HEADERLESS.fullmatch("\n".join(cells)):
+            return delimiter
+        if sum(map(bool, cells)) > 4 and not cells[0].isdecimal():
+            headed.add(delimiter)
+    return None
 
 
 def _positions(wanted: str, names: list[str]) -> list[int]:
@@ -172,10 +188,11 @@ def _in_percents(rows: list[Row], layout: Layout) -> bool:
     """Whether the columns are Label Studio's, and no value is too large for a percent."""
     if [plain(layout.header[i]) for i in layout.size] != _PERCENT_OF.split():
         return False
-    try:
-        return all(float(_point(cells[i]) or 0) <= 100.5 for _, cells in rows for i in layout.box)
-    except ValueError:  # Reading the row says which.
-        return False
+    for _, cells in rows:
+        with suppress(ValueError):  # Such a row is dropped when it is read.
+            if max(float(_point(cells[i]) or 0) for i in layout.box) > 100.5:
+                return False
+    return True
 
 
 def _from_percents(box: Box, size: tuple[int, int], fields: dict[str, str]) -> Box:

@@ -11,23 +11,26 @@ from .reading import Reading
 from .rows import named_rows
 from .shapes import around_ellipse, around_points
 
+_LAYOUT = "like {filename, regions: [{shape_attributes, region_attributes}]}"
+
 
 def read_json_export(file: Path, reading: Reading) -> Iterator[Record]:
     content = read_json(file)
     with expecting(file, "as a whole", "VIA's project or export"):
         images = _values(content["_via_img_metadata"] if "_via_settings" in content else content)
     for number, image in enumerate(images, 1):
-        with expecting(file, f"image {number}", "like {filename, regions: [{shape_attributes}]}"):
+        with reading.row(file, f"image {number}", _LAYOUT):
             record = Record(to_name(image["filename"]))
             for region in _values(image["regions"]):
-                _add(record, region["shape_attributes"], region["region_attributes"], reading)
-        yield record
+                with reading.row(file, f"image {number}", _LAYOUT):
+                    _add(record, region["shape_attributes"], region["region_attributes"], reading)
+            yield record
 
 
 def read_csv_export(file: Path, reading: Reading) -> Iterator[Record]:
     records: dict[str, Record] = {}
     for line, row in named_rows(file, "region_shape_attributes", reading):
-        with expecting(file, f"line {line}", "a row of VIA's CSV export"):
+        with reading.row(file, f"line {line}", "a row of VIA's CSV export"):
             name = to_name(row.get("filename", row.get("#filename")))
             record = records.setdefault(name, Record(name))
             if shape := parse_cell(row["region_shape_attributes"]):
@@ -42,7 +45,7 @@ def _values(collection: Any) -> list[Any]:
 
 def _add(record: Record, shape: Any, attributes: Any, reading: Reading) -> None:
     if box := _box(shape):
-        record.regions += reading.regions(box, attributes)
+        reading.add(record, box, attributes)
     else:
         reading.leave_out(shape["name"], record.file_name)
 

@@ -1,4 +1,4 @@
-"""Visual Genome's layout, in the spelling of any version."""
+"""Visual Genome's layout, in the spelling of any version, and as it is passed around."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,33 +6,56 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...structures import ImageId
-from ..jsonio import expecting, first_of, read_entries, to_id, to_name, to_number, to_size
-from ..records import Record, Region
+from ..jsonio import MALFORMED, first_of, misfit, read_entries, to_id, to_number
+from ..records import Record
+from .entries import as_objects, entries
+from .entry_picture import record_of
 from .reading import Reading
 
 REGIONS, IMAGES = "region_descriptions", "image_data"
 # What a version adds to those names. Version 1.4 has the regions of 1.2.
 _MARKS = {"1.0": ("_v1", "_v1_0", "_v1.0"), "1.2": ("", "_v1_2", "_v1.2", "_v1_4", "_v1.4")}
+_LAYOUT = "like {id, regions: [{x, y, width, height, phrase}]}"
+_FLAT_LAYOUT = "like {image_id, x, y, width, height, phrase}"
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    """Without image_data.json, a picture is named by its image's id, and gives its own size."""
-    images_file = images_file_of(file)
-    images = _read_images(images_file, reading) if images_file else {}
+    """Read a list of images. Without image_data.json, each entry itself tells of its picture."""
+    if (images_file := images_file_of(file)) is None:
+        yield from _described(file, reading, {})
+        return
+    images = _read_images(images_file, reading)
     undescribed = dict(images)
-    layout = "like {id, regions: [{x, y, width, height, phrase}]}"
-    for number, entry in read_entries(file):
-        with expecting(file, f"entry {number}", layout):
-            image_id = to_id(first_of(entry, "id", "image_id"))
-            regions = _regions(entry["regions"], reading)
-        if images_file is None:
-            yield Record(str(image_id), image_id=image_id, regions=regions)
-        elif image_id in images:
-            undescribed.pop(image_id, None)
-            yield replace(images[image_id], regions=regions)
+    for record in _described(file, reading, images):
+        if record.image_id in images:
+            undescribed.pop(record.image_id, None)
+            yield record
         else:
-            reading.report.add(f"images that {images_file.name} does not list: dropped", image_id)
+            reason = f"images that {images_file.name} does not list: dropped"
+            reading.report.add(reason, record.image_id)
     yield from undescribed.values()
+
+
+def read_one_image(file: Path, reading: Reading) -> Iterator[Record]:
+    """Read a file of {id, regions} for a single picture."""
+    return _described(file, reading, _images_near(file, reading))
+
+
+def read_flat(file: Path, reading: Reading) -> Iterator[Record]:
+    """Read a list of regions that each name their image, as Visual Genome's API gives them."""
+    images, records = _images_near(file, reading), dict[ImageId, Record]()
+    for place, entry in entries(file, reading):
+        with reading.row(file, place, _FLAT_LAYOUT):
+            for region in entry.get("results", [entry]):  # The API also answers in pages.
+                with reading.row(file, place, _FLAT_LAYOUT):
+                    key = to_id(first_of(region, "file_name", "image_id", "image"))
+                    if key not in records:
+                        # A region's id, width and height are not its picture's.
+                        named = {"id": key} if isinstance(key, int) else {"file_name": key}
+                        records[key] = _record(named, reading, images)
+                    fields = {k: v for k, v in region.items() if k not in ("file_name", "image")}
+                    _add_regions(records[key], [fields], reading, file, place)
+    yield from records.values()
 
 
 def find_file(folder: Path, kind: str, version: str) -> Path | None:
@@ -54,37 +77,74 @@ def images_file_of(regions_file: Path) -> Path | None:
     return None
 
 
+def companions(file: Path) -> list[Path]:
+    """Return the image_data.json that belongs to a list of images, if one does."""
+    return list(filter(None, [images_file_of(file)]))
+
+
+def companions_near(file: Path) -> list[Path]:
+    """Return the image_data.json beside a file or beside its folder, if there is one."""
+    files = (folder / f"{IMAGES}.json" for folder in (file.parent, file.parent.parent))
+    return list(filter(Path.is_file, files))[:1]
+
+
+def _images_near(file: Path, reading: Reading) -> dict[ImageId, Record]:
+    return reading.once(_read_images, near[0]) if (near := companions_near(file)) else {}
+
+
 def _read_images(file: Path, reading: Reading) -> dict[ImageId, Record]:
     images: dict[ImageId, Record] = {}
     for number, entry in read_entries(file):
-        with expecting(file, f"entry {number}", "like {image_id, width, height}"):
+        with reading.row(file, f"entry {number}", "like {image_id, width, height}"):
             given_id = first_of(entry, "image_id", "id")
-            url = PurePosixPath(entry.get("url") or f"{given_id}.jpg")
-            image = Record(
-                to_name(entry.get("file_name") or url.name),
-                *to_size(entry["width"], entry["height"]),
-                image_id=(image_id := to_id(given_id)),
-                coco_id=round(to_number(entry["coco_id"])) if entry.get("coco_id") else None,
-            )
-        if images.setdefault(image_id, image) is not image:
-            reading.report.add(
-                "duplicate image ids: the first is used", f"{image_id} in {file.name}"
-            )
+            image = _record({"url": f"{given_id}.jpg", **entry, "id": given_id}, reading, {})
+            if images.setdefault(image_id := to_id(given_id), image) is not image:
+                reason = "duplicate image ids: the first is used"
+                reading.report.add(reason, f"{image_id} in {file.name}")
     return images
 
 
-def _regions(entries: list[dict[str, Any]], reading: Reading) -> list[Region]:
-    regions = []
-    usual = 0
-    for entry in entries:
-        region_id = entry.get("region_id", entry.get("id"))
-        x, y = to_number(entry["x"]), to_number(entry["y"])
-        box = x, y, to_number(entry["width"]), to_number(entry["height"])
-        if not reading.field and isinstance(phrase := entry.get("phrase"), str):
-            regions.append((region_id, *box, phrase))  # The short way, as there are millions.
+def _described(file: Path, reading: Reading, images: dict[ImageId, Record]) -> Iterator[Record]:
+    for place, entry in entries(file, reading):
+        with reading.row(file, place, _LAYOUT):
+            regions = as_objects(entry["regions"], "x")
+            if regions and "id" not in entry and "image_id" not in entry:
+                entry["id"] = regions[0].get("image_id")
+            record = _record(entry, reading, images)
+            _add_regions(record, regions, reading, file, place)
+            yield record
+
+
+def _record(entry: dict[str, Any], reading: Reading, images: dict[ImageId, Record]) -> Record:
+    """Return a record without regions. A picture that has no name is named by its image's id."""
+    given_id = next((entry[key] for key in ("id", "image_id") if entry.get(key) is not None), None)
+    image_id = None if given_id is None else to_id(given_id)
+    if image_id in images:
+        return replace(images[image_id], regions=[])
+    name = PurePosixPath(entry["url"]).name if entry.get("url") else given_id
+    record = record_of(entry, reading, default=None if name is None else str(name))
+    record.image_id = image_id
+    record.coco_id = round(to_number(entry["coco_id"])) if entry.get("coco_id") else None
+    return record
+
+
+def _add_regions(
+    record: Record, regions: list[dict[str, Any]], reading: Reading, file: Path, place: str
+) -> None:
+    """Add regions the short way where they have a phrase, as there are millions."""
+    usual, settled = 0, reading.captions.settled == "phrase"
+    for entry in regions:
+        try:
+            region_id = entry.get("region_id", entry.get("id"))
+            x, y = to_number(entry["x"]), to_number(entry["y"])
+            box = x, y, to_number(entry["width"]), to_number(entry["height"])
+        except MALFORMED as error:
+            reading.drop(misfit(file, place, _LAYOUT, error))
+            continue
+        if settled and isinstance(phrase := entry.get("phrase"), str) and phrase.strip():
+            record.regions.append((region_id, *box, phrase))
             usual += 1
         else:
-            regions += reading.regions(box, entry, region_id)
+            reading.add(record, box, entry, region_id)
     if usual:
-        reading.used["phrase"] += usual
-    return regions
+        reading.captions.used["phrase"] += usual

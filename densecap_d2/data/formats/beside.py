@@ -1,0 +1,38 @@
+"""What lies beside the label file of a single picture: that picture, and lists of the splits."""
+
+from pathlib import Path, PurePosixPath
+
+from ...files import read_text
+from ..records import SPLITS
+from .reading import Reading
+
+
+def picture_named(file: Path, name: str, *folders: str) -> str:
+    """Return the name of a file's picture, which is beside it or in one of `folders` from there.
+
+    A picture and its file are often renamed together, which leaves the old name inside.
+    """
+    renamed = file.stem + PurePosixPath(name).suffix
+    for candidate in dict.fromkeys([name, renamed]):
+        if any((file.parent / folder / candidate).is_file() for folder in ("", *folders)):
+            return candidate
+    return name
+
+
+def split_lists(folder: Path) -> list[Path]:
+    """Return those of train.txt, val.txt and test.txt that a folder has."""
+    return [file for split in SPLITS if (file := folder / f"{split}.txt").is_file()]
+
+
+def listed_split(file: Path, lists: str, reading: Reading) -> str | None:
+    """Return the split that lists a file's stem. `lists` is a folder beside the file's own."""
+    return reading.once(_read_lists, file.parent.parent / lists).get(file.stem)
+
+
+def _read_lists(folder: Path, reading: Reading) -> dict[str, str]:
+    """An id in several lists stays in the first of train, val and test."""
+    return {
+        line.strip(): file.stem
+        for file in reversed(split_lists(folder))
+        for line in read_text(file).splitlines()
+    }

@@ -1,0 +1,36 @@
+"""Lines of {image, prefix, suffix}: a task and its answer, for Florence-2 or PaliGemma."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from ..jsonio import to_text
+from ..records import Record
+from . import florence, paligemma
+from .entries import entries
+from .entry_picture import record_of
+from .reading import Reading
+
+_LAYOUT = 'like {"image": "1.jpg", "suffix": "a dog<loc_100><loc_200><loc_500><loc_600>"}'
+
+
+def read(file: Path, reading: Reading) -> Iterator[Record]:
+    for place, entry in entries(file, reading):
+        with reading.row(file, place, _LAYOUT):
+            record = record_of(entry, reading)
+            record.relative = True
+            task, answer = to_text(entry.get("prefix")), to_text(entry["suffix"])
+            model = model_of(task + answer)
+            if not (runs := list(model.split(task, answer))):
+                reading.report.add("lines without a <loc> box: dropped", f"{file.name}, {place}")
+            for phrase, tokens in runs:
+                with reading.row(file, place, _LAYOUT):
+                    for box in model.boxes(task, tokens):
+                        reading.add(record, box, {"phrase": phrase})
+            if record.regions:
+                yield record
+
+
+def model_of(text: str) -> ModuleType:
+    """Return the module whose `split` and `boxes` understand the tokens in a text."""
+    return paligemma if paligemma.TOKEN.search(text) else florence
