@@ -1,4 +1,4 @@
-"""Score predictions: ours, or those of DenseCap, JIVC or GRiT. Needs no model or pictures."""
+"""Score predictions: ours, DenseCap's, JIVC's, GRiT's or Florence-2's. Needs no model."""
 
 import json
 import sys

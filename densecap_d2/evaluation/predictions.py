@@ -14,6 +14,7 @@ from ..data.identity import id_from_name
 from ..data.records import Entry, check_caption, check_region_count
 from ..errors import DenseCapError
 from ..structures import ImageId, to_corners
+from .florence import FRACTIONS, holds_florence_results, read_florence_rows
 from .results import Row, read_rows
 from .scoring import Predicted
 
@@ -24,7 +25,9 @@ def read_predictions(
     file: Path, images: Sequence[Entry], split: str
 ) -> tuple[dict[ImageId, Predicted], dict[str, Any]]:
     """The predictions for one split of a dataset's `images`, and their settings where known."""
-    rows, settings = read_rows(file)
+    rows, settings = (
+        (read_florence_rows(file), {}) if holds_florence_results(file) else read_rows(file)
+    )
     grouped = _group(file, _ranked(file, rows, settings), images, split)
     predictions = {image.id: _in_original_pixels(rows, image) for image, rows in grouped.items()}
     _check_frame(file, [(image, predictions[image.id].boxes) for image in grouped])
@@ -106,7 +109,8 @@ def _group(
 
 def _in_original_pixels(rows: list[Row], image: Entry) -> Predicted:
     boxes = to_corners([row.box for row in rows])
-    if frame := rows[0].frame:
+    boxes[[row.frame is FRACTIONS for row in rows]] *= [image.width, image.height] * 2
+    if (frame := rows[0].frame) and frame is not FRACTIONS:
         side = max(image.width, image.height)
         boxes = (boxes - frame.origin) * side / frame.long_side + frame.origin
     scores = np.array([row.score for row in rows], dtype=float)

@@ -90,6 +90,43 @@ def test_the_formats_of_other_projects_come_back_to_original_pixels(dataset):
         assert found[7].boxes.tolist() == [[11, 21, 61, 61]] and found[7].captions == ["a car"]
 
 
+CAR = {"bboxes": [[36, 24, 180, 120]], "labels": ["a car"]}
+OUTLINE = [36, 24, 180, 24, 180, 120, 36, 120]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"7.jpg": {"<DENSE_REGION_CAPTION>": CAR}},
+        {"7.jpg": CAR},
+        [{"file_name": "7.jpg", "<DENSE_REGION_CAPTION>": CAR}],
+        [{"image_id": 7, "result": {"<OD>": CAR | {"scores": [0.5]}}}],
+        {"7.jpg": {"<OCR_WITH_REGION>": {"quad_boxes": [OUTLINE], "labels": ["</s>a car"]}}},
+        {"7.jpg": {"bboxes": [], "polygons": [[OUTLINE]], "polygons_labels": ["a car"]}},
+        [{"image": "7.jpg", "suffix": "a car<loc_100><loc_100><loc_500><loc_500>"}],
+    ],
+)
+def test_florence_2s_results(content, tmp_path):
+    images = [Entry(7, "7.jpg", 360, 240, None, "val", 0, 0)]
+    found, _ = read_predictions(write_json(tmp_path / "p.json", content), images, "val")
+    assert found[7].boxes.round().tolist() == [[36, 24, 180, 120]]
+    assert found[7].captions == ["a car"]
+
+
+def test_florence_2_is_scored_in_file_order(dataset):
+    results = {
+        f"{i}.jpg": {
+            "bboxes": [[x, y, x + w, y + h] for x, y, w, h, _ in rows],
+            "labels": [row[4] for row in rows],
+        }
+        for i, rows in REGIONS.items()
+    }
+    values = scored(dataset, results)
+    assert values["mAP"] == 99 and values["settings"] == {"ranking": "file order"}
+    results["1.jpg"]["labels"].pop()
+    assert "differ in number" in refusal("score", dataset, write_json(dataset / "p.json", results))
+
+
 def test_equal_base_names_are_told_apart_by_their_folders(tmp_path):
     images = [
         Entry(i, f"{folder}/1.jpg", 360, 240, None, "val", 0, 0) for i, folder in enumerate("ab", 1)
