@@ -35,6 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..data.download import download_visual_genome
     from ..data.formats import VISUAL_GENOME
+    from ..data.formats.parquet import is_parquet
     from ..data.splits import compare_with_published
 
     if args.download:
@@ -48,12 +49,9 @@ def run(args: Namespace) -> None:
                 count = sum(image.split == split for image in images)
                 if difference := compare_with_published(name, split, count):
                     print(difference)
-    elif (
-        not file
-        and index.source.format == VISUAL_GENOME
-        and index.source.labels[0].suffix == ".parquet"
-    ):
-        print(f"For the published splits, run: densecap-d2 prepare --download {index.source.root}")
+    source = index.source
+    if not file and source.format == VISUAL_GENOME and is_parquet(source.labels[0]):
+        print(f"For Visual Genome's published splits: densecap-d2 prepare --download {source.root}")
     if args.preview:
         _preview(index, args.preview)
     if index.refusal:

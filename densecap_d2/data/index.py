@@ -104,7 +104,7 @@ class Index:
                 return examples[0]
         return (
             f"There is no single picture for {image.file_name!r} under {self.source.image_root}. "
-            "Name the pictures' folder with --images DIR."
+            "Check that name in the labels, or name the pictures' folder with --images DIR."
         )
 
 

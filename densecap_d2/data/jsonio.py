@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import math
+import re
 import reprlib
 import zipfile
 import zlib
@@ -117,6 +118,8 @@ def _why_not_json(error: Exception, start: bytes) -> str:
         return "holds XML or a web page, and not JSON. If it is CVAT's export, name it NAME.xml."
     if isinstance(error, UnicodeError) or "UTF8" in cause:
         return "is JSON with text that is not UTF-8. Save it again in UTF-8."
+    if re.search(r"[:,\[]\s*(NaN|-?Infinity)", str(detail)):
+        return "holds NaN or Infinity, which JSON does not allow. Replace them with null."
     if "premature EOF" in cause:
         return "is not valid JSON: it is empty or cut short. Export or download it again."
     if "trailing garbage" in cause:

@@ -131,9 +131,10 @@ def test_files_for_each_picture_share_the_image_data(tmp_path):
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_a_translation_without_a_header(delimiter, tmp_path):
-    rows = [[], [1, *BOX, "a dog, brown", "kare, ruwan ƙasa", ""]]
+    rows = [["Hausa", "dev"], [], [1.0, *BOX, "a dog, brown", "kare, ruwan ƙasa", ""]]
     write(tmp_path, {"vg.csv": table(rows, delimiter)}, PICTURES)
     assert_reads(tmp_path, [("1.jpg", BOX, "kare, ruwan ƙasa")])
+    assert not opened(tmp_path).report.counts
     assert "'english' (such as 'a dog, brown')" in opened(tmp_path).summary()
 
 

@@ -147,10 +147,11 @@ def test_bad_tables(text, message, tmp_path):
         ('{"id": 1}', "'regions' is missing"),
         ('[{"id": 1, "regions": [{"x": 1}]}]', "entry 1: 'y' is missing"),
         ("[7]", "entry 1"),
+        ('[{"id": NaN}]', "holds NaN"),
         ("[" * 100_000, "nested more than"),
         ('[{"a":' * 100, "nested more than"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_json(text, message, tmp_path):
     write_dataset(tmp_path, {1: []})

@@ -88,6 +88,10 @@ class Captions:
         """Note a field that stands beside a picture's boxes, and so may be theirs or its own."""
         self._apart["regions" if texts > 1 else "picture" if boxes > 1 else "either"].add(name)
 
+    def saw_of_picture(self, name: str) -> None:
+        """Note a field that is known to describe a whole picture."""
+        self._apart["picture"].add(name)
+
     def better_choice(self, file: object) -> Choice | None:
         """Return the choice to read the files again with, or None if this one was right."""
         choice = self.choice

@@ -39,7 +39,9 @@ def _read_task(task: dict[str, Any], reading: Reading, file: Path, place: str) -
     name, captions = file_name(task[picture]), reading.captions
     skipped = {picture, *_BOOKKEEPING, *captions.choice.of_pictures}
     if not captions.choice.field:
-        skipped.update(_data_columns(task, picture))
+        for key in set(_data_columns(task, picture)) - skipped:
+            captions.saw_of_picture(key)
+            skipped.add(key)
     controls = {
         key: value if isinstance(value, list) else [value]
         for key, value in task.items()

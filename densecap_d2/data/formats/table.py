@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...errors import DenseCapError
 from ..cells import unescape_cell
-from ..jsonio import to_name, to_number, to_size
+from ..jsonio import to_id, to_name, to_number, to_size
 from ..records import Box, Record, check_region_count
 from ..splits import split_named
 from .captions import plain
@@ -43,10 +43,12 @@ _BOXES = {
 _PERCENT_OF = "originalwidth originalheight"  # Label Studio's names.
 _SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
 # Hindi Visual Genome and its sisters have no header: an id, a box, English, and the translation.
-_HEADERLESS = re.compile(r"\d+(\n-?[\d.,]+){4}(\n.*[^\W\d].*){2}\n*")  # A line for each cell.
+_NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _HEADERLESS_COLUMNS = ["file_name", "x", "y", "width", "height", "english", "caption"]
 _YOLO = re.compile(r"\d+( [01](\.\d+)?){4,}\s*")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
+
+_Line = tuple[int, str, list[str]]  # A line's number, a delimiter, and the cells that it gives.
 
 
 class Layout(NamedTuple):
@@ -89,7 +91,7 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
     rows = split_rows(file, lines, layout.start, layout.delimiter, len(header), reading)
     rows = [(line, cells) for line, cells in rows if cells != header]
     _check_decimal_mark(file, rows, layout)
-    if layout.start == 0:
+    if header is _HEADERLESS_COLUMNS:
         reading.note(f"Without a header, the columns are taken to be {', '.join(header)}.")
     if percents := _in_percents(rows, layout):
         reading.note("Boxes are read as percents of original_width and original_height.")
@@ -100,6 +102,8 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
             if not cells[layout.picture]:
                 raise KeyError(header[layout.picture])
             name = str(PurePosixPath(to_name(unescape_cell(cells[layout.picture]))))
+            if header is _HEADERLESS_COLUMNS and not name.isdecimal():  # A spreadsheet's 102.0
+                name = str(to_id(to_number(_point(name))))
             fields = {header[i]: unescape_cell(cells[i]) for i in others}
             size = to_size(*(_point(cells[i]) for i in layout.size)) if layout.size else (0, 0)
             captioned = any(cell for key, cell in fields.items() if plain(key) == "caption")
@@ -119,8 +123,7 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
         for number, line in enumerate(lines, 1)
         for delimiter in DELIMITERS
     ]
-    if delimiter := _headerless_delimiter(headers):
-        headers.append((0, delimiter, _HEADERLESS_COLUMNS))
+    headers += _supposed_header(headers)
     for start, delimiter, header in headers:
         names = list(map(plain, header))
         picture = next((names.index(name) for name in _PICTURE if name in names), None)
@@ -154,15 +157,21 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
     )
 
 
-def _headerless_delimiter(rows: list[tuple[int, str, list[str]]]) -> str | None:
-    """Return the delimiter of a translated Visual Genome, unless a header precedes its rows."""
-    headed = set()
-    for _, delimiter, cells in rows:
-        if delimiter not in headed and _HEADERLESS.fullmatch("\n".join(cells)):
-            return delimiter
-        if sum(map(bool, cells)) > 4 and not cells[0].isdecimal():
-            headed.add(delimiter)
-    return None
+def _supposed_header(rows: list[_Line]) -> list[_Line]:
+    """Return the header that a translated Visual Genome lacks, if the rows are of one."""
+    for delimiter in DELIMITERS:
+        # Titles and remarks have fewer cells than a row.
+        wide = [(n, cells) for n, d, cells in rows if d == delimiter and sum(map(bool, cells)) > 4]
+        is_row = wide and len(list(filter(_NUMBER.fullmatch, wide[0][1]))) > 2
+        if is_row and any(_is_translated(cells) for _, cells in wide):
+            return [(wide[0][0] - 1, delimiter, _HEADERLESS_COLUMNS)]
+    return []
+
+
+def _is_translated(cells: list[str]) -> bool:
+    """Tell whether a row has five numbers, and then two texts."""
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells[:7] if cell]
+    return numbers == [True] * 5 + [False] * 2 and not any(cells[7:])
 
 
 def _positions(wanted: str, names: list[str]) -> list[int]:

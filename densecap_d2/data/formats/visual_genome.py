@@ -97,7 +97,8 @@ def _read_images(file: Path, reading: Reading) -> dict[ImageId, Record]:
     for number, entry in read_entries(file):
         with reading.row(file, f"entry {number}", "like {image_id, width, height}"):
             given_id = first_of(entry, "image_id", "id")
-            image = _record({"url": f"{given_id}.jpg", **entry, "id": given_id}, reading, {})
+            url = entry.get("url") or f"{given_id}.jpg"
+            image = _record(entry | {"id": given_id, "url": url}, reading, {})
             if images.setdefault(image_id := to_id(given_id), image) is not image:
                 reason = "duplicate image ids: the first is used"
                 reading.report.add(reason, f"{image_id} in {file.name}")
