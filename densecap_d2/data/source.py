@@ -55,9 +55,9 @@ class Source:
         if len(self.labels) > 1:
             return split_of(file.relative_to(self.root))
         # A lone test.csv or my_test_labels.json is more likely all that someone has.
-        return (
-            None if file.suffix.lower() in TABLE_SUFFIXES else split_named(SHARD.sub("", file.stem))
-        )
+        if file.suffix.lower() in TABLE_SUFFIXES:
+            return None
+        return split_named(SHARD.sub("", file.stem))
 
 
 def find_source(

@@ -47,6 +47,27 @@ def test_a_label_is_the_caption_where_nothing_else_reads_like_one(tmp_path):
     assert phrases(labelme(tmp_path, *colours)) == ["dog", "cat"]
 
 
+@pytest.mark.parametrize(
+    ("labels", "texts"),
+    [(("thing", "thing"), ["sky", "grass"]), (("dog", "cat"), ["一只棕色的狗", "灰色的猫"])],
+)
+def test_phrases_without_spaces_prevail_over_the_class(labels, texts, tmp_path):
+    fields = ({"label": a, "attributes": {"what": t}} for a, t in zip(labels, texts, strict=True))
+    assert phrases(labelme(tmp_path, *fields)) == texts
+
+
+def test_a_pictures_caption_on_each_of_cocos_annotations_is_not_theirs(tmp_path):
+    content = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 0, "name": "a dog"}, {"id": 1, "name": "a cat"}],
+        "annotations": [
+            {"image_id": 1, "category_id": i, "bbox": [i, 1, 5, 5], "caption": "a day out"}
+            for i in (0, 1)
+        ],
+    }
+    assert phrases(write(tmp_path, {"a.json": json.dumps(content)})) == ["a dog", "a cat"]
+
+
 def test_several_attributes_are_listed_with_an_example_each(tmp_path):
     texts = ({"en": "a dog", "de": "ein Hund"}, {"en": "a cat", "de": "eine Katze"})
     labelme(tmp_path, *({"attributes": text} for text in texts))

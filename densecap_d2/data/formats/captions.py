@@ -20,6 +20,7 @@ CAPTION_NAMES = (
 )
 _CLASS_NAME = re.compile(r"(label|class|category)(name|s|es)?|categories|name")
 _NOT_TEXT = re.compile(r"segmentation|mask|.*[_ ]id|id|uuid|(shape|bbox)_type", re.IGNORECASE)
+_SEVERAL_WORDS = re.compile(r"\S\s+\S|[\u3040-\u9fff]{4}")  # Chinese and Japanese have no spaces.
 _SAMPLE = 1000  # Regions, or values of a field, that are enough to judge it.
 _FIX = "Name the one to read with --caption-field NAME."
 
@@ -200,7 +201,9 @@ class Captions:
         """Return the one field that varies and has several words, or None if the labels will do."""
         fields = self._spare
         wordy, varied = _wordy(fields), _varied(fields)
-        if self._labels and wordy & varied <= self._labels:
+        # Labels give way to what reads like captions, or to anything that varies if they do not.
+        rivals = wordy & varied if self._labels & (varied | wordy) else varied
+        if self._labels and rivals <= self._labels:
             return None
         likely = wordy & varied or varied or wordy
         # Text on a few regions may be remarks, if another field tells most of them apart.
@@ -238,7 +241,7 @@ def _wordy(fields: Texts) -> set[str]:
     return {
         name
         for name, texts in fields.items()
-        if 2 * sum(len(text.split()) > 1 for text in texts) >= len(texts)
+        if 2 * sum(bool(_SEVERAL_WORDS.search(text)) for text in texts) >= len(texts)
     }
 
 

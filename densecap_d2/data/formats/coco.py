@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors import DenseCapError
 from ...structures import ImageId
-from ..jsonio import expecting, first_of, read_entries, to_id, to_name, to_number, to_size
+from ..jsonio import first_of, read_entries, to_id, to_name, to_number, to_size
 from ..records import Box, Record, check_region_count
 from .reading import Reading
 from .shapes import area_shows_corners, around_points, around_turned, from_corners, sized_box
@@ -32,13 +32,9 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             if image_id in sentences and not reading.captions.are_among(entry):
                 alone = repeats and "tokens_positive" not in entry
                 alone = alone and reading.once(_count_boxes, file)[str(entry["image_id"])] == 1
-                entry["caption"] = _phrase(sentences[image_id], entry, alone) or entry.get(
-                    "caption"
-                )
-            # Class names are a last resort, and finding them costs a pass over the file.
-            if "category_id" in entry and (
-                any(reading.captions.choice) or not entry.get("caption")
-            ):
+                if phrase := _phrase(sentences[image_id], entry, alone):
+                    entry["caption"] = phrase
+            if "category_id" in entry and not entry.get(reading.captions.settled):
                 category = reading.once(_read_categories, file).get(str(entry["category_id"]))
                 entry["category"] = entry.get("category") or category
             reading.add(images[image_id], _box(entry, reading), entry, entry.get("id"))
@@ -69,10 +65,8 @@ def read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], di
 
 
 def _read_categories(file: Path, reading: Reading) -> dict[str, Any]:
-    with expecting(file, "its categories", "a list of {id, name}"):
-        return {
-            str(entry["id"]): entry.get("name") for _, entry in read_entries(file, "categories")
-        }
+    categories = (entry for _, entry in read_entries(file, "categories") if type(entry) is dict)
+    return {str(entry.get("id")): entry.get("name") for entry in categories}
 
 
 def _count_boxes(file: Path, reading: Reading) -> Counter[str]:
@@ -109,9 +103,7 @@ def _box(entry: dict[str, Any], reading: Reading) -> Box:
         return outline
     box = sized_box(entry["bbox"])
     if entry.get("bbox_mode") == _XYXY_ABS or _holds_corners(box, entry):
-        reading.note(
-            "Each bbox that its polygon, area or bbox_mode shows to be corners is read so."
-        )
+        reading.note("A bbox is read as corners where its polygon, area or bbox_mode shows that.")
         return from_corners(*box)
     if isinstance(entry.get("segmentation"), dict):  # A mask is drawn already turned.
         return box
