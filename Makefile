@@ -8,7 +8,7 @@ CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v 
 
 .PHONY: demo demo-train env lint test
 
-# Describe a photo with the general model. IMAGE=photo.jpg picks your own.
+# Describe a photo with the default model. IMAGE=photo.jpg picks your own.
 IMAGE ?= $(SAMPLE)
 SAMPLE = $$($(BIN)/python -c "import skimage; print(skimage.data_dir)")/coffee.png
 demo: env

@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("photos", type=Path, help="a folder of JPEGs, at any depth")
-    add("--model", default="general")
+    add("--model", default="cocg")
     add("--count", type=int, default=50, help="how many of them to use")
     add("--repeats", type=int, default=10)
     add("--json", type=Path, metavar="FILE")

@@ -82,7 +82,7 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("data", type=Path, help="the folder that holds flickr-regions, everyday and subjects")
-    add("--model", default="general")
+    add("--model", default="cocg")
     add("--learn-from", choices=["flickr-regions", "everyday"], default="flickr-regions")
     add("--photos", type=int, default=100)
     add("--dogs-only", action="store_true", help="leave out the labels of all other things")

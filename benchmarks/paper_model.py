@@ -39,13 +39,9 @@ def scattered_boxes(count: int) -> Boxes:
 
 def encode(model: DenseCapRCNN, boxes: Boxes | None = None) -> tuple[Boxes, Encoded]:
     """These boxes of a random input, or else its proposals."""
-    inputs = [random_input()]
-    images = model.preprocess_image(inputs)
-    features = model.backbone(images.tensor)
-    boxes = (boxes or model.proposal_generator(images, features)[0][0].proposal_boxes).to(
-        model.device
-    )
-    return boxes, model.roi_heads.encode(features, [SIZE], [boxes], model.context_objects(inputs))
+    _, features, proposals, objects, _ = model.propose([random_input()], with_proposals=not boxes)
+    boxes = (boxes or proposals[0].proposal_boxes).to(model.device)
+    return boxes, model.roi_heads.encode(features, [SIZE], [boxes], objects)
 
 
 @torch.no_grad()

@@ -134,6 +134,27 @@ def shipped(device: str) -> dict[str, Any]:
     return {f"{name}_vs_detr_speedup": ms["detr"] / ms[name] for name in SHIPPED} | times
 
 
+@torch.no_grad()
+def default_model(device: str) -> dict[str, Any]:
+    """From a JPEG file to the regions that `cocg` shows, beside its two frozen networks alone."""
+    captioner = DenseCaptioner.load("cocg", device)
+    model = captioner.model
+    with tempfile.TemporaryDirectory() as folder:
+        photo = write_photo(Path(folder, "photo.jpg"))
+        side = model.detector.network.net.config.vision_config.image_size
+        square, small = (
+            torch.randn(1, 3, side, side, device=device),
+            torch.randn(1, 3, 192, 256, device=device),
+        )
+
+        def frozen() -> None:
+            model.detector.network.net.image_embedder(square)
+            model.trunk(small)
+
+        times = compare({"cocg": partial(captioner.describe, photo), "frozen": frozen}, device, 15)
+    return {"cocg_over_frozen": times["ms"]["cocg"] / times["ms"]["frozen"], **times}
+
+
 def vlm(device: str) -> dict[str, Any]:
     """From a JPEG file to `general`'s regions, and from its boxes to SmolVLM's captions."""
     general, rival = DenseCaptioner.load("general", device), CropCaptioner(device)
@@ -156,8 +177,7 @@ def vlm(device: str) -> dict[str, Any]:
 def proposals(device: str) -> dict[str, Any]:
     """The ROI head's time, and the memory of its tensors, for 300 and for 3,000 proposals."""
     model, inputs = paper_model(device), [random_input()]
-    features = model.backbone(model.preprocess_image(inputs).tensor)
-    objects = model.context_objects(inputs)
+    _, features, _, objects, _ = model.propose(inputs, with_proposals=False)
 
     def run(count: int) -> None:
         boxes = Instances(SIZE, proposal_boxes=scattered_boxes(count).to(model.device))

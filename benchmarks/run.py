@@ -12,17 +12,20 @@ from typing import Any
 
 import torch
 from common import report
-from predicting import decoder, image, proposals, shipped, vlm
+from predicting import decoder, default_model, image, proposals, shipped, vlm
 from streaming import images, startup
 from training import training
 
 MEASURES = {
-    f.__name__: f for f in (decoder, image, shipped, vlm, startup, proposals, images, training)
+    f.__name__: f
+    for f in (decoder, image, default_model, shipped, vlm, startup, proposals, images, training)
 }
 HEADLINES = (
     "decoder_speedup",
     "decoder_top10_speedup",
     "image_over_floor",
+    "cocg_over_frozen",
+    "cocg_vs_detr_speedup",
     "general_vs_detr_speedup",
     "general_vs_vlm_speedup",
     "starter_vs_detr_speedup",

@@ -1,4 +1,4 @@
-# The default model. tools/general/train.py trains it. See docs/general-model.md.
+# The fast model, general. tools/general/train.py trains it. See docs/general-model.md.
 _BASE_: Base-CPU.yaml
 MODEL:
   BACKBONE:

@@ -94,7 +94,7 @@ def test_the_detectors_logits_and_boxes_are_those_of_transformers(networks):
         PHOTO, return_tensors="pt"
     )
     texts = ["a photo of a dog", "a photo of a red fire hydrant"]
-    expected = ours._net(**pixels, **ours._tokenizer(texts, padding=True, return_tensors="pt"))
+    expected = ours.net(**pixels, **ours._tokenizer(texts, padding=True, return_tensors="pt"))
     torch.testing.assert_close(
         found["embeddings"] @ queries.T, expected.logits, atol=0.1, rtol=0.02
     )

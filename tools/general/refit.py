@@ -16,7 +16,6 @@ from tqdm import tqdm
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.backbones.feature_cache import FeatureCache
 from densecap_d2.modeling.decoders import RegionCodes
 from densecap_d2.modeling.extras.namer import Namer
 from densecap_d2.structures import Regions
@@ -33,14 +32,12 @@ Columns = dict[str, Tensor]  # With a row for each box.
 @torch.no_grad()
 def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
     """What the namer reads of each box, its "name", and whether that is "by_people"."""
-    head, decoder, trunk = model.roi_heads, model.roi_heads.decoder, model.trunk
-    cache = FeatureCache(trunk, Path(cfg.SOLVER.FEATURE_CACHE), trunk.size_divisibility)
-    rows = []
-    trunk.train().forward = cache  # It serves only in training.
+    head, decoder, rows = model.roi_heads, model.roi_heads.decoder, []
+    model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
+    model.trunk.train()  # Its cache serves only in training.
     for path, regions, by_people in tqdm(photos, "Encoding boxes", unit=" photos"):
         sample = Sample(cfg, to_picture(path))
-        images = model.preprocess_image([sample.input])
-        features = model.backbone(images.tensor)
+        images, features, *_ = model.propose([sample.input], with_proposals=False)
         boxes = sample.to_model(regions.boxes).to(model.device)
         codes = head.with_context(head.encode(features, images.image_sizes, [boxes], None))
         names = [decoder.names.ids[decoder.subject_of(text)] for text in regions.phrases]

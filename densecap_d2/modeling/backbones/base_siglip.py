@@ -1,4 +1,4 @@
-"""The default model's trunk, straight from its weights file.
+"""The trunk of cocg and general, straight from its weights file.
 
 Any other network runs through `transformers`. Importing that would add a third to the time to the
 first caption, and in bfloat16 it rounds the running sum of the layers, which is kept whole here.

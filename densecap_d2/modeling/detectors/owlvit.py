@@ -88,16 +88,16 @@ class OwlNetwork:
 
     def head_weights(self) -> dict[str, Tensor]:
         """Return a few of the weights, which tell two networks in one folder apart."""
-        return self._net.class_head.state_dict()
+        return self.net.class_head.state_dict()
 
     def _on(self, device: torch.device) -> Any:
         """Only the vision transformer may be in bfloat16, which would round boxes by pixels."""
-        self._net.to(device).owlvit.vision_model.to(frozen_dtype(device, self.bfloat16))
-        return self._net
+        self.net.to(device).owlvit.vision_model.to(frozen_dtype(device, self.bfloat16))
+        return self.net
 
     @cached_property
     @torch.inference_mode(False)
-    def _net(self) -> Any:
+    def net(self) -> Any:
         options = {"config": self._config, "dtype": torch.float}
         net = self._load("OwlViTForObjectDetection", **options).eval().requires_grad_(False)
         net.owlvit.vision_model.register_forward_pre_hook(_to_own_dtype, with_kwargs=True)

@@ -1,0 +1,95 @@
+#!/usr/bin/env python
+"""Teach a model to find a kind of thing that its detector does not propose.
+
+The thing is a patch in which a photo's pixels are shuffled, like a flaw that an inspector looks
+for. It has no outline and no name. docs/finetune.md explains each measure.
+"""
+
+import csv
+import tempfile
+from argparse import ArgumentParser
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import densecap, report
+from PIL import Image
+
+from densecap_d2 import DenseCaptioner
+from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.inference.runner import Sample
+from densecap_d2.inference.sources import to_picture
+from densecap_d2.structures import to_bbox
+
+WORD = "snirt"
+CELLS = 6  # Along each side of a patch.
+
+
+def add_flaw(source: Path, target: Path, random: np.random.Generator) -> np.ndarray:
+    """Write the photo with one patch shuffled, and return that patch's box."""
+    pixels = np.array(Image.open(source).convert("RGB"))
+    height, width = pixels.shape[:2]
+    cell = int(random.uniform(0.2, 0.35) * min(height, width) / CELLS)
+    side = cell * CELLS
+    x, y = (random.integers(limit - side) for limit in (width, height))
+    cells = pixels[y : y + side, x : x + side].reshape(CELLS, cell, CELLS, cell, 3).swapaxes(1, 2)
+    shuffled = random.permutation(cells.reshape(-1, cell, cell, 3)).reshape(cells.shape)
+    pixels[y : y + side, x : x + side] = shuffled.swapaxes(1, 2).reshape(side, side, 3)
+    Image.fromarray(pixels).save(target)
+    return np.array([x, y, x + side, y + side], float)
+
+
+@torch.no_grad()
+def measure(captioner: DenseCaptioner, flaws: dict[Path, np.ndarray]) -> dict[str, float]:
+    """Return in how many of 100 photos the detector proposes the flaw, and `predict` shows it."""
+    model, proposed, shown, false_alarms = captioner.model, [], [], []
+    for path, box in flaws.items():
+        sample = Sample(captioner.cfg, to_picture(path))
+        boxes = model.propose([sample.input]).proposals[0].proposal_boxes.tensor
+        detected = sample.to_original(boxes[: model.detector.proposals])
+        proposed.append((pairwise_iou(detected, box[None], 0) >= 0.5).any())
+        result = captioner.describe(path)
+        fits = pairwise_iou(result.boxes, box[None], 0)[:, 0] >= 0.5
+        named = np.array([WORD in caption.split()[:3] for caption in result.captions], bool)
+        shown.append((fits & named).any())
+        false_alarms.append((~fits & named).sum())
+    missed = ~np.array(proposed)
+    return {
+        "proposed_by_the_detector": 100 * np.mean(proposed),
+        "shown": 100 * np.mean(shown),
+        "photos_without_a_detection": int(missed.sum()),
+        "shown_in_those": 100 * np.array(shown)[missed].mean(),
+        "false_alarms_a_photo": np.mean(false_alarms),
+    }
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("photos", type=Path, help="a folder of JPEGs that may be trained on")
+    add("--model", default="cocg")
+    add("--count", type=int, default=50, help="how many to label")
+    add("--held-out", type=int, default=30, help="how many more to measure on")
+    add("--output", type=Path, help="keep the photos and the new model here")
+    add("--json", type=Path)
+    args = parser.parse_args()
+    sources, random = (
+        sorted(args.photos.glob("*.jpg"))[: args.count + args.held_out],
+        np.random.default_rng(0),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.output or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        targets = [folder / f"{source.stem}.png" for source in sources]
+        flaws = [(t, add_flaw(s, t, random)) for s, t in zip(sources, targets, strict=True)]
+        with (folder / "labels.csv").open("w", newline="") as out:
+            table = csv.writer(out)
+            table.writerow(["file_name", "x", "y", "width", "height", "caption"])
+            table.writerows(
+                [path.name, *to_bbox(box), f"a {WORD}"] for path, box in flaws[: args.count]
+            )
+        cost = densecap(
+            "finetune", folder / "labels.csv", "--output", folder / "model", "--model", args.model
+        )
+        results = measure(DenseCaptioner.load(folder / "model"), dict(flaws[args.count :]))
+    report(cost | results, args.json)
