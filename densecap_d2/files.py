@@ -3,11 +3,10 @@
 import hashlib
 import io
 import json
-import logging
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,7 +15,7 @@ from platformdirs import user_cache_path
 
 from .errors import DenseCapError
 
-logger = logging.getLogger(__name__)
+Publish = Callable[[Path, Path], None]  # Moves a finished draft to its path.
 
 
 class _Written(io.FileIO):
@@ -45,11 +44,10 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is complete."""
+def drafting(path: Path, publish: Publish = os.replace) -> Iterator[Path]:
+    """Yield a hidden path to write to, which `publish` moves to `path` unless there is an error."""
     if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        with _writing(path, path) as file:
-            yield file
+        yield path
         return
     target = path.resolve()
     if not target.parent.exists():
@@ -57,15 +55,25 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name:.40}.{secrets.token_hex(4)}.tmp")
     try:
-        with _writing(draft, path) as file:
-            yield file
+        yield draft
         with naming(path):
             with draft.open("ab") as written:
                 os.fsync(written.fileno())
-            draft.replace(target)
+            publish(draft, target)
+    except OSError as error:
+        if error.filename == str(draft):
+            error.filename = str(path)
+        raise
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def atomic_write(path: Path, publish: Publish = os.replace) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is complete."""
+    with drafting(path, publish) as draft, _writing(draft, path) as file:
+        yield file
 
 
 @contextmanager
@@ -79,22 +87,6 @@ def _writing(file: Path, name: Path) -> Iterator[IO[bytes]]:
         if raw.failure:
             with naming(name):
                 raise raw.failure
-
-
-@contextmanager
-def superseding(file: Path) -> Iterator[None]:
-    """An earlier run's output is NAME.stale until this run has ended well, and is then deleted."""
-    if not file.is_file() or not file.stat().st_size:  # Empty, it may be where stdout goes.
-        yield
-        return
-    file = file.resolve()
-    stale = file.replace(f"{file}.stale")
-    try:
-        yield
-    except BaseException:
-        logger.warning("The earlier %s is now %s.", file.name, stale)
-        raise
-    stale.unlink()
 
 
 def as_text(name: str) -> str:
@@ -120,8 +112,8 @@ def decode(data: bytes, file: Path) -> tuple[str, str]:
     return text, found.original_encoding or "utf-8"
 
 
-def write_json(path: Path, value: Any) -> None:
-    with atomic_write(path) as file:
+def write_json(path: Path, value: Any, publish: Publish = os.replace) -> None:
+    with atomic_write(path, publish) as file:
         file.write(json.dumps(value).encode() + b"\n")
 
 

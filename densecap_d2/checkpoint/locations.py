@@ -71,10 +71,27 @@ def find_model(name: str | os.PathLike) -> Path:
         if file.is_file():
             if (path / STARTED_ANEW).exists():
                 _warn_once_of_earlier_run(file)
+            elif _is_unfinished(path, last):
+                _warn_once_of_unfinished_run(file)
             return file
     if name in SHIPPED:  # Some other folder happens to have its name.
         return local_path(f"{SCHEME}{name}")
     raise DenseCapError(f"{path} holds no model. Give a model file, or training's OUTPUT_DIR.")
+
+
+def _is_unfinished(folder: Path, last: str) -> bool:
+    """Tell whether a run was started in the folder, and has not saved its final model."""
+    if (folder / LAST).exists():
+        return last != FINAL
+    return (folder / "log.txt").exists() and not (folder / FINAL).exists()
+
+
+@cache
+def _warn_once_of_unfinished_run(file: Path) -> None:
+    logger.warning(
+        "%s is of an unfinished run. To finish it, repeat `finetune`, or `train` with --resume.",
+        file,
+    )
 
 
 @cache

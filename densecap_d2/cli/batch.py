@@ -28,6 +28,7 @@ class Batch:
 
     def __init__(self, inputs: Sequence[str], drawings: Path | None = None) -> None:
         self.skipped = 0
+        self.ending = outputs.Ending()
         errors: list[DenseCapError] = []
         found = sources.expand(inputs, errors.append)
         # An earlier run's drawings inside an input folder are no inputs.
@@ -54,8 +55,13 @@ class Batch:
         self.skipped += 1
         logger.error("skipped: %s", error)
 
+    def report_sinks(self, args: Namespace, title: str) -> list[Any]:
+        """Return the sinks of --json and --html, where those are given."""
+        sinks = [outputs.json_sink(args.json, self.ending)] if args.json else []
+        return sinks + ([outputs.html_sink(args.html, title, self.ending)] if args.html else [])
+
     def write(self, results: Iterable[Description], sinks: list[Any], drawings: Any = None) -> None:
-        outputs.write_all(self._marking(results), sinks, drawings)
+        outputs.write_all(self._marking(results), sinks, drawings, self.ending)
         if self.skipped:
             raise DenseCapError(
                 f"{self.skipped} of the inputs could not be read. The rest are done."
@@ -93,8 +99,3 @@ def printer(is_all_there_is: bool) -> Any:
             tqdm.write(result.to_text(with_confidence=sys.stdout.isatty()))
 
     return nullcontext(show)
-
-
-def sinks_for(args: Namespace, title: str) -> list[Any]:
-    sinks = [outputs.json_sink(args.json)] if args.json else []
-    return sinks + ([outputs.html_sink(args.html, title)] if args.html else [])

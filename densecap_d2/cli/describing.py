@@ -20,7 +20,7 @@ from ..inference.job import Failure, Job, Outcome
 from ..inference.journal import Journal
 from ..inference.result import Description, image_id_of
 from ..inference.video import is_video
-from .batch import Batch, check_not_media, model_file, printer, sinks_for
+from .batch import Batch, check_not_media, model_file, printer
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ def describe(args: Namespace) -> None:
     check_not_media(reports)
     job = _job(args, batch.files)
 
-    sinks = sinks_for(args, "Dense captions")
-    sinks += [outputs.csv_sink(args.csv, batch.files)] if args.csv else []
+    sinks = batch.report_sinks(args, "Dense captions")
+    sinks += [outputs.csv_sink(args.csv, batch.files, batch.ending)] if args.csv else []
     can_skip = not sinks  # Those files are written anew, and need every picture.
     if not args.jsonl and "-" not in (str(args.json), str(args.csv)):
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))

@@ -1,6 +1,7 @@
 """Strip a checkpoint to a model file, or write a model as an ONNX graph."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 
@@ -26,19 +27,22 @@ def run(args: Namespace) -> None:
     from ..checkpoint.model_file import ModelFile, export_model
     from ..deploy import require_extra
     from ..errors import DenseCapError
-    from ..files import check_not_inputs
+    from ..files import check_not_inputs, drafting
     from ..modeling import load_for_inference
+    from ..storage.overwriting import publish
 
     source = ModelFile.read(find_model(args.model))
     check_not_inputs([args.output], [source.path])
     cfg = source.config()
-    if args.output.suffix.lower() == ".onnx":
-        if args.half:
-            raise DenseCapError("--half is for model files only. Leave it out for ONNX.")
-        require_extra("onnx")
-        from ..deploy.export import export_onnx
+    is_onnx = args.output.suffix.lower() == ".onnx"
+    if is_onnx and args.half:
+        raise DenseCapError("--half is for model files only. Leave it out for ONNX.")
+    with drafting(args.output, partial(publish, source=str(source.path.resolve()))) as draft:
+        if is_onnx:
+            require_extra("onnx")
+            from ..deploy.export import export_onnx
 
-        export_onnx(cfg, args.output)
-    else:
-        export_model(args.output, load_for_inference(cfg).state_dict(), cfg, args.half)
+            export_onnx(cfg, draft)
+        else:
+            export_model(draft, load_for_inference(cfg).state_dict(), cfg, args.half)
     print(args.output)

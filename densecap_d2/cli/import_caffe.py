@@ -2,6 +2,7 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 logger = logging.getLogger(__name__)
@@ -21,10 +22,12 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..checkpoint.import_caffe import import_caffe
-    from ..files import check_not_inputs
+    from ..files import check_not_inputs, drafting
     from ..modeling import DenseCapRCNN
+    from ..storage.overwriting import publish
 
     check_not_inputs([args.output], [args.file, args.vocabulary])
-    cfg = import_caffe(args.file, args.vocabulary, args.output, args.fusion, DenseCapRCNN)
+    with drafting(args.output, partial(publish, source=str(args.file.resolve()))) as draft:
+        cfg = import_caffe(args.file, args.vocabulary, draft, args.fusion, DenseCapRCNN)
     logger.info("Imported a T-LSTM with context: %s", cfg.MODEL.DENSECAP.CONTEXT.ENTRY or "none")
     print(args.output)

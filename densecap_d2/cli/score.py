@@ -39,7 +39,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..evaluation.results import settings_file
-    from ..files import check_not_inputs, superseding
+    from ..files import check_not_inputs
+    from ..storage.overwriting import superseding
 
     if args.true_boxes and (args.against or args.plot):
         raise DenseCapError("--true-boxes gives no mAP, so it cannot go with --against or --plot.")

@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
     with lasting():
         from ..inference import outputs
         from ..inference.captioner import DenseCaptioner
-        from .batch import Batch, check_not_media, model_file, printer, sinks_for
+        from .batch import Batch, check_not_media, model_file, printer
 
     batch, model = Batch(args.inputs, args.output), model_file(args)
     drawings = outputs.drawing_paths(batch.files, args.output) if args.output else {}
@@ -65,7 +65,7 @@ def run(args: Namespace) -> None:
             )
         yield from found
 
-    sinks = sinks_for(args, f"Search: {args.phrase}")
+    sinks = batch.report_sinks(args, f"Search: {args.phrase}")
     if str(args.json) != "-":
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))
     batch.write(hits(), sinks, drawings and outputs.hits_sink(drawings))

@@ -21,10 +21,11 @@ from ..checkpoint import Checkpointer, find_model
 from ..config import find_config, load_config
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
-from ..files import atomic_write, superseding
+from ..files import atomic_write
 from ..logs import log_to_file, set_up_logging
 from ..modeling import load_for_inference
 from ..plugins import import_plugins
+from ..storage.overwriting import prepare_to_append, publish, superseding
 from .device import describe_device, log_device
 from .trainer import DenseCapTrainer, evaluation_folder
 
@@ -86,7 +87,7 @@ def _main(args: Namespace) -> Any:
     for name in cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN:
         load_dataset(name)  # Missing data should stop us before anything is written.
     if comm.is_main_process():
-        log_to_file(Path(cfg.OUTPUT_DIR, "log.txt"))
+        start_logs(Path(cfg.OUTPUT_DIR))
         logger.debug(describe_device(cfg))
         logger.debug("%s\n%s\n%s", args, collect_env_info(), cfg.dump())
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
@@ -109,12 +110,19 @@ def _evaluate(cfg: CfgNode) -> Any:
     return comm.is_main_process() and verify_results(cfg, results)
 
 
+def start_logs(folder: Path) -> None:
+    """Log to the folder's log.txt. Neither that nor metrics.json is added to if it is a user's."""
+    prepare_to_append(folder / "log.txt", rb"\[\d\d/\d\d [\d:]{8}\] ")
+    prepare_to_append(folder / "metrics.json", rb'\{.*"iteration": \d+.*\}\n')
+    log_to_file(folder / "log.txt")
+
+
 def write_config(cfg: CfgNode, source: Path | None = None) -> None:
     """Write OUTPUT_DIR's config.yaml, or config_used.yaml if the first is the config's `source`."""
     path = Path(cfg.OUTPUT_DIR, "config.yaml")
     if source and path.exists() and path.samefile(source):
         path = path.with_name("config_used.yaml")
-    with atomic_write(path) as file:
+    with atomic_write(path, publish) as file:
         file.write(cfg.dump().encode())
 
 

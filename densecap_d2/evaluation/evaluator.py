@@ -15,6 +15,7 @@ from detectron2.utils import comm
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..errors import DenseCapError, choose
 from ..files import as_text, write_json
+from ..storage.overwriting import publish
 from ..structures import prediction_dicts, to_corners
 from .meteor import check_meteor
 from .overlap import NAMES
@@ -71,8 +72,8 @@ class DenseCapEvaluator(DatasetEvaluator):
         file = self._output_dir and self._output_dir / "predictions.json"
         if file:
             file.with_name("score.json").unlink(missing_ok=True)  # It is of other predictions.
-            write_json(file, predictions)
-            write_json(settings_file(file), self._settings)
+            write_json(file, predictions, publish)
+            write_json(settings_file(file), self._settings, publish)
         truths = [
             Truth(image["image_id"], image["width"], image["height"], regions_of(image))
             for image in load_dataset(self._dataset_name)
@@ -95,7 +96,7 @@ class DenseCapEvaluator(DatasetEvaluator):
             raise DenseCapError(f"{error}{saved}") from error
         logger.info("%s\n%s", self._dataset_name, result)
         if file:
-            write_json(file.with_name("score.json"), result.values)
+            write_json(file.with_name("score.json"), result.values, publish)
         keys = (
             ["mean_METEOR", *NAMES] if self._true_boxes else ["mAP", "detection_mAP", "mean_METEOR"]
         )

@@ -12,12 +12,13 @@ from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
 from ..config import override
 from ..engine.device import describe_device, log_device
 from ..engine.resuming import DataRecord, describe_data
-from ..engine.run import write_config
+from ..engine.run import start_logs, write_config
 from ..errors import DenseCapError
 from ..evaluation.meteor import check_meteor
 from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
-from ..logs import log_to_file, set_up_logging
+from ..logs import set_up_logging
+from ..storage.overwriting import discard, publish
 from .pictures import Pictures, open_data, register, rehearsed, split_pictures
 from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config
 from .trainer import FineTuner
@@ -57,7 +58,7 @@ def finetune(args: Namespace) -> str:
     )
 
     set_up_logging(logging.WARNING, training=True)
-    log_to_file(output / "log.txt")
+    start_logs(output)
     logger.debug("%s\n%s", describe_device(cfg), args)
     old = DenseCaptioner(cfg)
     _train(cfg, old, pictures)
@@ -67,7 +68,7 @@ def finetune(args: Namespace) -> str:
     new_words = _words(ModelFile.named_by(new.cfg)) - _words(start)
     verdict = judge(held_out, before, after, new_words)
     summary = in_words(verdict)
-    write_json(output / VERDICT, verdict)
+    write_json(output / VERDICT, verdict, publish)
     write_comparison(output / PAGE, summary, held_out, before, after)
     shutil.rmtree(output / CACHE, ignore_errors=True)
     return summary
@@ -87,7 +88,7 @@ def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
     trainer = FineTuner(cfg, data)
     trainer.resume_or_start()
     for name in (VERDICT, PAGE):  # They must not pass for this run's.
-        Path(cfg.OUTPUT_DIR, name).unlink(missing_ok=True)
+        discard(Path(cfg.OUTPUT_DIR, name))
     write_config(cfg)
     trainer.train()
     period = cfg.SOLVER.CHECKPOINT_PERIOD

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import logging
 import os
 import sys
 from collections import defaultdict
@@ -17,10 +18,13 @@ import numpy as np
 from ..data.cells import escape_cell
 from ..data.source import PICTURE_FOLDERS
 from ..files import as_text, atomic_write
+from ..storage import overwriting
 from ..visualization import report
 from .disk_set import Files
 from .result import Description
 from .video import is_video, write_video
+
+logger = logging.getLogger(__name__)
 
 Sink = Callable[[Description], None]
 
@@ -45,11 +49,34 @@ def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
     return paths
 
 
-def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: Any = None) -> None:
+class Ending:
+    """How a run ended, which decides where the files that cover all of it go."""
+
+    def __init__(self) -> None:
+        self.is_early = False
+
+    def publish(self, draft: Path, path: Path) -> None:
+        """Move a draft to `path` or, after an early stop, to NAME.partial.EXT beside it."""
+        partial = overwriting.tagged(path, "partial")
+        if self.is_early:
+            overwriting.publish(draft, partial)
+            logger.warning("The run stopped early. What is finished is in %s.", partial)
+        else:
+            overwriting.publish(draft, path)
+            overwriting.discard_if_untouched(partial)
+
+
+def write_all(
+    results: Iterable[Description],
+    sinks: Iterable[Any],
+    drawings: Any = None,
+    ending: Ending | None = None,
+) -> None:
     """Hand each result to each sink. If the results stop early, what is finished is kept.
 
-    The sink `drawings` learns of such a stop, so that it leaves no half of a video. If an output
-    cannot be written, no other is cut short for that: earlier files of their names stay.
+    `ending` learns of such a stop before the sinks are closed, and the sink `drawings` gets its
+    error, so that it leaves no half of a video. If an output cannot be written, no other is cut
+    short for that: earlier files of their names stay.
     """
     stopped: BaseException | None = None
     with ExitStack() as stack:
@@ -64,24 +91,26 @@ def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: An
             if not finished or isinstance(error, OSError):
                 raise
             stopped = error
+            if ending:
+                ending.is_early = True
     if stopped:
         raise stopped
 
 
 @contextmanager
-def _text_file(path: Path, encoding: str = "utf-8") -> Iterator[Any]:
+def _text_file(path: Path, ending: Ending, encoding: str = "utf-8") -> Iterator[Any]:
     """Where "-" is standard output."""
     if str(path) == "-":
         yield sys.stdout
     else:
-        with atomic_write(path) as file:
+        with atomic_write(path, ending.publish) as file:
             yield codecs.getwriter(encoding)(file)
 
 
 @contextmanager
-def json_sink(path: Path) -> Iterator[Sink]:
+def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
     """A predictions file."""
-    with _text_file(path) as file:
+    with _text_file(path, ending) as file:
         separator = "[\n"
 
         def write(result: Description) -> None:
@@ -95,14 +124,14 @@ def json_sink(path: Path) -> Iterator[Sink]:
 
 
 @contextmanager
-def csv_sink(path: Path, inputs: Files) -> Iterator[Sink]:
+def csv_sink(path: Path, inputs: Files, ending: Ending) -> Iterator[Sink]:
     """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8."""
     is_file = str(path) != "-" and (path.is_file() or not path.exists())
     folder = path.resolve().parent if is_file else None
     with_frames = any(map(is_video, inputs))
     # A bare name stands for any input of that name, so it will do only if all are in the folder.
     all_beside = all(file.parent.resolve() == folder for file in inputs)
-    with _text_file(path, "utf-8-sig") as file:
+    with _text_file(path, ending, "utf-8-sig") as file:
         table = csv.writer(file, lineterminator="\r\n" if is_file else "\n")
         table.writerow([*_CSV_COLUMNS, *["frame"] * with_frames])
 
@@ -136,8 +165,8 @@ def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
 
 
 @contextmanager
-def html_sink(path: Path, title: str) -> Iterator[Sink]:
-    with report.write_page(path, title) as page:
+def html_sink(path: Path, title: str, ending: Ending) -> Iterator[Sink]:
+    with report.write_page(path, title, publish=ending.publish) as page:
 
         def write(result: Description) -> None:
             rows = report.rows(result.boxes, result.captions, score=result.scores.tolist())

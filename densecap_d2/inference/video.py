@@ -12,6 +12,7 @@ import numpy as np
 from ..data.pictures import check_shape
 from ..errors import DenseCapError, choose, system_message
 from ..files import atomic_write
+from ..storage.overwriting import publish
 
 # Each file ending, and the name of its container in FFmpeg.
 CONTAINERS = {
@@ -100,7 +101,7 @@ def write_video(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]
     kind = choose(f"The ending of {path}", path.suffix.lower(), kinds)
     rate = 1 / Fraction(1 / fps).limit_denominator(2**16 - 1)  # MPEG-4 has no finer clock.
     try:
-        with atomic_write(path) as file, av.open(file, "w", kind) as container:
+        with atomic_write(path, publish) as file, av.open(file, "w", kind) as container:
             stream = container.add_stream("mpeg4", rate)
 
             def write(rgb: np.ndarray) -> None:

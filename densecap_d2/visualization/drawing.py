@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..errors import DenseCapError
 from ..files import atomic_write
+from ..storage.overwriting import publish
 from .visualizer import DenseCapVisualizer
 
 # The limits of a drawing's long side: room for captions on a small picture, speed on a large one.
@@ -34,5 +35,5 @@ def save(picture: Image.Image, path: str | os.PathLike) -> None:
     kind = Image.registered_extensions().get(Path(path).suffix.lower())
     if kind not in Image.SAVE:
         raise DenseCapError(f"{path}: cannot tell a picture format. End it in .jpg or .png.")
-    with atomic_write(Path(path)) as file:
+    with atomic_write(Path(path), publish) as file:
         picture.save(file, kind, **({"quality": 90} if kind in ("JPEG", "WEBP") else {}))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from ..errors import DenseCapError, printable
 from ..evaluation.protocols import IOU_THRESHOLDS, METEOR_THRESHOLDS
 from ..files import atomic_write
+from ..storage.overwriting import publish
 from .fonts import families_for
 
 
@@ -29,5 +30,5 @@ def plot_precisions(scores: Mapping[str, Mapping[str, Any]], path: Path) -> None
     panels[0].set(ylabel="AP (%)", ylim=(0, None))
     font = {"size": "small", "family": families_for(scores)}
     figure.legend(handles=panels[0].lines, loc="outside lower center", prop=font)
-    with atomic_write(path) as file:
+    with atomic_write(path, publish) as file:
         figure.savefig(file, format=kind, dpi=110)

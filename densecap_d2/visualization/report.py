@@ -11,7 +11,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from ..files import as_text, atomic_write
+from ..files import Publish, as_text, atomic_write
+from ..storage import overwriting
 
 THUMBNAIL = 512  # The long side of an embedded picture.
 
@@ -54,9 +55,11 @@ def rows(boxes: Iterable, captions: Iterable[str], **more: Sequence[Any]) -> lis
 
 
 @contextmanager
-def write_page(path: Path, title: str, summary: str = "") -> Iterator[Page]:
+def write_page(
+    path: Path, title: str, summary: str = "", publish: Publish = overwriting.publish
+) -> Iterator[Page]:
     head, tail = Path(__file__).with_name("report.html").read_bytes().split(b"<!-- data -->\n")
-    with atomic_write(path) as file:
+    with atomic_write(path, publish) as file:
         file.write(head)
         page = Page(file)
         page.embed("about", {"title": as_text(title), "summary": as_text(summary)})

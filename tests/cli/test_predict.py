@@ -94,11 +94,16 @@ def test_an_interrupt_keeps_what_is_finished(predict, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return original(model, samples, options)
 
-    monkeypatch.setattr(captioner, "predict", interrupted)
-    with pytest.raises(SystemExit, match="130"):
-        run(*predict, *files, "--batch-size", 1, "--top-k", 1, "--html", "page.html")
-    assert [row["image_id"] for row in read_json("out.json")] == [0, 1]
-    assert (tmp_path / "page.html").read_text().count('class="image"') == 2
+    command = *predict, *files, "--batch-size", 1, "--top-k", 1, "--html", "page.html"
+    run(*command)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
+        patch.setattr(captioner, "predict", interrupted)
+        run(*command)
+    assert [row["image_id"] for row in read_json("out.partial.json")] == [0, 1]
+    assert Path("page.partial.html").read_text().count('class="image"') == 2
+    assert len(read_json("out.json")) == Path("page.html").read_text().count('class="image"') == 4
+    run(*command)
+    assert not list(tmp_path.glob("*.partial.*"))
 
 
 def test_given_boxes(predict, tmp_path):
@@ -143,7 +148,7 @@ def test_an_interrupt_leaves_no_half_of_a_video(predict, video, monkeypatch):
     monkeypatch.setattr(captioner, "predict", interrupted)
     with pytest.raises(SystemExit, match="130"):
         run(*predict, video, "--batch-size", 2, "--top-k", 1, "--output", "drawn")
-    assert list(Path("drawn").glob("*clip*")) == [] and len(read_json("out.json")) == 2
+    assert list(Path("drawn").glob("*clip*")) == [] and len(read_json("out.partial.json")) == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="no /dev/full")

@@ -89,15 +89,28 @@ def test_it_learns_a_word_keeps_the_old_ones_and_gives_a_verdict(finetune, start
     assert "1.jpg" in capsys.readouterr().out
 
 
-def test_the_same_command_resumes_and_other_labels_start_anew(finetune, tmp_path):
+def test_the_same_command_resumes_and_other_labels_start_anew(finetune, tmp_path, capsys):
     with pytest.raises(SystemExit, match="130"):
         finetune(kill_at=3)
+    run("predict", tmp_path / "data/images/1.jpg", "--model", tmp_path / "my model é")
+    assert "is of an unfinished run" in capsys.readouterr().err
     assert finetune() == [2, 3]
+    assert "unfinished" not in capsys.readouterr().err
     assert finetune() == []
     finished = (tmp_path / "my model é/model_best.pth").read_bytes()
     write_dataset(tmp_path / "data", {i: [(9, 9, 44, 44, "a blorp")] for i in LABELS}, split=None)
     assert finetune() == [0, 1, 2, 3]
     assert (tmp_path / "my model é/earlier_model_best.pth").read_bytes() == finished
+
+
+def test_the_users_files_in_the_output_folder_are_kept(finetune, tmp_path):
+    names = "config.yaml", "metrics.json", "log.txt", "verdict.json", "before_after.html"
+    for name in names:
+        write_json(tmp_path / "mine" / name, {"my": name})
+    for steps in (1, 2):
+        finetune("SOLVER.MAX_ITER", steps, output=tmp_path / "mine")
+    kept = {file.name: read_json(file) for file in tmp_path.glob("mine/**/*.kept*")}
+    assert kept == {name.replace(".", ".kept."): {"my": name} for name in names}
 
 
 def test_the_hints_reach_the_reader_and_the_output_may_lie_in_the_data(finetune, tmp_path):

@@ -1,0 +1,1 @@
+"""What is known about files between runs: which is which, and which of them may be replaced."""
