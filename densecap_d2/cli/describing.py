@@ -6,19 +6,17 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
-from ..data.objects import read_objects
-from ..data.objects_origin import Origin
 from ..files import digest, digest_of_file
 from ..inference import outputs, parallel
 from ..inference.disk_set import Files
 from ..inference.given_boxes import read_given_boxes
+from ..inference.given_objects import read_given_objects
 from ..inference.job import Failure, Job, Outcome
 from ..inference.journal import Journal
-from ..inference.result import Description, image_id_of
+from ..inference.result import Description
 from ..inference.video import is_video
 from .batch import Batch, check_not_media, model_file, printer
 
@@ -69,29 +67,9 @@ def _job(args: Namespace, files: Files) -> Job:
             "beam_size": args.beam_size,
         },
         boxes=read_given_boxes(args.boxes, list(files)) if args.boxes else None,
-        objects=_objects(args.objects, files) if args.objects else None,
+        objects=read_given_objects(args.objects, files) if args.objects else None,
         needs_pixels=bool(args.html or args.output),
     )
-
-
-def _objects(file: Path, pictures: Files) -> dict[Any, Any]:
-    """By image id. None makes the model run its detector."""
-    objects, origin = read_objects(file), Origin.of(file)
-    if bare := [picture for picture in pictures if image_id_of(picture) not in objects]:
-        logger.warning(
-            "%s has no objects for %d inputs, such as %s. It is matched by file stem.",
-            file,
-            len(bare),
-            bare[0],
-        )
-    stale = [p for p in pictures if origin and origin.is_of_another(image_id_of(p), p)]
-    if stale:
-        logger.warning(
-            "%s is out of date for %d inputs, such as %s, and is not used for those. "
-            "To make it anew, run `densecap-d2 detect-objects`.",
-            *(file, len(stale), stale[0]),
-        )
-    return objects | dict.fromkeys(map(image_id_of, stale))
 
 
 def _settings(args: Namespace, model: Path, job: Job) -> str:
@@ -103,7 +81,7 @@ def _settings(args: Namespace, model: Path, job: Job) -> str:
 
 def _left_to_do(files: Files, journal: Journal, drawings: dict[str, Path]) -> Files:
     def is_done(file: Path) -> bool:
-        return journal.has(file) and (not drawings or drawings[str(file)].exists())
+        return journal.has(file) and (not drawings or outputs.is_drawn(file, drawings[str(file)]))
 
     left = Files(file for file in files if not is_done(file))
     if done := len(files) - len(left):

@@ -12,12 +12,13 @@ from unicodedata import category, normalize
 from urllib.parse import unquote
 
 from ..files import as_text, digest
+from ..storage.identity import revision_of
 from .discovery import split_of, walk
+from .namesakes import UPLOAD_PREFIX, could_have_moved
 from .pictures import SUFFIXES
 from .source import PICTURE_FOLDERS, Source
 
 PICTURE_DEPTH = 5  # Folders below the dataset's.
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio adds one.
 
 
 class Mention(NamedTuple):
@@ -32,7 +33,7 @@ class Mention(NamedTuple):
 class Found(NamedTuple):
     name: str  # One that leads to the picture from the usual folders: the mention's, if it does.
     path: str | None = None
-    stat: tuple[int, int] | None = None  # Size and time of change.
+    stat: tuple[int, ...] | None = None  # As `revision_of` gives it.
     agreement: int | None = None  # Of its path with the name, if it took a search.
     ambiguous: bool = False
 
@@ -65,7 +66,7 @@ def spellings(name: str) -> list[str]:
     """What a picture's file may be called, in the form of `loosely`, the likeliest first."""
     base = PurePosixPath(name).name
     names = [base, unquote(base.partition("?")[0])]
-    return list(dict.fromkeys(map(loosely, [*names, _UPLOAD_PREFIX.sub("", names[-1])])))
+    return list(dict.fromkeys(map(loosely, [*names, UPLOAD_PREFIX.sub("", names[-1])])))
 
 
 def loosely(name: str) -> str:
@@ -104,6 +105,7 @@ class _Finder:
         by_name, folders, splits = self._tree
         parts = PurePosixPath(mention.name).parts
         files = next(filter(None, map(by_name.get, spellings(mention.name))), [])
+        files = [file for file in files if could_have_moved(mention.name, file.parent.parts)]
         # Where the folder that it should be in exists, a namesake elsewhere is another picture.
         if len(parts) > 1 and parts[-2] in folders:
             files = [file for file in files if file.parent.name == parts[-2]]
@@ -155,9 +157,9 @@ def _words(name: str) -> set[str]:
     return set(re.split(r"[\W_]+", name.lower()))
 
 
-def _stat(path: str) -> tuple[int, int] | None:
+def _stat(path: str) -> tuple[int, ...] | None:
     try:
         stat = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return None
-    return (stat.st_size, stat.st_mtime_ns) if S_ISREG(stat.st_mode) else None
+    return revision_of(stat) if S_ISREG(stat.st_mode) else None

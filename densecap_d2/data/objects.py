@@ -77,8 +77,8 @@ def detect_objects(
                 return []
             logger.info("%s is of other pictures or another detector, so it is made anew.", file)
 
-        stamps = stamp_pictures(index, origin)
-        images = {digest(i.id, stamps[str(i.id)].content): (i, p) for i, p in index.with_pictures()}
+        stamps = stamp_pictures(index)
+        images = {digest(i.id, stamps[str(i.id)]): (i, p) for i, p in index.with_pictures()}
         failed = _fill_journal(journal, images, detector)
         for image, _ in failed:
             del stamps[str(image.id)]

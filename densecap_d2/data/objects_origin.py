@@ -3,33 +3,25 @@
 import json
 import logging
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import DenseCapError
-from ..files import digest, digest_of_file, write_json
+from ..files import digest, write_json
+from ..storage.identity import identity_of
 from ..structures import ImageId
 from .index import Index
 from .pictures import inspect_picture
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
-
-
-class Stamp(NamedTuple):
-    """Digests of a picture, in the frame of its labels."""
-
-    quick: str  # Of its size and time. While that is the same, the file need not be read.
-    content: str  # Of its bytes, so that a copy of a dataset is not out of date.
+FORMAT = 2
 
 
 @dataclass
 class Origin:
     detector: str
     chosen: bool  # Whether the user ran `detect-objects`. If not, training made the file.
-    pictures: dict[str, Stamp]  # By image id.
+    pictures: dict[str, str]  # As `stamp_pictures` gives them.
 
     @classmethod
     def of(cls, objects: Path) -> "Origin | None":
@@ -41,9 +33,11 @@ class Origin:
             record = json.loads(file.read_bytes())
             if record["format"] > FORMAT:
                 raise DenseCapError(f"{file} is of a newer release. Upgrade densecap_d2.")
-            if record["objects"] != _content(objects):
+            if record["objects"] != identity_of(objects):
                 return None
-            pictures = {key: Stamp(*stamp) for key, stamp in record["pictures"].items()}
+            pictures = dict(record["pictures"])
+            if record["format"] == 1:  # It had a digest of the size and date before each stamp.
+                pictures = {key: stamp for key, (_, stamp) in pictures.items()}
             return cls(record["detector"], record["chosen"], pictures)
         except (AttributeError, KeyError, TypeError, ValueError):
             logger.warning("%s is damaged, so %s cannot be checked for age.", file, objects.name)
@@ -51,48 +45,31 @@ class Origin:
 
     def save_beside(self, objects: Path) -> None:
         if objects.is_file():
-            record = {"format": FORMAT, "objects": _content(objects), **vars(self)}
+            record = {"format": FORMAT, "objects": identity_of(objects), **vars(self)}
             write_json(origin_file(objects), record)
 
     def outdated(self, index: Index) -> set[ImageId]:
         """The images whose pictures are new or have changed."""
-        now = stamp_pictures(index, self)
-        then = {key: stamp.content for key, stamp in self.pictures.items()}
-        ids = (image.id for image, _ in index.with_pictures())
-        return {i for i in ids if now[str(i)].content != then.get(str(i))}
-
-    def is_of_another(self, image_id: ImageId, picture: Path) -> bool:
-        """Whether the objects of that id were found in another picture, or at another size."""
-        if (stamp := self.pictures.get(str(image_id))) is None:
-            return False
-        try:
-            _, size = inspect_picture(picture)
-        except DenseCapError:  # It is for the picture's reader to say so.
-            return False
-        return stamp.content != digest(size, _content(picture))
+        now, ids = stamp_pictures(index), (image.id for image, _ in index.with_pictures())
+        return {i for i in ids if now[str(i)] != self.pictures.get(str(i))}
 
 
 def origin_file(objects: Path) -> Path:
     return objects.with_name(objects.name + ".origin")
 
 
-def stamp_pictures(index: Index, earlier: Origin | None) -> dict[str, Stamp]:
-    stamps = {}
-    for image, path in index.with_pictures():
-        key, frame, stat = str(image.id), (image.width, image.height), Path(path).stat()
-        quick = digest(frame, Path(path).name, stat.st_size, stat.st_mtime_ns)
-        if earlier and key in earlier.pictures and earlier.pictures[key].quick == quick:
-            stamps[key] = earlier.pictures[key]
-        else:
-            stamps[key] = Stamp(quick, digest(frame, _content(Path(path))))
-    return stamps
+def stamp_pictures(index: Index) -> dict[str, str]:
+    """Return, by image id, a digest of each picture's identity and of the frame of its labels."""
+    return {str(i.id): _stamp(path, (i.width, i.height)) for i, path in index.with_pictures()}
 
 
-def _content(file: Path) -> str:
-    stat = file.stat()
-    return _hash(file, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+def stamp_of_file(picture: Path) -> str:
+    """Return the stamp of a picture in its upright frame, or "" if it cannot be read."""
+    try:
+        return _stamp(picture, inspect_picture(picture)[1])
+    except DenseCapError:  # It is for the picture's reader to say so.
+        return ""
 
 
-@cache
-def _hash(file: Path, *version: int) -> str:
-    return digest_of_file(file)
+def _stamp(picture: str | Path, frame: tuple[int, int]) -> str:
+    return digest(frame, identity_of(picture))

@@ -21,6 +21,7 @@ from ..errors import DenseCapError
 from ..modeling.context import build_context
 from ..modeling.detectors import ObjectDetector
 from ..modeling.parts import decoder_class
+from ..storage.identity import identity_of
 from ..structures import Corpus, ImageId, RegionFilter
 
 logger = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
     if not file.exists():
         return images
     stale = _stale_images(cfg, index, file)
-    objects = _read_objects(file, file.stat().st_mtime_ns)
+    objects = _read_objects(file, identity_of(file))
     bare = sum(image["image_id"] not in objects for image in images)
     logger.info(
         "%s takes its objects from %s; %d of %d images have none.", name, file, bare, len(images)
@@ -132,7 +133,7 @@ def _stale_images(cfg: CfgNode, index: Index, file: Path) -> set[ImageId]:
 
 
 @lru_cache(maxsize=1)
-def _read_objects(file: Path, modified: int) -> dict:
+def _read_objects(file: Path, identity: str) -> dict:
     return read_objects(file)
 
 

@@ -12,6 +12,7 @@ from ..checkpoint import ModelFile
 from ..checkpoint.design import flatten
 from ..config import default_config
 from ..data.catalog import index_of, load_dataset, regions_of
+from ..storage.identity import identity_of
 
 logger = logging.getLogger(__name__)
 
@@ -45,12 +46,13 @@ _DATA = "data"
 class DataRecord(TypedDict):
     """A dataset that was moved keeps its digest, and one that was edited keeps its place."""
 
-    digest: str
+    digest: str  # Of the labels, and of the pictures' file sizes.
+    pictures: str  # Of their identities. Checkpoints of version 0.1 lack it.
     places: list[str]
 
 
 def describe_data(names: Sequence[str]) -> DataRecord:
-    content, places = hashlib.sha256(), []
+    content, pictures, places = hashlib.sha256(), hashlib.sha256(), []
     for name in names:
         index = index_of(name)
         places.append(str(index.source.root) if index else name)
@@ -59,7 +61,8 @@ def describe_data(names: Sequence[str]) -> DataRecord:
             picture = Path(image["file_name"])
             size = picture.stat().st_size if picture.is_file() else None
             content.update(repr((image["image_id"], size, phrases)).encode() + boxes.tobytes())
-    return {"digest": content.hexdigest(), "places": places}
+            pictures.update(identity_of(picture).encode() if size else b"")
+    return {"digest": content.hexdigest(), "pictures": pictures.hexdigest(), "places": places}
 
 
 def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
@@ -73,7 +76,8 @@ def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, 
             if key.startswith(_LEARNING) and key not in _HOUSEKEEPING
             if earlier.get(key, value) != value
         }
-    if (checkpoint.contents.get(_DATA) or data)["digest"] != data["digest"]:
+    recorded = data | (checkpoint.contents.get(_DATA) or {})
+    if (recorded["digest"], recorded["pictures"]) != (data["digest"], data["pictures"]):
         found[_DATA] = "the training pictures or their labels have changed"
     return found
 

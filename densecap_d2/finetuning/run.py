@@ -78,7 +78,10 @@ def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
     register(VAL, pictures.val)
     register(TRAIN, pictures.train)
     weights = digest_of_file(Path(cfg.MODEL.WEIGHTS))
-    data = DataRecord(digest=digest(describe_data([TRAIN])["digest"], weights), places=[])
+    labels = describe_data([TRAIN])
+    data = DataRecord(
+        digest=digest(labels["digest"], weights), pictures=labels["pictures"], places=[]
+    )
     # Half of the time the labels come alone, so that they outrank what is rehearsed.
     register(TRAIN, pictures.train + rehearsed(old, pictures.train))
     if not pictures.val:

@@ -19,6 +19,7 @@ from ..errors import DenseCapError
 from ..files import as_text
 from ..modeling import load_for_inference
 from ..modeling.prediction import Options, Repeats
+from ..storage.identity import revision_of
 from . import sources
 from .explanation import Explanation, explain
 from .phrase_search import Candidates, Query, best_hits, find_candidates
@@ -45,8 +46,7 @@ class DenseCaptioner:
         self.cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS and str(find_model(cfg.MODEL.WEIGHTS))
         self.model = load_for_inference(self.cfg)
         weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
-        stat = weights.stat()
-        self._identity = __version__, str(weights), stat.st_size, stat.st_mtime_ns, cfg.dump()
+        self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
 
     @classmethod
     def load(

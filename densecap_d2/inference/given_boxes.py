@@ -13,6 +13,7 @@ import numpy as np
 
 from ..data.finder import agreement, loosely, spellings
 from ..data.formats import BOX_LIST, Format, Reading, recognise
+from ..data.namesakes import could_have_moved
 from ..data.pictures import inspect_picture
 from ..data.records import Record, check_region_count
 from ..errors import DenseCapError
@@ -72,6 +73,7 @@ class _Inputs:
             # A path that leads nowhere may be from another machine. Any other is another picture.
             elif not any(map(os.path.isfile, paths)):
                 found = next(filter(None, map(self.by_loose_name.get, spellings(name))), [])
+                found = [p for p in found if could_have_moved(name, _folders(p, file))]
                 if found := _likeliest({p: agreement(name, p.absolute()) for p in found}):
                     guesses[_only(found, name, file)].append(name)
         for picture in guesses.keys() - matches.values():
@@ -81,6 +83,12 @@ class _Inputs:
             if len(best) == 1:
                 matches[best[0]] = picture
         return matches
+
+
+def _folders(picture: Path, file: Path) -> tuple[str, ...]:
+    """Return the folders from the boxes' file down to the picture, or else the picture's own."""
+    folder, top = picture.parent.resolve(), file.parent.resolve()
+    return folder.relative_to(top).parts if folder.is_relative_to(top) else (folder.name,)
 
 
 def _likeliest(fits: dict[T, int]) -> list[T]:

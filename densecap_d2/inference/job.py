@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DenseCapError
+from ..structures import Regions
 from .captioner import DenseCaptioner
-from .result import Description, image_id_of
+from .result import Description
 from .sources import Picture, read_ahead
 from .startup import lasting
 
@@ -33,7 +34,7 @@ class Job:
     frame_stride: int
     options: dict[str, Any]  # Those of `describe`.
     boxes: dict[str, np.ndarray] | None  # By file name.
-    objects: dict[Any, Any] | None  # By image id.
+    objects: dict[str, Regions | None] | None  # Likewise.
     needs_pixels: bool  # Whether anything looks at a result's `image`.
 
     def run(self, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
@@ -60,7 +61,7 @@ class Job:
         return self._captioner.describe_all(
             pictures,
             boxes=None if boxes is None else boxes.__getitem__,
-            objects=None if objects is None else lambda name: objects.get(image_id_of(name), []),
+            objects=None if objects is None else objects.__getitem__,
             batch_size=self.batch_size,
             **self.options,
         )

@@ -1,25 +1,22 @@
 """The file of `predict --jsonl`: a line for each picture, from which a later run goes on."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from filelock import FileLock, Timeout
 
 from ..errors import DenseCapError
-from ..files import as_text, atomic_write, naming
+from ..files import as_text, naming
 from .disk_set import DiskSet
 from .job import Failure, Outcome
-from .result import image_id_of
-from .sources import Picture, read_file
+from .journal_file import FORMAT, read_lines
+from .journal_update import Update, identity_at, names_of, place_of
+from .sources import Picture
 
-FORMAT = 1
-_START = b'{"file_name": '  # Of every line.
-_LONGEST_LINE = 2**26  # Bytes. It stops the reading of some other, huge file.
 _OF_THE_PICTURE = ("file_name", "image_id", "frame")
 
 
@@ -49,16 +46,15 @@ class Journal:
 
     def has(self, file: Path) -> bool:
         """Whether the picture is described. Of a video, ask `lacks` for each frame."""
-        return _key(_place(file)) in self._done
+        return _key(place_of(file)) in self._done
 
     def lacks(self, picture: Picture) -> bool:
-        return _key(_place(picture.file_name or ""), picture.frame) not in self._done
+        return _key(place_of(picture.file_name or ""), picture.frame) not in self._done
 
     def add(self, outcome: Outcome) -> None:
         """Write its line, unless an earlier run has."""
         file = outcome.file_name or ""
-        name, place = as_text(file), _place(file)
-        line: dict[str, Any] = {"file_name": name, "image_id": image_id_of(name)}
+        line, place = names_of(file), place_of(file)
         if isinstance(outcome, Failure):
             if place in self._failed:
                 return
@@ -73,6 +69,8 @@ class Journal:
                 for entry in outcome.to_dicts()
             ]
         line |= {"path": place, "settings": self._settings, "format": FORMAT}
+        if "regions" in line:
+            line["picture"] = identity_at(place)
         with naming(self._path):
             print(json.dumps(line), file=self._file, flush=True)
 
@@ -92,72 +90,13 @@ class Journal:
             yield
 
     def _resume(self, files: Iterable[Path]) -> None:
-        """Drop a line that a kill tore, and the failures of those `files` that can now be read."""
-        whole = 0
-        for text, line in self._lines():
-            whole += len(text)
+        Update(self._path, self._settings).apply(files)
+        for _, line in read_lines(self._path, self._settings):
             if "error" in line:
                 self._failed.add(line["path"])
             elif line:
                 self._done.add(_key(line["path"], line.get("frame")))
-        if whole < self._path.stat().st_size:
-            os.truncate(self._path, whole)
-
-        failures = len(self._failed)
-        for file in files if failures else ():
-            if _place(file) in self._failed and _is_readable(file):
-                self._failed.remove(_place(file))
-        if len(self._failed) < failures:
-            with atomic_write(self._path) as rewritten:
-                for text, line in self._lines():
-                    if "error" not in line or line["path"] in self._failed:
-                        rewritten.write(text)
-
-    def _lines(self) -> Iterator[tuple[bytes, dict[str, Any]]]:
-        """The finished lines, as they stand and as read. A blank one reads as {}."""
-        with self._path.open("rb") as file:
-            for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
-                line: Any = {}
-                if text.strip():
-                    try:
-                        line = json.loads(text)
-                    except (ValueError, RecursionError):
-                        if _is_torn(text, is_first=number == 1):
-                            return
-                    self._check(number, line)
-                if text.endswith(b"\n"):
-                    yield text, line
-
-    def _check(self, number: int, line: Any) -> None:
-        if not (isinstance(line, dict) and "settings" in line and type(line.get("path")) is str):
-            raise DenseCapError(
-                f"{self._path}, line {number}, is not a line of `predict --jsonl`. "
-                "Name a new file or, if this one is damaged, delete that line."
-            )
-        if (line["settings"], line.get("format")) != (self._settings, FORMAT):
-            raise DenseCapError(
-                f"{self._path} was begun with another model, other options or another version. "
-                "Use the same to go on with it, or name a new file."
-            )
-
-
-def _place(file: str | Path) -> str:
-    return as_text(os.path.abspath(file))  # noqa: PTH100
 
 
 def _key(place: str, frame: int | None = None) -> str:
     return f"{frame} {place}"
-
-
-def _is_torn(text: bytes, is_first: bool) -> bool:
-    """Whether this can be the beginning of one line of ours, at the end of the file."""
-    is_last = not text.endswith(b"\n") and len(text) < _LONGEST_LINE
-    is_ours = not is_first or _START.startswith(text[: len(_START)])
-    return is_last and is_ours and text.count(_START) <= 1
-
-
-def _is_readable(file: Path) -> bool:
-    try:
-        return all(read_file(file))
-    except DenseCapError:
-        return False

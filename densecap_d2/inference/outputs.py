@@ -19,8 +19,10 @@ from ..data.cells import escape_cell
 from ..data.source import PICTURE_FOLDERS
 from ..files import as_text, atomic_write
 from ..storage import overwriting
+from ..storage.notes import recall, remember
 from ..visualization import report
 from .disk_set import Files
+from .journal_update import identity_at, place_of
 from .result import Description
 from .video import is_video, write_video
 
@@ -190,12 +192,23 @@ def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
                 playing.clear()
             if result.fps is None:
                 result.save(path)
+                remember(*_drawing_note(Path(result.file_name or ""), path))
                 return
             if not playing:
                 playing[path] = video.enter_context(write_video(path, result.fps))
             playing[path](np.asarray(result.draw()))
 
         yield write
+
+
+def is_drawn(picture: Path, path: Path) -> bool:
+    """Tell whether `drawing_sink` last drew this very picture at the path, and it is there."""
+    subject, identity = _drawing_note(picture, path)
+    return path.exists() and recall(subject) == identity
+
+
+def _drawing_note(picture: Path, path: Path) -> tuple[tuple, str]:
+    return ("drawing", place_of(path)), identity_at(place_of(picture)) or ""
 
 
 @contextmanager

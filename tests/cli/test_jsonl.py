@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -98,7 +99,7 @@ def test_a_file_cut_at_any_byte_is_finished_to_the_same_bytes(predict, described
         OUT.write_bytes(whole[:length])
         described.clear()
         assert "1 of the inputs" in refusal(*predict)
-        done = sum(b'"regions"' in line for line in whole[:length].split(b"\n")[:-1])
+        done = sum(b'"regions"' in line for line in whole.split(b"\n") if line in whole[:length])
         assert OUT.read_bytes() == whole and described == everything[done:]
 
 
@@ -119,6 +120,45 @@ def test_pictures_and_the_model_are_known_by_whatever_path(predict, described, m
     write_picture(Path("in/new.jpg"))
     run("predict", Path("in").absolute(), *predict[2:], "--model", shutil.copy(model_file, "m.pth"))
     assert len(lines()) == len(described) == 7
+
+
+def test_lines_follow_their_pictures_when_those_are_renumbered(predict, described):
+    run(*predict, "--output", "drawn")
+    before, drawings = lines(), [Path(f"drawn/{i}.jpg").read_bytes() for i in range(6)]
+    for i in range(5):
+        Path(f"in/{i + 1}.jpg").replace(f"in/{i}.jpg")
+    run(*predict)
+    assert len(described) == 6 and lines(Path("out.kept.jsonl")) == before[:1]
+    assert [(line["path"], line["image_id"], line["regions"]) for line in lines()] == [
+        (before[i]["path"], i, before[i + 1]["regions"]) for i in range(5)
+    ]
+    run(*predict, "--output", "drawn")
+    assert [Path(f"drawn/{i}.jpg").read_bytes() for i in range(5)] == drawings[1:]
+
+
+def test_a_renamed_folder_gets_no_second_lines_and_an_edit_gets_a_new_one(predict, described):
+    add_video()
+    shutil.copy("in/0.jpg", "in/copy.jpg")
+    run(*predict)
+    names = [line["file_name"].replace("in/", "moved/") for line in lines()]
+    Path("in").rename("moved")
+    run("predict", "moved", *predict[2:])
+    assert [line["file_name"] for line in lines()] == names and len(described) == len(names)
+    write_picture(Path("moved/copy.jpg"), seed=9)
+    run("predict", "moved", *predict[2:])
+    assert [line["file_name"] for line in lines()] == names
+    assert described[len(names) :] == [("copy", None)]
+
+
+def test_lines_without_an_identity_hold_unless_their_picture_was_touched(predict, described):
+    run(*predict)
+    ours = lines()
+    released = [{key: value for key, value in line.items() if key != "picture"} for line in ours]
+    OUT.write_text("\n".join(map(json.dumps, released)))
+    time.sleep(0.02)  # File times are coarse.
+    write_picture(Path("in/5.jpg"), seed=9)
+    run(*predict)
+    assert lines()[:5] == ours[:5] and described[6:] == [("5", None)]
 
 
 def test_other_runs_and_other_files_are_left_alone(predict):

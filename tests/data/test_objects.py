@@ -15,6 +15,7 @@ from helpers import (
 from densecap_d2 import Captions, DenseCapError, register_densecap_dataset
 from densecap_d2.data.objects import read_objects
 from densecap_d2.engine.datasets import training_images, with_objects
+from densecap_d2.inference.given_objects import read_given_objects
 from densecap_d2.modeling.detectors import ObjectDetector
 
 
@@ -78,6 +79,30 @@ def test_predict_uses_no_stale_objects(dataset, calls, model_file, capsys):
     run("predict", dataset / "images", "--model", model_file, "--objects", dataset / "objects.json")
     assert len(calls) == 3 + 5 + 1
     assert f"out of date for 1 inputs, such as {dataset}/images/5.jpg" in capsys.readouterr().err
+
+
+def test_namesakes_do_not_share_objects(dataset, calls):
+    calls += [None] * 3
+    run("detect-objects", dataset)
+    own, other = dataset / "images/1.jpg", write_picture(dataset / "b/1.jpg", seed=99)
+    renamed = (dataset / "images/2.jpg").rename(dataset / "b/new.jpg")
+    record = read_json(dataset / "objects.json.origin")
+    released = {"format": 1, "pictures": {k: ["", v] for k, v in record["pictures"].items()}}
+    for origin in (record, record | released):
+        write_json(dataset / "objects.json.origin", origin)
+        found = read_given_objects(dataset / "objects.json", [own, other, renamed])
+        assert [objects and objects.phrases for objects in found.values()] == [
+            ["dog"],
+            None,
+            ["dog"],
+        ]
+
+    rows = [{"image_id": 1, "bbox": [0, 0, 5, 5], "label": "cat"}]
+    with pytest.raises(DenseCapError, match=r"could be .*images/1\.jpg or .*b/1\.jpg"):
+        read_given_objects(write_json(dataset / "mine.json", rows), [own, other])
+    rows.append(rows[0] | {"image_id": "b/1.jpg", "label": "cow"})
+    found = read_given_objects(write_json(dataset / "mine.json", rows), [own, other])
+    assert [objects.phrases for objects in found.values()] == [["cat"], ["cow"]]
 
 
 def detector_config(name):

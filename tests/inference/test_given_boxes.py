@@ -51,6 +51,13 @@ def test_a_path_from_another_machine_goes_to_the_picture_that_it_fits_best(tmp_p
         assert [b[:, 0].tolist() for b in read_given_boxes(file, inputs).values()] == lefts
 
 
+def test_boxes_do_not_go_to_a_namesake_in_another_folder(tmp_path, caplog):
+    picture = write_picture(tmp_path / "2024/IMG_1.jpg")
+    file = write_json(tmp_path / "a.json", [{"file_name": "2023/IMG_1.jpg", "bbox": [1, 2, 3, 4]}])
+    assert not len(read_given_boxes(file, [picture])[str(picture)])
+    assert "not among the inputs, such as 2023/IMG_1.jpg" in caplog.text
+
+
 def test_what_the_reader_leaves_out_is_warned_of(tmp_path, caplog):
     shapes = [{"label": "a nose", "shape_type": "point", "points": [[5, 5]]}]
     file = write_json(tmp_path / "1.json", {"shapes": shapes, "imagePath": "1.jpg"})
