@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 from tqdm import tqdm
 
 from ..errors import DenseCapError
 from .finder import Found
 from .pictures import inspect_picture
+from .pixels import orientation_of
 from .records import Entry
 from .report import Report
 
@@ -101,7 +102,7 @@ def _inspect(path: str) -> _Picture | str:
         return str(error)
     orientation = 1
     with suppress(OSError, Image.DecompressionBombError), Image.open(path) as picture:
-        orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = orientation_of(picture)
     keeps_size = orientation in (2, 3, 4) or stored[0] == stored[1]
     return _Picture(stored, upright, orientation if keeps_size else 1)
 

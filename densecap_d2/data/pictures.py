@@ -1,25 +1,34 @@
 """Reading pictures, however they were saved."""
 
 import io
+import math
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+import pillow_heif
+from PIL import Image, ImageSequence, PngImagePlugin
 
 from ..errors import DenseCapError, first_line, system_message
+from .pixels import to_bgr, upright_size, white_level
 
 MAX_PIXELS = 120_000_000
+MAX_JPEG_PIXELS = 250_000_000  # A JPEG can be decoded at a fraction of its size.
 MAX_ASPECT = 5000  # The long side over the short one.
 SUFFIXES = {
+    ".apng",
     ".avif",
     ".bmp",
     ".gif",
     ".heic",
     ".heif",
+    ".hif",
     ".jfif",
+    ".jpe",
     ".jpeg",
     ".jpg",
     ".pgm",
@@ -30,12 +39,24 @@ SUFFIXES = {
     ".webp",
 }
 
-with suppress(ImportError):
-    import pillow_heif
+_ANIMATED_SUFFIXES = (".apng", ".avif", ".gif", ".png", ".webp")
+_ANIMATED_FORMATS = ("AVIF", "GIF", "PNG", "WEBP")
+_USUAL_MILLISECONDS = 100  # For which browsers show a frame that does not say.
 
-    pillow_heif.register_heif_opener()
+Source = str | os.PathLike | bytes
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS rules.
+pillow_heif.register_heif_opener()
+# Our limits rule. Pillow warns above its own, and refuses above twice that.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave megabytes of XMP.
+
+
+class Reduced(NamedTuple):
+    bgr: np.ndarray  # (H, W, 3), perhaps smaller than the picture.
+    size: tuple[int, int]  # The picture's own width and height, upright.
+    frames: int  # How many frames or pages the file has. These pixels are the first one's.
 
 
 def is_metadata(name: str) -> bool:
@@ -52,8 +73,8 @@ def check_shape(name: object, width: int, height: int) -> None:
 
 
 @contextmanager
-def _open(source: str | os.PathLike | bytes) -> Iterator[Image.Image]:
-    name = "The picture's data" if isinstance(source, bytes) else source
+def _open(source: Source, called: str | None = None) -> Iterator[Image.Image]:
+    name = (called or "The picture's data") if isinstance(source, bytes) else source
     try:
         raw = io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source)
         file = io.BufferedReader(raw)
@@ -62,18 +83,19 @@ def _open(source: str | os.PathLike | bytes) -> Iterator[Image.Image]:
         raise DenseCapError(f"{name}: no such file. Check the path.") from error
     except OSError as error:
         raise DenseCapError(system_message(error, name)) from error
+    limit = MAX_JPEG_PIXELS if start.startswith(b"\xff\xd8") else MAX_PIXELS
     try:
         with file, Image.open(file) as picture:
             if picture.format == "EPS":  # A program, which Pillow would have Ghostscript run.
                 raise Image.UnidentifiedImageError
-            if picture.width * picture.height > MAX_PIXELS:
+            if picture.width * picture.height > limit:
                 raise Image.DecompressionBombError
             check_shape(name, *picture.size)
-            _white_level(picture, name)
+            white_level(picture, name)
             yield picture
     except Image.DecompressionBombError as error:
         raise DenseCapError(
-            f"{name} has more than {MAX_PIXELS // 10**6} million pixels. Scale it down first."
+            f"{name} has more than {limit // 10**6} million pixels. Scale it down first."
         ) from error
     except Image.UnidentifiedImageError as error:
         raise DenseCapError(f"{name} {_why_unknown(start)}") from error
@@ -94,84 +116,69 @@ def _why_unknown(start: bytes) -> str:
         return "holds macOS's metadata about a picture. Use the file without ._ before its name."
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         return "is a TIFF that is damaged, or of a kind that cannot be read. Save it as 8-bit RGB."
-    if start[4:12] in (b"ftypavif", b"ftypavis") and ".avif" not in Image.registered_extensions():
-        return "is AVIF. To read it, pip install --upgrade pillow."
-    is_heic = start[4:].startswith((b"ftyphe", b"ftypmif1", b"ftypmsf1"))
-    if is_heic and ".heic" not in Image.registered_extensions():
-        return "is HEIC. To read it, pip install pillow-heif."
     return "cannot be read as a picture (unknown format). Copy it again, or save it as JPEG."
 
 
-def read_picture(
-    path: str | os.PathLike | bytes, size: tuple[int, int] | None = None
-) -> np.ndarray:
+def read_picture(path: Source, size: tuple[int, int] | None = None) -> np.ndarray:
     """The picture in BGR (H, W, 3), upright, from a file or from a file's bytes.
 
     `size` is the width and height that its boxes were drawn at. The picture is brought to that
     size: by leaving it unturned if that is how it was labelled, and otherwise by scaling.
     """
     with _open(path) as picture:
-        turned = _upright_size(picture) != picture.size
+        turned = upright_size(picture) != picture.size
         bgr = to_bgr(picture, upright=not (turned and size == picture.size))
     if size and size != bgr.shape[1::-1]:
         return np.array(Image.fromarray(bgr).resize(size, Image.Resampling.BILINEAR))
     return bgr
 
 
-def to_bgr(picture: Image.Image, upright: bool = True) -> np.ndarray:
-    """Eight-bit BGR from any mode. What is transparent becomes white."""
-    white_at = _white_level(picture)
-    inverted = picture.mode.startswith("I") and _tag(picture, "PhotometricInterpretation") == 0
-    if upright:
-        picture = ImageOps.exif_transpose(picture)
-    if white_at:  # Pillow's own conversion would clip at 255.
-        grey = (np.asarray(picture, np.float32).clip(0, white_at) * (255 / white_at)).round()
-        picture = Image.fromarray((255 - grey if inverted else grey).astype(np.uint8))
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return np.ascontiguousarray(np.asarray(picture.convert("RGB"))[:, :, ::-1])
+def read_reduced(path: Source, max_pixels: int = MAX_PIXELS, name: str | None = None) -> Reduced:
+    """Read a picture upright, and reduce it by a whole factor if it has over `max_pixels`.
+
+    `name` is what messages call a picture that is given as bytes.
+    """
+    with _open(path, name) as picture:
+        size, frames = upright_size(picture), _count_frames(picture)
+        if (shrink := _shrink(picture, max_pixels)) > 1:  # A JPEG can be decoded at that size.
+            scale = 2 ** math.ceil(math.log2(shrink))
+            picture.draft(None, (max(picture.width // scale, 1), max(picture.height // scale, 1)))
+        return Reduced(to_bgr(picture, shrink=_shrink(picture, max_pixels)), size, frames)
 
 
-def _white_level(picture: Image.Image, name: object = "The picture") -> int | None:
-    """The value of white in a picture with more than eight bits a pixel."""
-    if picture.mode == "F":
-        pixels = np.asarray(picture)
-        low, high = pixels.min(), pixels.max()
-        for white in (1, 255):  # Filters overshoot a little. What is far darker has another scale.
-            if low >= -white / 10 and high <= white * 1.1 and (white == 1 or high >= white / 8):
-                return white
-        values = f"floating-point values from {low:g} to {high:g}"
-    elif picture.mode == "I" and picture.format in ("PNG", "PPM"):
-        return 2**16 - 1
-    elif picture.mode == "I" or _tag(picture, "SampleFormat") == 2:
-        values = "signed or 32-bit integers"
-    elif picture.mode.startswith("I;16"):
-        return 2 ** (_tag(picture, "BitsPerSample") or 16) - 1
-    else:
-        return None
-    raise DenseCapError(
-        f"{name} holds {values}, which do not say what is black and what is white. "
-        "Save it with 8 or 16 bits, unsigned."
-    )
+def read_animation(path: Path) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield each frame of an animated picture in BGR, with the seconds for which it is shown."""
+    with _open(path) as picture:
+        for frame in ImageSequence.Iterator(picture):
+            bgr = to_bgr(frame)
+            yield bgr, (frame.info.get("duration") or _USUAL_MILLISECONDS) / 1000
 
 
-def _tag(picture: Image.Image, name: str) -> int | None:
-    """A TIFF's tag, for the first channel."""
-    value = getattr(picture, "tag_v2", {}).get(ExifTags.Base[name])
-    return value[0] if isinstance(value, tuple) else value
+def is_animation(path: Path) -> bool:
+    """Tell whether the file is a GIF, PNG, WebP or AVIF with several frames."""
+    if path.suffix.lower() in _ANIMATED_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
+        with suppress(DenseCapError), _open(path) as picture:  # Reading it says what is wrong.
+            return picture.format in _ANIMATED_FORMATS and getattr(picture, "is_animated", False)
+    return False
 
 
 def inspect_picture(path: str | os.PathLike) -> tuple[tuple[int, int], tuple[int, int]]:
     """Check that the whole picture decodes. Returns its size as stored, and upright."""
     with _open(path) as picture:
-        sizes = picture.size, _upright_size(picture)
+        sizes = picture.size, upright_size(picture)
         picture.draft("L", (1, 1))  # A JPEG decodes several times faster at an eighth of its size.
         picture.load()
     return sizes
 
 
-def _upright_size(picture: Image.Image) -> tuple[int, int]:
-    # Pillow turns a TIFF by itself.
-    sideways = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return picture.size[::-1] if sideways and picture.format != "TIFF" else picture.size
+def _shrink(picture: Image.Image, max_pixels: int) -> int:
+    return math.ceil(math.sqrt(picture.width * picture.height / max_pixels))
+
+
+def _count_frames(picture: Image.Image) -> int:
+    """Count frames or pages. A phone's JPEG may hold a depth map too, which is neither."""
+    if picture.format in (*_ANIMATED_FORMATS, "TIFF"):
+        with suppress(Exception):  # A later frame is damaged, and the first may be whole.
+            return getattr(picture, "n_frames", 1)
+        picture.seek(0)
+    return 1

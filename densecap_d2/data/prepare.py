@@ -61,7 +61,8 @@ def prepare(source: Source) -> Prepared:
         images[number] = images[number]._replace(id=id_from_name(images[number].file_name))
     groups = group_by_picture(pictures)
     images, arrays = merge_images(images, groups, arrays, report)
-    images, notes = assign_splits(with_distinct_ids(images), source.splits_file, report)
+    paths = [found[group[0]].path for group in groups]
+    images, notes = assign_splits(with_distinct_ids(images), paths, source.splits_file, report)
 
     ids = [image.id for image in images]
     sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DenseCapError
 from ..structures import ImageId
+from .cells import is_spreadsheet_error
 
 SPLITS = ("train", "val", "test")
 MAX_REGIONS = 10_000  # For one image. Visual Genome's have about 50.
@@ -76,4 +77,9 @@ def check_caption(file: object, image: object, caption: str) -> None:
         raise DenseCapError(
             f"{file}: image {image} has a caption of {len(caption):,} characters, and the limit "
             f"is {MAX_CAPTION:,}. Shorten the one that starts {caption[:30]!r}."
+        )
+    if is_spreadsheet_error(caption):
+        raise DenseCapError(
+            f"{file}: image {image} has the caption {caption}, which is a spreadsheet's error. "
+            "Type the caption again, after an apostrophe if it starts with =, +, - or @."
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import DenseCapError
 from ..files import digest
 from ..structures import ImageId
+from .copies import group_copies
 from .jsonio import expecting, read_json, to_id
 from .records import SPLITS, Entry
 from .report import Report
@@ -39,9 +40,9 @@ def split_in(name: str) -> str | None:
 
 
 def assign_splits(
-    images: list[Entry], file: Path | None, report: Report
+    images: list[Entry], paths: Sequence[str | None], file: Path | None, report: Report
 ) -> tuple[list[Entry], list[str]]:
-    """The images with their splits, and a note if any were drawn by chance."""
+    """The images, whose pictures are at `paths`, with their splits, and a note on any drawn."""
     notes = []
     if file:
         splits = _listed_splits(images, file, report)
@@ -55,12 +56,26 @@ def assign_splits(
             if 0 < len(usable := [image for image in pool if image.readable]) < len(pool) / 2:
                 pool = usable
                 splits = {image.id: image.split for image in images if image.split}
-            splits |= seeded_splits([image.id for image in pool], held_out)
+            originals = _originals(pool, dict(zip((i.id for i in images), paths, strict=True)))
+            drawn = seeded_splits(list(set(originals.values())), held_out)
+            splits |= {image_id: drawn[original] for image_id, original in originals.items()}
+            copies = [image.file_name for image in pool if originals[image.id] != image.id]
+            report.add_many("copies of another picture: kept in its split", len(copies), copies)
             notes.append(
                 f"There is no splits.json, so {' and '.join(held_out)} got a tenth of the images, "
                 f"drawn with seed {SEED}."
             )
     return [image._replace(split=splits.get(image.id)) for image in images], notes
+
+
+def _originals(images: list[Entry], paths: dict[ImageId, str | None]) -> dict[ImageId, ImageId]:
+    """Return for each image's id the one id that stands for its picture and all of its copies."""
+    readable = sorted((image.id for image in images if image.readable), key=str)
+    groups = group_copies([str(paths[image_id]) for image_id in readable])
+    originals, first = {image.id: image.id for image in images}, dict[int, ImageId]()
+    for image_id, group in zip(readable, groups, strict=True):
+        originals[image_id] = first.setdefault(group, image_id)
+    return originals
 
 
 def one_split(splits: Iterable[str | None], picture: str, report: Report) -> str | None:

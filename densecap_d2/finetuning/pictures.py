@@ -1,5 +1,6 @@
 """The user's pictures: which to learn from and which to hold out, and what to rehearse on them."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from detectron2.structures import BoxMode
 from tqdm import tqdm
 
 from ..data.catalog import DatasetDict, index_of, regions_of, register_densecap_dataset
+from ..data.copies import group_copies
 from ..data.index import Index
 from ..data.mapper import region_filter
 from ..data.pictures import read_picture
@@ -18,13 +20,17 @@ from ..engine.datasets import with_objects
 from ..errors import DenseCapError
 from ..evaluation.matching import pairwise_iou
 from ..files import digest
+from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
 from ..structures import Regions
 
+logger = logging.getLogger(__name__)
+
 MAX_HELD_OUT = 200  # Of each of val and test. More would take longer than the training.
 MAX_REHEARSED = 500
 _SAME_PLACE = 0.3  # IoU.
+_SAME_BOX = 0.99  # IoU. No person draws a box so like a model's.
 _SOURCE = "finetune_data"
 
 
@@ -52,30 +58,61 @@ def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
         else []
         for split in SPLITS
     )
-    if not (val or test):
-        drawn = min(max(len(train) // 5, 1), MAX_HELD_OUT)
-        val, train = train[:drawn], train[drawn:]
+    train, val, test = _without_leaks(Pictures(train, val, test))
     if not train:
         raise DenseCapError(
             f"{index.source.root} has too few labelled pictures: with {len(val + test)} held out, "
-            "none is left to learn from. Label twenty or more, with phrases of at most "
+            "none is left to learn from. Label twenty or more different ones, with phrases of "
+            "at most "
             f"{cfg.INPUT.DENSECAP.MAX_WORDS} words, or raise INPUT.DENSECAP.MAX_WORDS. "
             "`densecap-d2 prepare` shows which regions are dropped, and why."
         )
     return Pictures(train, val[:MAX_HELD_OUT], test[:MAX_HELD_OUT])
 
 
+def _without_leaks(given: Pictures) -> Pictures:
+    """Hold out each picture only once, and none whose copy is learned from.
+
+    If that leaves none, a fifth of the pictures are drawn.
+    """
+    paths = [image["file_name"] for part in given for image in part]
+    group_of = dict(zip(paths, group_copies(paths), strict=True))
+
+    def group(image: DatasetDict) -> int:
+        return group_of[image["file_name"]]
+
+    learned = dict.fromkeys(map(group, given.train))
+    train = given.train + [image for image in given.val + given.test if group(image) in learned]
+    if leaks := train[len(given.train) :]:
+        logger.warning(
+            "%d held-out pictures, such as %s, are copies of training pictures, and join those.",
+            *(len(leaks), leaks[0]["file_name"]),
+        )
+    val = {group(image): image for image in given.val if group(image) not in learned}
+    test = {group(i): i for i in given.test if group(i) not in learned and group(i) not in val}
+    if not (val or test):
+        drawn = set(list(learned)[: min(max(len(learned) // 5, 1), MAX_HELD_OUT)])
+        val = {group(image): image for image in train if group(image) in drawn}
+        train = [image for image in train if group(image) not in drawn]
+    return Pictures(train, list(val.values()), list(test.values()))
+
+
 def rehearsed(captioner: DenseCaptioner, images: list[DatasetDict]) -> list[DatasetDict]:
     """The pictures again, with their labels and what the model now says of their other parts.
 
     People label only what they care about. From their labels alone a model would learn that
-    nothing else is a region, and that every region has one of their few names.
+    nothing else is a region, and that every region has one of their few names. But where labels
+    are the model's own predictions, corrected, a region that they lack was deleted on purpose.
     """
     subject_of = captioner.model.roi_heads.decoder.subject_of
-    result = []
-    for image in tqdm(images[:MAX_REHEARSED], "Noting what the model knows", unit=" pictures"):
+    images, result, corrected = images[:MAX_REHEARSED], [], 0
+    for image in tqdm(images, "Noting what the model knows", unit=" pictures"):
         boxes, phrases = regions_of(image)
         said = describe(captioner, image)
+        if count_own_boxes(boxes, said.boxes):
+            result.append(image)
+            corrected += 1
+            continue
         overlaps = pairwise_iou(said.boxes, boxes, 0).max(axis=1) > _SAME_PLACE
         # What it calls a labelled thing, the labels overrule in all of the picture.
         overruled = {subject_of(c) for c, o in zip(said.captions, overlaps, strict=True) if o}
@@ -85,16 +122,22 @@ def rehearsed(captioner: DenseCaptioner, images: list[DatasetDict]) -> list[Data
             if subject_of(caption) not in overruled
         ]
         result.append(image | {"annotations": [_annotation(*region) for region in regions]})
-    return result
+    # In such a table, a picture without any of the model's boxes has had them all deleted.
+    return images if 2 * corrected > len(images) else result
+
+
+def count_own_boxes(labelled: np.ndarray, predicted: np.ndarray) -> int:
+    """Count the labelled boxes that are a model's own, as in a table from `predict --csv`."""
+    return int((pairwise_iou(labelled, predicted, 0) > _SAME_BOX).any(axis=1).sum())
 
 
 def describe(captioner: DenseCaptioner, image: DatasetDict, **options: Any) -> Description:
-    """In the frame of the picture's labels."""
-    bgr = read_picture(image["file_name"], (image["width"], image["height"]))
-    objects = (
-        Regions(image["objects"], image.get("object_names", [])) if "objects" in image else None
-    )
-    return captioner.describe(bgr, objects=objects, **options)
+    """Describe a dataset's image in the frame of its labels, with its objects if it has any."""
+    size, objects = (image["width"], image["height"]), None
+    if "objects" in image:
+        objects = Regions(image["objects"], image.get("object_names", []))
+        objects = objects.select(cover_something(objects.boxes, size))
+    return captioner.describe(read_picture(image["file_name"], size), objects=objects, **options)
 
 
 def register(name: str, images: list[DatasetDict]) -> None:

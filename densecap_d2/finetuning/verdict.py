@@ -10,18 +10,18 @@ from tqdm import tqdm
 
 from ..data.catalog import DatasetDict, regions_of
 from ..data.pictures import read_picture
-from ..evaluation.matching import pairwise_iou
 from ..evaluation.protocols import PROTOCOLS
 from ..evaluation.scoring import Predicted, Truth, score
+from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
-from ..structures import TOKENIZERS
+from ..structures import TOKENIZERS, Regions
 from ..visualization.report import rows, write_page
-from .pictures import describe
+from .pictures import count_own_boxes, describe
 
-FORMAT = 1
+FORMAT = 2
 ENOUGH = 20  # With fewer pictures, a bootstrap's interval is too narrow to be trusted.
 _WORDS_LISTED = 5
-_SAME_BOX = 0.99  # IoU. No person draws a box so like a model's.
+_FEW = 0.05  # The share of the held-out boxes that may be the old model's own by chance.
 
 _words = TOKENIZERS["unicode"]
 
@@ -31,7 +31,7 @@ class Said(NamedTuple):
 
     every: Predicted  # As evaluation sees it.
     shown: Predicted  # As `predict` shows it.
-    of_labelled: list[str]  # Its caption for each labelled box.
+    of_labelled: Predicted  # Its caption for each labelled box, all with the same score.
 
 
 def ask(captioner: DenseCaptioner, images: list[DatasetDict], title: str) -> list[Said]:
@@ -39,12 +39,12 @@ def ask(captioner: DenseCaptioner, images: list[DatasetDict], title: str) -> lis
         found = describe(captioner, image, **options)
         return Predicted(found.boxes, found.scores, found.captions)
 
-    def labelled(image: DatasetDict) -> np.ndarray:
-        boxes = regions_of(image).boxes
-        return np.hstack([boxes[:, :2], np.maximum(boxes[:, :2], boxes[:, 2:])])
+    def of_labelled(image: DatasetDict) -> Predicted:
+        boxes, _, captions = answer(image, boxes=_usable_regions(image).boxes)
+        return Predicted(boxes, np.ones(len(boxes)), captions)
 
     return [
-        Said(answer(i, keep_all=True), answer(i), list(answer(i, boxes=labelled(i)).captions))
+        Said(answer(i, keep_all=True), answer(i), of_labelled(i))
         for i in tqdm(images, title, unit=" pictures")
     ]
 
@@ -52,13 +52,25 @@ def ask(captioner: DenseCaptioner, images: list[DatasetDict], title: str) -> lis
 def judge(
     images: list[DatasetDict], before: list[Said], after: list[Said], new_words: set[str]
 ) -> dict[str, Any]:
-    """What verdict.json holds."""
-    truths = [Truth(i["image_id"], i["width"], i["height"], regions_of(i)) for i in images]
-    ids = [truth.image_id for truth in truths]
+    """Return what verdict.json holds.
+
+    If many labelled boxes are the old model's own, no other model could find them as well. Both
+    are then given the labelled boxes, so that only their captions count.
+    """
+    truths = [Truth(i["image_id"], i["width"], i["height"], _usable_regions(i)) for i in images]
+    regions = sum(len(truth.regions.phrases) for truth in truths)
+    from_old_model = sum(
+        count_own_boxes(truth.regions.boxes, said.every.boxes)
+        for truth, said in zip(truths, before, strict=True)
+    )
+    boxes_given = from_old_model > _FEW * regions
     old, new = (
         score(
             truths,
-            {image_id: said.every for image_id, said in zip(ids, answers, strict=True)},
+            {
+                truth.image_id: said.of_labelled if boxes_given else said.every
+                for truth, said in zip(truths, answers, strict=True)
+            },
             PROTOCOLS["plain"],
             split="held out",
         )
@@ -67,15 +79,16 @@ def judge(
     change = new.minus(old)
     labelled, said = Counter[str](), Counter[str]()
     for truth, answer in zip(truths, after, strict=True):
-        for phrase, caption in zip(truth.regions.phrases, answer.of_labelled, strict=True):
+        for phrase, caption in zip(truth.regions.phrases, answer.of_labelled.captions, strict=True):
             wanted = new_words.intersection(_words(phrase))
             labelled.update(wanted)
             said.update(wanted.intersection(_words(caption)))
     return {
         "format": FORMAT,
         "pictures": len(images),
-        "regions": sum(len(truth.regions.phrases) for truth in truths),
-        "regions_from_old_model": sum(map(_copied_boxes, truths, before)),
+        "regions": regions,
+        "regions_from_old_model": from_old_model,
+        "boxes_given": boxes_given,
         "mAP_before": old.values["mAP"],
         "mAP_after": new.values["mAP"],
         "difference": change["difference"],
@@ -87,16 +100,17 @@ def judge(
     }
 
 
-def _copied_boxes(truth: Truth, said: Said) -> int:
-    """How many of the labelled boxes are the model's own, as in a table from `predict --csv`."""
-    overlaps = pairwise_iou(truth.regions.boxes, said.every.boxes, 0)
-    return int((overlaps > _SAME_BOX).any(axis=1).sum())
+def _usable_regions(image: DatasetDict) -> Regions:
+    """Return the labelled regions that cover some of the picture, cut to it."""
+    size = image["width"], image["height"]
+    boxes, phrases = regions_of(image)
+    boxes = boxes.clip(0, size * 2)
+    return Regions(boxes, phrases).select(cover_something(boxes, size))
 
 
 def in_words(verdict: dict[str, Any]) -> str:
     count, (low, high) = verdict["pictures"], verdict["difference_interval"]
     pictures = f"{count} held-out picture" + "s" * (count != 1)
-    is_fair = verdict["regions_from_old_model"] <= verdict["regions"] / 4
     if count < ENOUGH:
         outcome = (
             f"Too few to tell: {pictures} cannot show whether the new model is better. Look at "
@@ -105,8 +119,7 @@ def in_words(verdict: dict[str, Any]) -> str:
     elif low > 0:
         outcome = f"Better: the new model beats the old one on the {pictures}."
     elif high < 0:
-        outcome = f"Worse: the old model beats the new one on the {pictures}."
-        outcome += " Keep the old one." * is_fair
+        outcome = f"Worse: the old model beats the new one on the {pictures}. Keep the old one."
     else:
         outcome = f"No clear change: on the {pictures}, the difference could be chance."
     figures = (
@@ -114,10 +127,11 @@ def in_words(verdict: dict[str, Any]) -> str:
         "{mAP_after:.1f}: {difference:+.1f}, 95% interval {0:+.1f} to {1:+.1f}."
     ).format(low, high, **verdict)
     lines = [outcome, figures]
-    if not is_fair:
+    if verdict["boxes_given"]:
         lines.append(
-            "That favours the old model: {regions_from_old_model} of the {regions} held-out boxes "
-            "are its own predictions. Judge by the page, or draw boxes anew.".format(**verdict)
+            "Both models were given your boxes, and only their captions count, since "
+            "{regions_from_old_model} of the {regions} held-out boxes are the old model's own "
+            "predictions.".format(**verdict)
         )
     if new := verdict["new_words"]:
         uses = [

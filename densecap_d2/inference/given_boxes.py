@@ -19,12 +19,11 @@ from ..data.records import Record, check_region_count
 from ..errors import DenseCapError
 from ..files import as_text
 from ..structures import to_bbox, to_corners
+from .box_faults import check_boxes
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_SLACK = 1  # Pixels past an edge that are put down to rounding.
 
 
 def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarray]:
@@ -37,6 +36,11 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
     found = list(_format_of(file).read(file, reading))
     if reading.report.counts:
         logger.warning("Not all of %s is read as it stands:\n%s", file, reading.report)
+    if any(record.maybe_thousandths for record in found):
+        raise DenseCapError(
+            f"{file} does not say whether its boxes are pixels or thousandths of the picture. "
+            'Give each entry "bbox_type": "real" for pixels, or "norm1000" for thousandths.'
+        )
     matches = _Inputs(pictures).match({record.file_name for record in found}, file)
     records = defaultdict(list)
     for record in found:
@@ -128,7 +132,7 @@ def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
             "Write boxes as x, y, width, height."
         )
     if size:
-        _warn_of_outliers(picture, size, boxes)
+        check_boxes(boxes, size, f"{file}: {picture}")
     return boxes
 
 
@@ -152,22 +156,6 @@ def _size(picture: Path) -> tuple[int, int] | None:
         return inspect_picture(picture)[1]
     except DenseCapError:  # A video, or a picture that is reported when its turn comes.
         return None
-
-
-def _warn_of_outliers(picture: Path, size: tuple[int, int], boxes: np.ndarray) -> None:
-    start, end = boxes[:, :2], boxes[:, 2:]
-    outside = ((start >= size) | (end <= 0)).any(axis=1)
-    crossing = ((start < -_SLACK) | (end - _SLACK > size)).any(axis=1) & ~outside
-    for where, found in (("outside", boxes[outside]), ("partly outside", boxes[crossing])):
-        if len(found):
-            logger.warning(
-                "%s is %d x %d pixels, and the box %s lies %s it%s.",
-                picture,
-                *size,
-                to_bbox(found[0]),
-                where,
-                f", as do {len(found) - 1} more" * (len(found) > 1),
-            )
 
 
 def _real(path: Path) -> str:

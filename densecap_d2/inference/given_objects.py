@@ -24,6 +24,11 @@ def read_given_objects(file: Path, pictures: Iterable[Path]) -> dict[str, Region
     objects, origin = read_objects(file), Origin.of(file)
     if origin:
         return _by_identity(file, objects, origin, pictures)
+    if objects and max(regions.boxes.max() for regions in objects.values()) <= 2:
+        raise DenseCapError(
+            f"{file}: its boxes seem to be in fractions. Write each bbox as x, y, width, height in "
+            "its picture's pixels."
+        )
     ids = {str(picture): _id_among(objects, picture) for picture in pictures}
     claims = defaultdict(list)
     for name, image_id in ids.items():

@@ -17,6 +17,7 @@ from ..modeling.prediction import Options
 from ..modeling.roi_heads import Encoded
 from ..structures import Regions
 from ..structures.named_boxes import with_names
+from .box_faults import check_boxes, usable_objects, warn_of_overhang
 from .result import Description
 from .sources import Picture
 
@@ -49,17 +50,22 @@ class Sample:
     def __init__(
         self, cfg: CfgNode, picture: Picture, boxes: Any = None, objects: Any = None
     ) -> None:
-        self.picture = picture
+        self.picture, name = picture, picture.file_name or "The picture"
         self.boxes = None if boxes is None else as_boxes(boxes)
+        if self.boxes is not None:
+            check_boxes(self.boxes, picture.size, name)
+            if not picture.frame:  # Once is enough for a video.
+                warn_of_overhang(self.boxes, picture.size, name)
         resized = resize(picture.bgr, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, MIN_SIDE)
         self.size = resized.shape[:2]
-        self._original = np.tile(picture.bgr.shape[1::-1], 2)
+        self._original = np.tile(picture.size, 2)
         self._scale = np.tile(resized.shape[1::-1], 2) / self._original
         pixels = resized[:, :, ::-1] if cfg.INPUT.FORMAT == "RGB" else resized
         self.input: dict[str, Any] = {"image": torch.from_numpy(pixels.transpose(2, 0, 1).copy())}
         if objects is not None:
-            corners, names = objects if isinstance(objects, Regions) else (objects, ())
-            self.input["objects"] = with_names(self.to_model(as_boxes(corners)), names)
+            corners, names = objects if isinstance(objects, Regions) else (objects, [])
+            corners, names = usable_objects(Regions(as_boxes(corners), names), picture.size, name)
+            self.input["objects"] = with_names(self.to_model(corners), names)
 
     def to_model(self, boxes: np.ndarray) -> Boxes:
         return Boxes(torch.from_numpy(boxes.clip(0, self._original) * self._scale))

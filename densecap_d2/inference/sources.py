@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.pictures import SUFFIXES, check_shape, is_metadata, read_picture, to_bgr
+from ..data.pictures import SUFFIXES, check_shape, is_metadata, read_picture
+from ..data.pixels import to_bgr
 from ..errors import DenseCapError, system_message
 from .video import CONTAINERS, is_video, read_video
 
@@ -28,6 +29,13 @@ class Picture:
     file_name: str | None = None
     frame: int | None = None  # Its number in a video, from 0.
     fps: float | None = None  # The rate at which a video's frames come, after the stride.
+    time: float | None = None  # The second of the video at which this frame is shown.
+    full_size: tuple[int, int] | None = None  # Where `bgr` may be a reduced copy.
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Return the width and height in which boxes are measured."""
+        return self.full_size or (self.bgr.shape[1], self.bgr.shape[0])
 
 
 def fail(error: DenseCapError) -> None:

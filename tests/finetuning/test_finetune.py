@@ -18,14 +18,16 @@ from helpers import (
     write_json,
     write_picture,
 )
+from PIL import Image
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.config import load_config
+from densecap_d2.evaluation.scoring import Predicted
 from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
 from densecap_d2.finetuning.settings import set_schedule
 from densecap_d2.finetuning.trainer import FineTuner
-from densecap_d2.finetuning.verdict import in_words
+from densecap_d2.finetuning.verdict import Said, in_words, judge
 
 PLAIN = {
     f"{CONTEXT}.SOURCE": "",
@@ -80,7 +82,7 @@ def test_it_learns_a_word_keeps_the_old_ones_and_gives_a_verdict(finetune, start
     verdict = read_json(output / "verdict.json")
     assert verdict["pictures"] == 2 and verdict["new_words"] == {"blorp": {"regions": 2, "said": 2}}
     printed = capsys.readouterr().out
-    assert printed.startswith("Too few to tell") and "95%" in printed and "favours" not in printed
+    assert printed.startswith("Too few to tell") and "95%" in printed and "given" not in printed
     assert (output / "before_after.html").read_text().count('"Your labels"') == 2
     assert load_config(output / "config.yaml").SOLVER.MAX_ITER == 40
     assert not list(output.rglob("*.safetensors"))
@@ -123,15 +125,61 @@ def test_the_hints_reach_the_reader_and_the_output_may_lie_in_the_data(finetune,
     assert list(read_json(labels / "model/verdict.json")["new_words"]) == ["blorp"]
 
 
-def test_the_verdict_owns_up_to_labels_from_the_old_model(finetune, start, tmp_path, capsys):
+def test_labels_from_the_old_model_are_judged_by_captions(finetune, start, tmp_path, capsys):
     table, output = tmp_path / "labels.csv", tmp_path / "mine"
     run("predict", tmp_path / "data/images", "--model", start, "--top-k", 2, "--csv", table)
     finetune("SOLVER.MAX_ITER", 1, data=table, output=output)
     printed = " ".join(capsys.readouterr().out.split())
-    assert "favours the old model: 4 of the 4 held-out boxes" in printed
-    worse = read_json(output / "verdict.json") | {"pictures": 20, "difference_interval": [-9, -1]}
-    assert "Keep the old one" not in in_words(worse)
-    assert "Keep the old one" in in_words(worse | {"regions_from_old_model": 1})
+    assert "only their captions count, since 4 of the 4 held-out boxes" in printed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [("dog", "a blorp", "Better"), ("a dog", "a dog", "No clear"), ("a blorp", "cat", "Worse")],
+)
+def test_the_old_models_own_boxes_do_not_decide_the_verdict(old, new, outcome, quick_meteor):
+    own, near = [10, 10, 50, 50], [18, 18, 58, 58]
+    label = {"bbox": own, "bbox_mode": BoxMode.XYXY_ABS, "caption": "a blorp"}
+    empty = label | {"bbox": [5, 5, 5, 5]}
+    image = {"width": 100, "height": 80, "annotations": [label, empty]}
+
+    def says(box, caption):
+        found, given = (Predicted(np.array([b], float), np.ones(1), [caption]) for b in (box, own))
+        return [Said(found, found, given)] * 20
+
+    images = [image | {"image_id": i} for i in range(20)]
+    assert in_words(judge(images, says(own, old), says(near, new), set())).startswith(outcome)
+
+
+@pytest.mark.parametrize("with_splits", [False, True])
+def test_copies_of_a_photo_fall_in_one_split_and_are_held_out_once(with_splits, tmp_path):
+    names = []
+    for seed in range(20):
+        photo = Image.open(write_picture(tmp_path / "photo.png", (400, 320), seed))
+        for name, size in {"a.png": 400, "b.png": 400, "c.jpg": 400, "d.webp": 200}.items():
+            names.append(f"{seed}_{name}")
+            photo.resize((size, size * 4 // 5)).save(tmp_path / names[-1], quality=60)
+    rows = [f"{name},10,10,40,40,a blorp" for name in names]
+    (tmp_path / "a.csv").write_text("\n".join(["file_name,x,y,width,height,caption", *rows]))
+    if with_splits:
+        write_json(tmp_path / "splits.json", {"train": names[1::2], "val": names[::2]})
+    index = open_data(tmp_path / "a.csv", None, None)
+    if not with_splits:
+        assert len({(image.id.split("_")[0], image.split) for image in index.images}) == 20
+    train, val, test = (
+        [image["image_id"].split("_")[0] for image in part]
+        for part in split_pictures(tiny_config(PLAIN), index)
+    )
+    assert len(train) == 16 * 4 and len(val + test) == 4 and len({*train, *val, *test}) == 20
+
+
+def test_a_spreadsheets_error_is_no_caption(tmp_path):
+    errors, captions = ["#NAME?", "#¡VALOR!", "#N/A", "Err:509"], ["#1 fan!", "#9", "a name?"]
+    rows = [f"1.jpg,{i},10,40,40,{text}" for i, text in enumerate(errors + captions * 2)]
+    write_picture(tmp_path / "1.jpg")
+    (tmp_path / "a.csv").write_text("\n".join(["file_name,x,y,width,height,caption", *rows]))
+    index = open_data(tmp_path, None, None)
+    assert list(index.phrases()) == captions * 2 and "a spreadsheet's error" in index.summary()
 
 
 def test_it_does_not_write_over_the_model_that_it_starts_from(start, tmp_path):
@@ -189,6 +237,12 @@ def test_rehearsal_keeps_what_the_labels_do_not_overrule(tmp_path):
     grass = label | {"bbox": said["the grass"], "caption": "the grass"}
     assert again["annotations"] == [label, grass]
 
+    # From a table of the model's own boxes, the grass was deleted. In the last, so were all.
+    corrected = image | {"annotations": [label | {"bbox": said["a dog"]}]}
+    table = [corrected, corrected, image | {"annotations": [label]}]
+    assert rehearsed(captioner, table) == table
+    assert rehearsed(captioner, table[1:]) == [corrected, again]
+
 
 def test_the_schedule_grows_with_the_data_and_few_pictures_pick_no_model():
     small, large = tiny_config(), tiny_config()
@@ -209,6 +263,6 @@ def test_the_schedule_grows_with_the_data_and_few_pictures_pick_no_model():
 )
 def test_the_verdict_follows_the_interval(pictures, interval, start):
     figures = {"mAP_before": 10, "mAP_after": 14, "difference": 4, "new_words": {}}
-    figures |= {"regions": 40, "regions_from_old_model": 0}
+    figures |= {"regions": 40, "regions_from_old_model": 0, "boxes_given": False}
     text = in_words(figures | {"pictures": pictures, "difference_interval": interval})
     assert text.startswith(start) and "from 10.0 to 14.0" in text

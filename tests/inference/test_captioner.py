@@ -69,7 +69,7 @@ def test_given_boxes_come_back_as_they_are(captioner, photo):
         [100.25, 20, 190, 110],
         [0, 0, 30, 30],
         [-10, 50, 400, 60],
-        [5, 5, 5, 5],
+        [5, 5, 5.5, 6],
         [0, 0, 30, 30],
     ]
     found = captioner.describe(photo, boxes=boxes)

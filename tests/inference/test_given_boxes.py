@@ -1,10 +1,11 @@
 import os
 
 import pytest
-from helpers import write_json, write_picture
+from helpers import refusal, write_json, write_picture
 
-from densecap_d2 import DenseCapError
+from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.inference.given_boxes import read_given_boxes
+from densecap_d2.structures import to_corners
 
 
 @pytest.mark.parametrize(
@@ -25,22 +26,51 @@ def test_boxes_come_in_any_format(name, text, tmp_path, caplog):
     assert not caplog.text
 
 
-def test_stray_entries_and_boxes_outside_are_warned_of(tmp_path, caplog):
+def test_stray_entries_are_warned_of(tmp_path, caplog):
     picture = write_picture(tmp_path / "in" / os.fsdecode(b"\xe9.jpg"))
     write_picture(tmp_path / "other/%E9.jpg")
-    boxes = [[0, 0, 100.5, 80], [90, 0, 20, 5], [100, 0, 5, 5], [-9, 0, 5, 5]]
-    rows = [{"file_name": "in/%E9.jpg", "bbox": box} for box in boxes]
-    rows += [rows[0] | {"file_name": name} for name in ("9.jpg", "other/%E9.jpg")]
-    assert (
-        len(read_given_boxes(write_json(tmp_path / "a.json", rows), [picture])[str(picture)]) == 4
-    )
-    strays, outside, crossing = caplog.messages
-    caplog.clear()
+    names = "in/%E9.jpg", "9.jpg", "other/%E9.jpg"
+    file = write_json(tmp_path / "a.json", [{"file_name": n, "bbox": [0, 0, 9, 9]} for n in names])
+    assert len(read_given_boxes(file, [picture])[str(picture)]) == 1
+    (strays,) = caplog.messages
     assert "2 pictures that are not among the inputs, such as 9.jpg" in strays
-    assert (
-        outside.startswith(f"{picture} is 100 x 80") and "lies outside it, as do 1 more" in outside
-    )
-    assert "[90.0, 0.0, 20.0, 5.0] lies partly outside it." in crossing
+
+
+@pytest.mark.parametrize(
+    ("bbox", "cause"),
+    [
+        ([0.5, 0.25, 0.6, 0.5], "in fractions"),
+        ([10, 10, 0, 30], "has no size"),
+        ([100, 0, 5, 5], "lies outside it"),
+        ([-9, 0, 5, 5], "lies outside it"),
+    ],
+)
+def test_a_meaningless_box_is_refused_on_every_way_in(bbox, cause, model_file, tmp_path):
+    picture, captioner = write_picture(tmp_path / "1.jpg"), DenseCaptioner.load(model_file)
+    file = write_json(tmp_path / "a.json", [{"image_id": 1, "file_name": "1.jpg", "bbox": bbox}])
+    for flag in ("--boxes", "--objects"):
+        assert cause in refusal("predict", picture, "--model", model_file, flag, file)
+    for option in ("boxes", "objects"):
+        with pytest.raises(DenseCapError, match=rf"1\.jpg is 100 x 80 pixels.*{cause}"):
+            captioner.describe(picture, **{option: to_corners(bbox)})
+    with pytest.raises(DenseCapError, match=cause):
+        captioner.explain(picture, to_corners(bbox))
+
+
+def test_boxes_of_an_unknown_unit_are_refused(tmp_path):
+    answer = {"from": "gpt", "value": '{"bbox_2d": [10, 10, 50, 50], "label": "a dog"}'}
+    file = write_json(tmp_path / "a.json", [{"image": "1.jpg", "conversations": [answer]}])
+    with pytest.raises(DenseCapError, match="pixels or thousandths"):
+        read_given_boxes(file, [write_picture(tmp_path / "1.jpg")])
+
+
+def test_an_overhang_and_a_few_empty_objects_are_warned_of(model_file, tmp_path, caplog):
+    picture, captioner = write_picture(tmp_path / "1.jpg"), DenseCaptioner.load(model_file)
+    boxes, good = [[0, 0, 100.5, 80], [90, 0, 110, 5]], [[5, 5, 50, 50], [0, 0, 30, 70]]
+    result = captioner.describe(picture, boxes=boxes, objects=[*good, [100, 5, 100, 50]])
+    overhang, empty = caplog.messages
+    assert "from (90, 0) to (110, 5) lies partly outside it" in overhang and "no size" in empty
+    assert result.to_dicts() == captioner.describe(picture, boxes=boxes, objects=good).to_dicts()
 
 
 def test_a_path_from_another_machine_goes_to_the_picture_that_it_fits_best(tmp_path):
