@@ -13,6 +13,7 @@ def test_the_docs_state_the_limits_of_the_code():
     assert xml_files.MAX_BYTES == rows.MAX_BYTES
     assert stated == [
         f"{pictures.MAX_PIXELS // 10**6} million pixels",
+        f"{pictures.MAX_JPEG_PIXELS // 10**6} million pixels",
         f"{pictures.MAX_ASPECT:,} times the other",
         f"{records.MAX_REGIONS:,}",
         f"{records.MAX_CAPTION:,} characters",

@@ -16,6 +16,7 @@ from ..errors import DenseCapError
 from ..files import check_not_inputs
 from ..inference import outputs, sources
 from ..inference.disk_set import Files
+from ..inference.listing import MEDIA_SUFFIXES, LeftOut
 from ..inference.result import Description
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ class Batch:
         self.skipped = 0
         self.ending = outputs.Ending()
         errors: list[DenseCapError] = []
-        found = sources.expand(inputs, errors.append)
+        left_out = LeftOut()
+        found = sources.expand(inputs, errors.append, left_out)
         # An earlier run's drawings inside an input folder are no inputs.
         if drawings and (drawings / DRAWINGS_MARK).exists():
             inner = drawings.resolve()
@@ -43,6 +45,7 @@ class Batch:
             )
         if not self.files:
             raise errors[0]
+        self._remarks = [str(left_out)] if left_out else []  # For the HTML page.
         for error in errors:
             self.skip(error)
         self.new_folder = drawings if drawings and not any(drawings.glob("*")) else None
@@ -54,11 +57,14 @@ class Batch:
     def skip(self, error: DenseCapError) -> None:
         self.skipped += 1
         logger.error("skipped: %s", error)
+        self._remarks.append(f"Skipped: {error}")
 
     def report_sinks(self, args: Namespace, title: str) -> list[Any]:
         """Return the sinks of --json and --html, where those are given."""
         sinks = [outputs.json_sink(args.json, self.ending)] if args.json else []
-        return sinks + ([outputs.html_sink(args.html, title, self.ending)] if args.html else [])
+        return sinks + (
+            [outputs.html_sink(args.html, title, self.ending, self._remarks)] if args.html else []
+        )
 
     def write(self, results: Iterable[Description], sinks: list[Any], drawings: Any = None) -> None:
         outputs.write_all(self._marking(results), sinks, drawings, self.ending)
@@ -84,7 +90,7 @@ def model_file(args: Namespace) -> Path:
 def check_not_media(reports: Iterable[Path | None]) -> None:
     """With its own name forgotten, `--json *.jpg` would take the first photo's."""
     for path in reports:
-        if path and path.suffix.lower() in sources.MEDIA_SUFFIXES:
+        if path and path.suffix.lower() in MEDIA_SUFFIXES:
             raise DenseCapError(
                 f"{path} is the name of a picture or video, and would get text. "
                 "Give --json, --jsonl, --csv or --html a file of its own."

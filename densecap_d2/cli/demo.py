@@ -52,7 +52,7 @@ def run(args: Namespace) -> None:
     prints = printer(is_all_there_is=not args.output)
     if args.webcam:
         camera = video.read_camera(0, args.frame_stride)
-        frames: Any = (sources.Picture(bgr, "camera", frame, fps) for bgr, frame, fps in camera)
+        frames: Any = (sources.Picture(f.bgr, "camera", f.number, f.fps) for f in camera)
         sink = _sink(args.output, [Path("camera")], read, name="camera.mp4")
         # Ctrl-C is the proper end of this video, so it is kept like any other output.
         outputs.write_all(captioner.describe_all(frames, **options), [prints, sink])

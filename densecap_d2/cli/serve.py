@@ -2,6 +2,7 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from .arguments import positive
@@ -20,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)")
     add("--port", type=int, default=8000, metavar="N", help="0 picks a free one (default: 8000)")
     for flag, default, meaning in [
-        ("--queue-size", 32, "requests to hold at once; one more gets 503"),
+        ("--queue-size", 32, "requests that may wait for the model; one more gets 503"),
         ("--max-mb", 32, "the largest upload; a larger one gets 413"),
         ("--batch-size", 4, "waiting pictures to run together"),
     ]:
@@ -38,15 +39,17 @@ def run(args: Namespace) -> None:
 
     require_extra("serve")
 
-    import uvicorn
-
-    from ..deploy.server import create_app, free_port
+    from ..deploy.server import create_server, free_port
     from ..deploy.worker import Worker, load_warm
 
     port = free_port(args.host, args.port)  # Before the wait for the model.
     worker = Worker(load_warm(args.model, args.device), args.batch_size)
     name = Path(args.model or "cocg").name
-    app = create_app(worker, model_name=name, queue_size=args.queue_size, max_mb=args.max_mb)
+    limits = {"queue_size": args.queue_size, "max_mb": args.max_mb}
+    server = create_server(
+        worker, model_name=name, **limits, host=args.host, port=port, log_level="warning"
+    )
     host = f"[{args.host}]" if ":" in args.host else args.host
     logger.info("Serving %s at http://%s:%d until Ctrl-C.", name, host, port)
-    uvicorn.run(app, host=args.host, port=port, log_level="warning")
+    with suppress(KeyboardInterrupt):  # It is the proper end.
+        server.run()

@@ -1,19 +1,20 @@
 """What a client can ask of the server, and what it gets. /docs is made from these."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ..errors import DenseCapError
 from ..inference.captioner import DenseCaptioner
-from ..inference.result import Description
+from ..inference.sources import Picture
 from ..structures import to_corners
+from ..visualization.report import data_url
 
 # So that no request takes much longer than the usual one.
 MAX_BEAM_SIZE = 8
 MAX_BOXES = 300
+_PREVIEW_SIDE = 2560
 
 
 def _read_bbox(text: str) -> list[float]:
@@ -29,12 +30,24 @@ def _read_bbox(text: str) -> list[float]:
 
 
 class Task(BaseModel):
-    """A request's query. Requests with equal ones can run as one batch."""
+    """A request's query."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    def run(self, captioner: DenseCaptioner, pictures: list[np.ndarray]) -> list[Description]:
+    def can_join(self, other: "Task") -> bool:
+        """Tell whether the two can run as one batch, which shares its errors and warnings."""
+        return False
+
+    def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
+        """Return the body of the answer for each picture."""
         raise NotImplementedError
+
+
+class Preview(Task):
+    """The picture as the model sees it, with the width and height that its boxes are in."""
+
+    def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
+        return [{"url": data_url(p.bgr, _PREVIEW_SIDE, 90), "size": p.size} for p in pictures]
 
 
 class Describe(Task):
@@ -54,7 +67,10 @@ class Describe(Task):
         None, ge=1, le=MAX_BEAM_SIZE, description="Captions to weigh for each region."
     )
 
-    def run(self, captioner: DenseCaptioner, pictures: list[np.ndarray]) -> list[Description]:
+    def can_join(self, other: Task) -> bool:
+        return self == other and not self.bbox  # A box may fit one picture and not another.
+
+    def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
         if sum(map(bool, (self.top_k, self.all, self.bbox))) > 1:
             raise DenseCapError("top_k, all and bbox each choose the regions. Give only one.")
         results = captioner.describe_all(
@@ -64,7 +80,7 @@ class Describe(Task):
             keep_all=self.all,
             **self.model_dump(exclude={"all", "bbox"}),
         )
-        return list(results)
+        return [result.to_dicts() for result in results]
 
 
 class Find(Task):
@@ -77,8 +93,8 @@ class Find(Task):
         None, ge=0, le=1, description="The most that regions may overlap, as IoU."
     )
 
-    def run(self, captioner: DenseCaptioner, pictures: list[np.ndarray]) -> list[Description]:
-        return [captioner.find(picture, **self.model_dump()) for picture in pictures]
+    def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
+        return [captioner.find(picture, **self.model_dump()).to_dicts() for picture in pictures]
 
 
 class Region(BaseModel):
@@ -98,7 +114,7 @@ class Health(BaseModel):
     status: str = "ok"
     version: str
     model: str
-    queued: int = Field(description="Requests that are uploading, waiting or running.")
+    queued: int = Field(description="Requests that are waiting or running.")
     default_top_k: int = Field(description="Without options, /describe gives at most so many")
     default_score_thresh: float = Field(description="regions, which score above this.")
 

@@ -1,13 +1,13 @@
 """The HTTP interface, and its page."""
 
 import asyncio
+import json
 import socket
-from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
 from importlib.resources import files
 from typing import Annotated, Any
 
+import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, Response
@@ -15,57 +15,86 @@ from PIL import EpsImagePlugin
 
 from .. import __version__
 from ..errors import DenseCapError
-from .schema import Describe, Find, Health, Problem, Region
-from .uploads import REQUEST_BODY, read_upload
+from .connections import IsStopping, Lingering
+from .schema import Describe, Find, Health, Preview, Problem, Region, Task
+from .uploads import REQUEST_BODY, Uploads, busy
 from .worker import Worker
 
+WARNINGS = "Densecap-Warnings"  # The header with what a command would warn of.
+_LAST_SECONDS = 60  # For the queue, once the server is told to stop.
+_WARNINGS_HEADER = {"description": "A JSON list of warnings, if any.", "schema": {"type": "string"}}
 _PROBLEMS = {
     400: "No picture came, or the form is malformed",
-    408: "The upload stalled",
+    408: "The upload stalled, or is too slow",
     413: "The upload is too large",
     422: "The body is no picture, or the query cannot be used",
-    503: "The queue is full",
+    503: "The queue is full, or the server is stopping",
 }
 _TAKES_A_PICTURE: dict[str, Any] = {
     "openapi_extra": {"requestBody": REQUEST_BODY},
     "response_model": list[Region],
     "responses": {
-        code: {"model": Problem, "description": text} for code, text in _PROBLEMS.items()
+        200: {"headers": {WARNINGS: _WARNINGS_HEADER}},
+        **{code: {"model": Problem, "description": text} for code, text in _PROBLEMS.items()},
     },
 }
 
 
-def create_app(worker: Worker, *, model_name: str, queue_size: int, max_mb: int) -> FastAPI:
-    """At most `queue_size` requests are held at once, each of `max_mb` megabytes at most."""
+def create_server(
+    worker: Worker, *, model_name: str, queue_size: int, max_mb: int, **options: Any
+) -> uvicorn.Server:
+    """Return a server of one process, whatever WEB_CONCURRENCY says. `options` are Uvicorn's."""
+    app = _create_app(worker, model_name, queue_size, max_mb, lambda: server.should_exit)
+    config = uvicorn.Config(app, workers=1, timeout_graceful_shutdown=_LAST_SECONDS, **options)
+    server: uvicorn.Server = uvicorn.Server(config)
+    return server
+
+
+def _create_app(
+    worker: Worker, model_name: str, queue_size: int, max_mb: int, is_stopping: IsStopping
+) -> FastAPI:
+    """At most `queue_size` requests wait at once, each of `max_mb` megabytes at most."""
     EpsImagePlugin.gs_binary = False  # Pillow would run an uploaded PostScript program.
     app = FastAPI(title="densecap_d2", version=__version__, redoc_url=None)
+    app.add_middleware(Lingering, is_stopping=is_stopping)
     app.exception_handler(RequestValidationError)(_explain_query)
     html = files(__package__).joinpath("page.html").read_text("utf-8")
-    queued = 0
+    uploads, queued = Uploads(max_mb, queue_size * max_mb, is_stopping), 0
 
-    async def answer(request: Request, work: Callable[[bytes, str | None], Future]) -> Any:
-        nonlocal queued
+    def check_room() -> None:
         if queued >= queue_size:
-            busy = f"The queue of {queue_size} requests is full. Try again in a moment."
-            raise HTTPException(503, busy, {"Retry-After": "1"})
+            raise busy(f"The queue of {queue_size} requests is full")
+
+    async def answer(request: Request, response: Response, task: Task) -> Any:
+        nonlocal queued
+        check_room()
+        data, file_name = await uploads.read(request)
+        check_room()
         queued += 1
         try:
-            data, file_name = await read_upload(request, max_mb)
-            return await asyncio.wrap_future(work(data, file_name))
+            job = worker.submit(task, data, file_name)
+            result = await _unless_client_leaves(request, job.answer)
         except DenseCapError as error:
             raise HTTPException(422, str(error)) from None
         finally:
             queued -= 1
+        if job.warnings:
+            response.headers[WARNINGS] = json.dumps(job.warnings)
+        return result
 
     @app.post("/describe", **_TAKES_A_PICTURE)
-    async def describe(request: Request, task: Annotated[Describe, Query()]) -> list[dict]:
+    async def describe(
+        request: Request, response: Response, task: Annotated[Describe, Query()]
+    ) -> list[dict]:
         """The picture's regions and their captions, best first, as `predict` gives them."""
-        return await answer(request, partial(worker.submit, task))
+        return await answer(request, response, task)
 
     @app.post("/find", **_TAKES_A_PICTURE)
-    async def find(request: Request, task: Annotated[Find, Query()]) -> list[dict]:
+    async def find(
+        request: Request, response: Response, task: Annotated[Find, Query()]
+    ) -> list[dict]:
         """The picture's regions that fit a phrase, best first, as `search` gives them."""
-        return await answer(request, partial(worker.submit, task))
+        return await answer(request, response, task)
 
     @app.get("/health")
     async def health() -> Health:
@@ -84,12 +113,25 @@ def create_app(worker: Worker, *, model_name: str, queue_size: int, max_mb: int)
         return HTMLResponse(html)
 
     @app.post("/preview", include_in_schema=False)
-    async def preview(request: Request) -> Response:
-        """For the page, since browsers cannot show a TIFF and do not turn a WebP upright."""
-        jpeg = await answer(request, lambda data, _: worker.preview(data))
-        return Response(jpeg, media_type="image/jpeg")
+    async def preview(request: Request, response: Response) -> dict:
+        """For the page, since browsers cannot show some files, and turn others their own way."""
+        return await answer(request, response, Preview())
 
     return app
+
+
+async def _unless_client_leaves(request: Request, answer: Future) -> Any:
+    """Return the answer to a request that has been read, or withdraw it if nobody waits for it."""
+    answered, left = asyncio.wrap_future(answer), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answered, left], return_when=asyncio.FIRST_COMPLETED)
+        if not answered.done():
+            raise HTTPException(400, "The client has left.")
+        return answered.result()
+    finally:
+        answer.cancel()
+        answered.cancel()
+        left.cancel()
 
 
 def free_port(host: str, port: int) -> int:

@@ -1,17 +1,20 @@
 """Taking a picture's bytes from a request, within limits of size and time."""
 
-import asyncio
+import time
 from pathlib import PureWindowsPath
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-STALL_SECONDS = 30  # An upload that pauses for so long gives up its place in the queue.
+from .connections import IsStopping, receive_by
+
+STALL_SECONDS = 30  # The longest pause in an upload. After so long, it must also keep up
+LEAST_RATE = 16_000  # this mean of bytes a second.
 
 _BINARY = {"type": "string", "format": "binary"}
 _FORM = "multipart/form-data"
-# What `read_upload` takes, in OpenAPI's terms.
+# What `Uploads.read` takes, in OpenAPI's terms.
 REQUEST_BODY = {
     "required": True,
     "content": {
@@ -21,45 +24,61 @@ REQUEST_BODY = {
 }
 
 
-async def read_upload(request: Request, max_mb: int) -> tuple[bytes, str | None]:
-    """The body or, of a form, its one file under any field name, with that file's base name."""
-    request = _limited(request, max_mb)
-    data, name = b"", None
-    try:
-        if request.headers.get("content-type", "").lower().startswith(_FORM):
-            async with request.form(max_files=1) as form:
-                for _, field in form.multi_items():
-                    if not isinstance(field, str):
-                        data, name = await field.read(), PureWindowsPath(field.filename or "").name
-        else:
-            data = await request.body()
-    except ClientDisconnect:
-        raise HTTPException(400, "The upload broke off. Send it again.") from None
-    if not data:
-        raise HTTPException(
-            400, "No picture came. Send its bytes as the body, or as a form's file."
-        )
-    return data, name
+def busy(cause: str) -> HTTPException:
+    """Return the refusal of a request that is worth sending again."""
+    return HTTPException(503, f"{cause}. Try again in a moment.", {"Retry-After": "1"})
 
 
-def _limited(request: Request, max_mb: int) -> Request:
-    """The same request, but reading it stops as soon as it is known to be too large or stalled."""
-    received = 0
+class Uploads:
+    """Reads requests' pictures. What is limited is their bytes, so slow ones keep nobody out."""
 
-    def check(size: int) -> None:
-        if size > max_mb * 2**20:
-            fix = "Scale the picture down, or start the server with a higher --max-mb."
-            raise HTTPException(413, f"The upload is larger than {max_mb} MB. {fix}")
+    def __init__(self, max_mb: int, total_mb: int, is_stopping: IsStopping) -> None:
+        """`max_mb` is the most for one upload, and `total_mb` for all that are under way."""
+        self._max_mb, self._room, self._is_stopping = max_mb, total_mb * 2**20, is_stopping
 
-    async def receive() -> Message:
-        nonlocal received
+    async def read(self, request: Request) -> tuple[bytes, str | None]:
+        """Return the body or, of a form, its one file under any field name, with its base name."""
+        began, received = time.monotonic(), 0
+
+        async def receive() -> Message:
+            nonlocal received
+            deadline = min(time.monotonic(), began + received / LEAST_RATE) + STALL_SECONDS
+            if not (message := await receive_by(request.receive, deadline, self._is_stopping)):
+                if self._is_stopping():
+                    raise busy("The server is stopping")
+                raise HTTPException(408, "The upload stalled or is too slow. Send it again.")
+            size = len(message.get("body", b""))
+            received, self._room = received + size, self._room - size
+            self._check_size(received)
+            if self._room < 0:
+                raise busy("Too many uploads are under way")
+            return message
+
+        self._check_size(int(request.headers.get("content-length", 0)))
         try:
-            message = await asyncio.wait_for(request.receive(), STALL_SECONDS)
-        except asyncio.TimeoutError:
-            raise HTTPException(408, "The upload stalled. Send it again.") from None
-        received += len(message.get("body", b""))
-        check(received)
-        return message
+            return await _picture_in(Request(request.scope, receive))
+        except ClientDisconnect:
+            raise HTTPException(400, "The upload broke off. Send it again.") from None
+        finally:
+            self._room += received
 
-    check(int(request.headers.get("content-length", 0)))
-    return Request(request.scope, receive)
+    def _check_size(self, size: int) -> None:
+        if size > self._max_mb * 2**20:
+            fix = "Scale the picture down, or start the server with a higher --max-mb."
+            raise HTTPException(413, f"The upload is larger than {self._max_mb} MB. {fix}")
+
+
+async def _picture_in(request: Request) -> tuple[bytes, str | None]:
+    data, name = b"", None
+    if request.headers.get("content-type", "").lower().startswith(_FORM):
+        async with request.form(max_files=1) as form:
+            for _, field in form.multi_items():
+                if not isinstance(field, str):
+                    data, name = await field.read(), PureWindowsPath(field.filename or "").name
+    else:
+        data = await request.body()
+    if data:
+        return data, name
+    if name:
+        raise HTTPException(400, f"{name} is empty. Choose another file, or copy it again.")
+    raise HTTPException(400, "No picture came. Send its bytes as the body, or as a form's file.")

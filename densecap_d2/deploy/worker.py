@@ -1,26 +1,33 @@
 """The one thread that runs the server's model, so that the server itself is free to answer."""
 
+import logging
+import secrets
+import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
-from io import BytesIO
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from PIL import Image
 
-from ..data.pictures import read_picture
+from ..errors import DenseCapError
 from ..inference.captioner import DenseCaptioner
+from ..inference.sources import read_still
 from .schema import Task
 
+MAX_PIXELS = 25_000_000  # A larger picture is reduced as it is read, since a batch holds several.
 
-class Job(NamedTuple):
+
+@dataclass(eq=False)
+class Job:
     task: Task
     data: bytes  # Decoded only when its turn comes, since pixels take many times the memory.
     file_name: str | None
-    regions: Future[list[dict]]
+    answer: Future = field(default_factory=Future)  # Cancel it to withdraw a job that still waits.
+    warnings: list[str] = field(default_factory=list)  # What a command would have printed.
 
 
 def load_warm(model: str | None, device: str | None) -> DenseCaptioner:
@@ -29,11 +36,21 @@ def load_warm(model: str | None, device: str | None) -> DenseCaptioner:
     # Each thread that computes gets its own OpenMP team, and an idle one can slow the worker's.
     torch.set_num_threads(1)
     try:
-        captioner = DenseCaptioner.load(model, device)
-        captioner.describe(Image.new("RGB", (64, 64)))
+        captioner, picture = DenseCaptioner.load(model, device), Image.new("RGB", (64, 64))
+        captioner.describe(picture)
+        _warm_search(captioner, picture)
     finally:
         torch.set_num_threads(threads)
     return captioner
+
+
+def _warm_search(captioner: DenseCaptioner, picture: Image.Image) -> None:
+    try:  # No cache can have this phrase.
+        phrase = captioner.model.roi_heads.decoder.read_query(f"a {secrets.token_hex(8)}")
+    except DenseCapError:  # A model with a fixed vocabulary has nothing more to load.
+        return
+    with suppress(NotImplementedError):  # A decoder of a user's own need not search.
+        captioner.find(picture, phrase)
 
 
 class Worker:
@@ -43,49 +60,69 @@ class Worker:
         self.captioner = captioner
         self.batch_size = batch_size
         self._waiting: deque[Job] = deque()
+        self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1)
 
-    def submit(self, task: Task, data: bytes, file_name: str | None = None) -> Future[list[dict]]:
-        """The entries of a predictions file. `file_name` only labels them."""
-        job = Job(task, data, file_name, Future())
-        job.regions.set_running_or_notify_cancel()  # From now on it cannot be cancelled.
-        self._waiting.append(job)
+    def submit(self, task: Task, data: bytes, file_name: str | None = None) -> Job:
+        """Queue a task for the picture with these bytes. `file_name` only labels it."""
+        job = Job(task, data, file_name)
+        with self._lock:
+            self._waiting.append(job)
+        job.answer.add_done_callback(lambda _: self._release(job))
         self._thread.submit(self._run_batch)
-        return job.regions
+        return job
 
-    def preview(self, data: bytes) -> Future[bytes]:
-        """The picture as the model sees it, as a JPEG."""
-        return self._thread.submit(_to_jpeg, data)
+    def _release(self, job: Job) -> None:
+        job.data = b""
+        with self._lock, suppress(ValueError):
+            self._waiting.remove(job)
+
+    def _take_batch(self) -> list[Job]:
+        jobs: list[Job] = []
+        with self._lock:
+            while self._waiting and len(jobs) < self.batch_size:
+                if jobs and not jobs[0].task.can_join(self._waiting[0].task):
+                    break
+                if (job := self._waiting.popleft()).answer.set_running_or_notify_cancel():
+                    jobs.append(job)
+        return jobs
 
     def _run_batch(self) -> None:
-        if not self._waiting:  # An earlier batch took this turn's job along.
-            return
-        task = self._waiting[0].task
-        jobs: list[Job] = []
-        pictures = []
-        while self._waiting and self._waiting[0].task == task and len(jobs) < self.batch_size:
-            job = self._waiting.popleft()
-            with _failing([job]):
-                pictures.append(read_picture(job.data))
+        jobs, pictures = [], []
+        for job in self._take_batch():  # An earlier batch may have taken this turn's job along.
+            with _on_behalf_of([job]):
+                pictures.append(read_still(job.data, job.file_name, MAX_PIXELS))
                 jobs.append(job)
-        with _failing(jobs):
-            results = task.run(self.captioner, pictures) if jobs else []
-            for job, result in zip(jobs, results, strict=True):
-                with _failing([job]):
-                    job.regions.set_result(replace(result, file_name=job.file_name).to_dicts())
+        answers: list[Any] = []
+        with _on_behalf_of(jobs):
+            answers = jobs[0].task.run(self.captioner, pictures) if jobs else []
+        for job, answer in zip(jobs, answers, strict=False):
+            job.answer.set_result(answer)
 
 
-def _to_jpeg(data: bytes) -> bytes:
-    file = BytesIO()
-    Image.fromarray(read_picture(data)[:, :, ::-1]).save(file, "JPEG", quality=90)
-    return file.getvalue()
+class _Listener(logging.Handler):
+    """Gives the warnings of the thread that made it to some jobs."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        super().__init__(logging.WARNING)
+        self._jobs, self._thread = jobs, threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for job in self._jobs if record.thread == self._thread else ():
+            job.warnings.append(record.getMessage())
 
 
 @contextmanager
-def _failing(jobs: list[Job]) -> Iterator[None]:
-    """An error inside is the answer to these jobs, and others go on."""
+def _on_behalf_of(jobs: list[Job]) -> Iterator[None]:
+    """Give these jobs the warnings inside, and an error as their answer. Other jobs go on."""
+    logger, listener = logging.getLogger("densecap_d2"), _Listener(jobs)
+    logger.addHandler(listener)
     try:
         yield
     except Exception as error:
+        # A refusal's traceback would keep the pixels alive.
+        answer = DenseCapError(str(error)) if isinstance(error, DenseCapError) else error
         for job in jobs:
-            job.regions.set_exception(error)
+            job.answer.set_exception(answer)
+    finally:
+        logger.removeHandler(listener)

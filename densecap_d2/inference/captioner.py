@@ -22,11 +22,12 @@ from ..modeling.prediction import Options, Repeats
 from ..storage.identity import revision_of
 from . import sources
 from .explanation import Explanation, explain
+from .listing import OnError
 from .phrase_search import Candidates, Query, best_hits, find_candidates
 from .region_cache import RegionCache
 from .result import Description
 from .runner import Sample, predict
-from .sources import Input, OnError, fail, to_picture
+from .sources import Input, fail, to_picture
 from .video import is_video
 
 MAX_PHRASE_LENGTH = 500  # Characters.
@@ -187,8 +188,10 @@ class DenseCaptioner:
         """How the model captions and moves one box, and which objects it attends to."""
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
-    def _candidates(self, item: Input | sources.Picture) -> Candidates:
-        return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
+    def _candidates(self, item: Input) -> Candidates:
+        picture = to_picture(item)
+        candidates = find_candidates(self.model, Sample(self.cfg, picture))
+        return candidates | {"size": np.array(picture.size)}  # Its pixels may be a reduced copy.
 
     def _query(
         self,
@@ -266,4 +269,6 @@ def _to_description(picture: sources.Picture, phrase: str, hits: list) -> Descri
         image=picture.bgr,
         file_name=picture.file_name,
         frame=picture.frame,
+        time=picture.time,
+        size=picture.size,
     )

@@ -22,6 +22,7 @@ class Explanation:
     objects: np.ndarray  # (K, 4): the context boxes in reading order, the whole image first
     gates: np.ndarray | None  # (K,): the mean input gate at each, if an LSTM reads them
     image: np.ndarray = field(repr=False)  # BGR
+    size: tuple[int, int] | None = None  # The picture's width and height, which the boxes are in.
 
     def draw_steps(self) -> Image.Image:
         """The box as it moves word by word, brighter with time (JIVC, Figure 10)."""
@@ -44,7 +45,7 @@ class Explanation:
     def _draw(self, boxes: np.ndarray, labels: list[str], colours: list) -> Image.Image:
         from ..visualization.drawing import draw  # Matplotlib takes most of a second to import.
 
-        return draw(self.image, boxes, labels, colours)
+        return draw(self.image, boxes, labels, colours, self.size)
 
 
 @torch.no_grad()
@@ -72,7 +73,8 @@ def _explain(model: DenseCapRCNN, sample: Sample, given: np.ndarray) -> Explanat
         states = head.context.read(encoded.codes, encoded.image_index, encoded.scene)
         gates = np.array([state.input_gate.mean().item() for state in states])
     objects = sample.to_original(encoded.scene_boxes[0].tensor)
-    return Explanation(given, words, sample.to_original(steps), objects, gates, sample.picture.bgr)
+    bgr, size = sample.picture.bgr, sample.picture.size
+    return Explanation(given, words, sample.to_original(steps), objects, gates, bgr, size)
 
 
 def _ramp(shares: np.ndarray) -> list:

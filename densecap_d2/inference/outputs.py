@@ -24,7 +24,8 @@ from ..visualization import report
 from .disk_set import Files
 from .journal_update import identity_at, place_of
 from .result import Description
-from .video import is_video, write_video
+from .video import is_video
+from .video_writer import write_video
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +43,11 @@ def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
     taken, paths = set(plain.values()), {}
     for name, file in absolute.items():
         path = plain[file]
-        suffixes = (".mp4",) if is_video(file) else _DRAWING_SUFFIXES
+        has_frames = is_video(file)
+        suffixes = (".mp4",) if has_frames else _DRAWING_SUFFIXES
         if path.suffix.lower() not in suffixes:
             while path in taken:
-                path = path.with_name(path.name + (".mp4" if is_video(file) else ".jpg"))
+                path = path.with_name(path.name + (".mp4" if has_frames else ".jpg"))
             taken.add(path)
         paths[name] = path
     return paths
@@ -167,16 +169,18 @@ def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
 
 
 @contextmanager
-def html_sink(path: Path, title: str, ending: Ending) -> Iterator[Sink]:
+def html_sink(path: Path, title: str, ending: Ending, remarks: list[str]) -> Iterator[Sink]:
+    """A page of the results. `remarks` on what it lacks may be added to until it is closed."""
     with report.write_page(path, title, publish=ending.publish) as page:
 
         def write(result: Description) -> None:
             rows = report.rows(result.boxes, result.captions, score=result.scores.tolist())
             note = "" if result.frame is None else f"frame {result.frame}"
-            size = result.image.shape[1], result.image.shape[0]
+            size = result.size or (result.image.shape[1], result.image.shape[0])
             page.add(result.file_name or "", size, result.image, {"Regions": rows}, note)
 
         yield write
+        page.embed("remarks", list(map(as_text, remarks)))
 
 
 @contextmanager
@@ -195,8 +199,9 @@ def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
                 remember(*_drawing_note(Path(result.file_name or ""), path))
                 return
             if not playing:
-                playing[path] = video.enter_context(write_video(path, result.fps))
-            playing[path](np.asarray(result.draw()))
+                source = Path(result.file_name or "")
+                playing[path] = video.enter_context(write_video(path, result.fps, source))
+            playing[path](np.asarray(result.draw()), result.time)
 
         yield write
 

@@ -27,11 +27,13 @@ class Description:
     scores: np.ndarray  # (R,): how likely each is a region; for a phrase, how well it fits
     captions: list[str]
     caption_scores: np.ndarray  # (R,): the confidence in each caption, from 0 to 1
-    image: np.ndarray = field(repr=False)  # BGR
+    image: np.ndarray = field(repr=False)  # BGR. It is reduced if it has over 120 megapixels.
     file_name: str | None = None
     frame: int | None = None  # Its number in a video, from 0.
     fps: float | None = None  # The rate at which such frames come.
     features: np.ndarray | None = field(default=None, repr=False)  # (R, D), if asked for
+    time: float | None = None  # The second of the video at which the frame is shown.
+    size: tuple[int, int] | None = None  # The picture's width and height, which the boxes are in.
 
     def __len__(self) -> int:
         return len(self.captions)
@@ -67,7 +69,7 @@ class Description:
         """The picture with its regions, scaled if need be to a long side of 720 to 2048 pixels."""
         from ..visualization import drawing  # Matplotlib takes most of a second to import.
 
-        return drawing.draw(self.image, self.boxes, self.captions)
+        return drawing.draw(self.image, self.boxes, self.captions, frame=self.size)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write what `draw` gives."""

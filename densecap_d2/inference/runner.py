@@ -123,6 +123,8 @@ def _describe(sample: Sample, regions: Instances, options: Options) -> Descripti
         file_name=sample.picture.file_name,
         frame=sample.picture.frame,
         fps=sample.picture.fps,
+        time=sample.picture.time,
+        size=sample.picture.size,
         features=regions.region_features.float().numpy()
         if regions.has("region_features")
         else None,

@@ -1,9 +1,9 @@
 """From what a user names to pictures: paths, folders, globs, bytes, images, arrays and videos."""
 
-import glob
+import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.pictures import SUFFIXES, check_shape, is_metadata, read_picture
+from ..data.pictures import MAX_PIXELS, check_shape, is_metadata, read_reduced
 from ..data.pixels import to_bgr
 from ..errors import DenseCapError, system_message
-from .video import CONTAINERS, is_video, read_video
+from .listing import LeftOut, Listing, OnError
+from .video import VIDEO_SUFFIXES, is_video, read_video
 
-MEDIA_SUFFIXES = SUFFIXES | set(CONTAINERS)
-
-Input = str | os.PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray
-OnError = Callable[[DenseCapError], None]
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -38,12 +36,21 @@ class Picture:
         return self.full_size or (self.bgr.shape[1], self.bgr.shape[0])
 
 
+Input = str | os.PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray | Picture
+
+
 def fail(error: DenseCapError) -> None:
     raise error
 
 
-def expand(inputs: Input | Iterable[Input], on_error: OnError = fail) -> Iterator[Any]:
-    """Each input, with folders and globs replaced by the paths of their files, in sorted order."""
+def expand(
+    inputs: Input | Iterable[Input], on_error: OnError = fail, left_out: LeftOut | None = None
+) -> Iterator[Any]:
+    """Each input, with folders and globs replaced by the paths of their files, in sorted order.
+
+    What else those hold is counted in `left_out`, and in a warning at the end.
+    """
+    left_out = LeftOut() if left_out is None else left_out
     for item in [inputs] if isinstance(inputs, Input) else inputs:
         if not isinstance(item, str | os.PathLike):
             yield item
@@ -53,12 +60,15 @@ def expand(inputs: Input | Iterable[Input], on_error: OnError = fail) -> Iterato
             if not is_metadata(path.name):
                 yield path
             continue
-        files = _media_in(path, on_error) if os.path.isdir(path) else _matches(path, on_error)  # noqa: PTH112
+        listing = Listing(on_error, left_out)
+        files = listing.of_folder(path) if os.path.isdir(path) else listing.of_glob(path)  # noqa: PTH112
         if first := next(files, None):
             yield first
             yield from files
         else:
             on_error(DenseCapError(_why_nothing(item, path)))
+    if left_out:
+        logger.warning("%s", left_out)
 
 
 def read(
@@ -77,10 +87,10 @@ def read(
 def read_file(path: Path, frame_stride: int = 1) -> Iterator[Picture]:
     """Its picture, or a video's frames."""
     if is_video(path):
-        for bgr, frame, fps in read_video(path, frame_stride):
-            yield Picture(bgr, str(path), frame, fps)
+        for bgr, frame, fps, time in read_video(path, frame_stride):
+            yield Picture(bgr, str(path), frame, fps, time)
     else:
-        yield Picture(read_picture(path), str(path))
+        yield read_still(path, str(path))
 
 
 def read_ahead(
@@ -107,15 +117,15 @@ def read_ahead(
             yield waiting.popleft()
 
 
-def to_picture(item: Input | Picture) -> Picture:
+def to_picture(item: Input) -> Picture:
     if isinstance(item, Picture):
         return item
     if isinstance(item, str | os.PathLike):
-        if (path := Path(item).expanduser()).is_dir() or is_video(path):
+        if (path := Path(item).expanduser()).is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
             raise DenseCapError(f"{item} is not one picture. Use describe_all or search for many.")
-        return Picture(read_picture(path), str(path))
+        return read_still(path, str(path))
     if isinstance(item, bytes | bytearray | memoryview):
-        return Picture(read_picture(bytes(item)))
+        return read_still(bytes(item), None)
     if isinstance(item, Image.Image):
         check_shape("The picture", *item.size)
         return Picture(to_bgr(item))
@@ -130,32 +140,14 @@ def to_picture(item: Input | Picture) -> Picture:
     )
 
 
-def _media_in(folder: Path, on_error: OnError) -> Iterator[Path]:
-    """Its files at any depth, without hidden ones."""
-    try:
-        with os.scandir(folder) as entries:
-            # Links to folders are not followed, since they may lead in a circle.
-            names = sorted(e.name for e in entries if not (e.is_symlink() and e.is_dir()))
-    except OSError as error:
-        on_error(DenseCapError(system_message(error)))
-        return
-    for path in (folder / name for name in names if not name.startswith(".")):
-        if os.path.isdir(path):  # noqa: PTH112
-            yield from _media_in(path, on_error)
-        elif path.suffix.lower() in MEDIA_SUFFIXES:
-            yield path
-
-
-def _matches(pattern: Path, on_error: OnError) -> Iterator[Path]:
-    listed = None  # A folder's contents follow it, and may match too.
-    names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
-    for path in map(Path, sorted(set(names), key=lambda name: name.replace(os.sep, "\0"))):
-        if listed and path.is_relative_to(listed):
-            continue
-        if path.is_dir():
-            yield from _media_in(listed := path, on_error)
-        elif path.suffix.lower() in MEDIA_SUFFIXES and not is_metadata(path.name):
-            yield path
+def read_still(source: Path | bytes, name: str | None, max_pixels: int = MAX_PIXELS) -> Picture:
+    """Read one picture from a file or its bytes, and warn if there are more frames or pages."""
+    bgr, size, frames = read_reduced(source, max_pixels, name)
+    if frames > 1:
+        logger.warning(
+            "%s has %d frames or pages, and only the first is read.", name or "The picture", frames
+        )
+    return Picture(bgr, name, full_size=size)
 
 
 def _why_nothing(item: object, path: Path) -> str:

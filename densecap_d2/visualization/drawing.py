@@ -18,9 +18,14 @@ MIN_SIDE, MAX_SIDE = 720, 2048
 
 
 def draw(
-    bgr: np.ndarray, boxes: Any, captions: Sequence[str], colours: Sequence[Any] | None = None
+    bgr: np.ndarray,
+    boxes: Any,
+    captions: Sequence[str],
+    colours: Sequence[Any] | None = None,
+    frame: tuple[int, int] | None = None,
 ) -> Image.Image:
-    height, width = bgr.shape[:2]
+    """Draw the regions. `frame` is the width and height that the boxes are in, if not `bgr`'s."""
+    width, height = frame or bgr.shape[1::-1]
     scale = np.clip(max(width, height), MIN_SIDE, MAX_SIDE) / max(width, height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     rgb = Image.fromarray(bgr[:, :, ::-1]).resize(size, Image.Resampling.BICUBIC)

@@ -32,7 +32,7 @@ class Page:
         note: str = "",
     ) -> None:
         """`columns` has a list of `rows` under each heading."""
-        picture = None if bgr is None else _data_url(bgr)
+        picture = None if bgr is None else data_url(bgr, THUMBNAIL, 75)
         about = {"name": as_text(name), "note": as_text(note), "size": size}
         self.embed("image", about | {"picture": picture, "columns": columns})
 
@@ -67,8 +67,9 @@ def write_page(
         file.write(tail)
 
 
-def _data_url(bgr: np.ndarray) -> str:
+def data_url(bgr: np.ndarray, long_side: int, quality: int) -> str:
+    """Return the picture as a JPEG inside a URL, scaled down to `long_side` if it is larger."""
     picture, buffer = Image.fromarray(bgr[:, :, ::-1]), io.BytesIO()
-    picture.thumbnail((THUMBNAIL, THUMBNAIL))
-    picture.save(buffer, "JPEG", quality=75)
+    picture.thumbnail((long_side, long_side))
+    picture.save(buffer, "JPEG", quality=quality)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,14 +1,17 @@
 import errno
 import io
+import re
+import struct
 
 import numpy as np
 import pytest
 import tifffile
-from helpers import write_picture
-from PIL import Image, ImageFile
+from helpers import ROOT, write_picture
+from PIL import Image, ImageCms, ImageFile, ImageOps, PngImagePlugin
 
-from densecap_d2 import DenseCapError
-from densecap_d2.data.pictures import inspect_picture, read_picture
+from densecap_d2 import DenseCapError, DenseCaptioner
+from densecap_d2.data.pictures import inspect_picture, read_picture, read_reduced
+from densecap_d2.inference.sources import read_still
 
 RGB = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 9, 3), dtype=np.uint8))
 GREY, PALETTE = RGB.convert("L"), RGB.quantize(16)
@@ -49,6 +52,79 @@ def test_a_huge_picture_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
         read_picture(tmp_path / "huge.png")
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_odd_tag_does_not_keep_a_picture_from_being_turned(orientation, tmp_path):
+    # The resolution, which should be a fraction, is text.
+    tags = struct.pack("<HHII", 274, 3, 1, orientation) + struct.pack("<HHI4s", 282, 2, 4, b"72x")
+    RGB.save(
+        tmp_path / "odd.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4), dpi=(9, 9)
+    )
+    clean = Image.Exif()
+    clean[274] = orientation
+    RGB.save(tmp_path / "clean.jpg", exif=clean)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "clean.jpg")))
+    assert np.array_equal(read_picture(tmp_path / "odd.jpg")[:, :, ::-1], expected)
+
+
+def test_junk_or_huge_metadata_refuses_no_picture(tmp_path):
+    (xmp := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", " " * 2**21, zip=True)
+    for name, options in {
+        "junk.png": {"exif": b"junk junk junk"},
+        "junk.webp": {"exif": b"junk junk junk", "lossless": True},
+        "xmp.png": {"pnginfo": xmp},
+        "profile.png": {"icc_profile": b"junk"},
+    }.items():
+        RGB.save(tmp_path / name, **options)
+        assert (read_picture(tmp_path / name)[:, :, ::-1] == np.asarray(RGB)).all()
+        assert inspect_picture(tmp_path / name)[1] == (9, 6)
+
+
+def display_p3():
+    """sRGB's profile with the primaries of Display P3, whose curves are the same."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = (0.5151, 0.2412, -0.0011), (0.292, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)
+    for tag, xyz in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        (start,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, start + 8, *(round(value * 2**16) for value in xyz))
+    return bytes(profile)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.heic", "a.avif"])
+def test_a_phones_colours_become_srgb(name, tmp_path):
+    Image.new("RGB", (64, 64), (200, 80, 60)).save(tmp_path / name, icc_profile=display_p3())
+    assert read_picture(tmp_path / name)[9, 9, ::-1].tolist() == pytest.approx([216, 69, 51], abs=3)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_200_megapixel_jpeg_is_decoded_at_a_reduced_size(tmp_path):
+    Image.new("L", (16320, 12240), 90).save(tmp_path / "phone.jpg", exif=SIDEWAYS)
+    bgr, size, _ = read_reduced(tmp_path / "phone.jpg", 4_000_000)
+    assert (bgr.shape, size) == ((2040, 1530, 3), (12240, 16320)) and (bgr == 90).all()
+
+
+def test_a_reduced_picture_gets_boxes_in_its_own_pixels(model_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("densecap_d2.data.pixels._STRIP_PIXELS", 9000)
+    file, captioner = write_picture(tmp_path / "a.png", (600, 480)), DenseCaptioner.load(model_file)
+    reduced, small = read_still(file, None, 200 * 160), Image.open(file).reduce(3)
+    assert (reduced.bgr[:, :, ::-1] == np.asarray(small)).all()
+    for ask in (lambda p: captioner.describe(p, top_k=2), lambda p: captioner.find(p, "a dog")):
+        assert ask(reduced).boxes == pytest.approx(3 * ask(small).boxes, abs=0.1)
+    drawn = captioner.describe(reduced, boxes=[[30, 30, 300, 300]]).draw()
+    assert drawn == captioner.describe(small, boxes=[[10, 10, 100, 100]]).draw()
+
+
+def test_the_onnx_example_reads_deep_and_transparent_pictures(tmp_path, monkeypatch):
+    (lines,) = re.findall(
+        r"^photo = .*?^image = .*?$", (ROOT / "docs/deploy.md").read_text(), re.M | re.S
+    )
+    monkeypatch.chdir(tmp_path)
+    clear = Image.merge("RGBA", [*RGB.split(), GREY])
+    for picture in (Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257), clear):
+        picture.save("photo.jpg", "PNG")
+        exec(lines, names := {"Image": Image, "ImageOps": ImageOps, "np": np})
+        assert (names["image"] == read_picture("photo.jpg")[:, :, ::-1]).all()
+
+
 def test_unreadable_pictures_are_named(tmp_path):
     whole = write_picture(tmp_path / "whole.jpg").read_bytes()
     for name, data in {
@@ -57,7 +133,7 @@ def test_unreadable_pictures_are_named(tmp_path):
         "phone.HEIC": b"0000ftypheic",
     }.items():
         (tmp_path / name).write_bytes(data)
-        with pytest.raises(DenseCapError, match=rf"{name}.*(Copy it again|pillow-heif)"):
+        with pytest.raises(DenseCapError, match=rf"{name}.*Copy it again"):
             read_picture(tmp_path / name)
 
 

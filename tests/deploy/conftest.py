@@ -3,10 +3,9 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-import uvicorn
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.deploy.server import create_app
+from densecap_d2.deploy.server import create_server
 from densecap_d2.deploy.worker import Worker
 
 
@@ -30,11 +29,12 @@ def serve(worker):
     """Starts a real server on a free port, and returns its address."""
 
     def start(queue_size=16):
-        app = create_app(worker, model_name="tiny", queue_size=queue_size, max_mb=1)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
+        limits = {"queue_size": queue_size, "max_mb": 1}
+        server = create_server(worker, model_name="tiny", **limits, log_config=None)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
+        start.server, start.thread = server, thread
         stack.callback(thread.join)
         stack.callback(setattr, server, "should_exit", True)
         return f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -121,7 +121,7 @@ def test_by_keyboard(visit, photo):
 
     page.get_by_role("searchbox").press("Enter")
     expect(page.locator("#status")).to_contain_text("matches")
-    assert download(page) == ask(page, "find?phrase=a+red+dog&top_k=5", photo)
+    assert download(page) == ask(page, "find?phrase=a+red+dog&top_k=12", photo)
     page.get_by_text("All regions").press("Enter")
     expect(page.locator("li").first).to_contain_text("your box")
 
@@ -146,16 +146,60 @@ def test_on_a_phone(visit, photo):
     assert download(page)[0]["bbox"] == pytest.approx([40, 40, 160, 120], abs=2)
 
 
-def test_any_format_is_shown_upright(visit, tmp_path):
+def test_any_format_is_shown_as_the_model_sees_it(visit, tmp_path):
     page, exif = visit(), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    for height, (name, kind) in enumerate(
-        [("a.jpg", "JPEG"), ("a.webp", "WEBP"), ("b.jpg", "TIFF")], 40
-    ):
-        file = write_picture(tmp_path / name, (height, 90), format=kind, exif=exif)
-        page.set_input_files("#file", file)
+    files = [
+        ("a.jpg", {"exif": exif}),
+        ("a.png", {"exif": exif}),
+        ("b.jpg", {"xmp": b'<rdf:Description tiff:Orientation="6"/>'}),
+        ("c.jpg", {"format": "WEBP", "exif": exif}),
+        ("d.jpg", {"format": "TIFF", "exif": exif}),
+    ]
+    for height, (name, options) in enumerate(files, 40):
+        page.set_input_files("#file", write_picture(tmp_path / name, (height, 90), **options))
         page.wait_for_function(f"image.naturalWidth === 90 && image.naturalHeight === {height}")
         expect(page.locator(".box").first).to_be_visible()
+
+
+def test_boxes_outlast_waiting_a_wrong_file_and_searches(visit, photo, gate, tmp_path):
+    page, held = visit(), []
+    page.route("**/describe*", lambda route: held.append(route))
+    page.set_input_files("#file", photo)
+    expect(page.locator("#status")).to_have_text("Describing the photo…")
+    for left in (20, 120, 220):
+        page.mouse.move(*on_screen(page, left, 20))
+        page.mouse.down()
+        page.mouse.move(*on_screen(page, left + 80, 100))
+        page.mouse.up()
+    yours = page.locator("li", has_text="your box")
+    expect(page.locator("li", has_text="describing")).to_have_count(3)
+    page.get_by_label("Remove this box").nth(1).click()
+    page.unroute_all()  # The requests go on.
+    expect(page.locator("#status")).to_contain_text("regions")
+    shown = download(page)
+    assert [region["bbox"][0] for region in shown[:2]] == [220, 20] and len(shown) > 2
+
+    (tmp_path / "empty.jpg").touch()
+    page.set_input_files("#file", tmp_path / "empty.jpg")
+    expect(page.get_by_role("alert")).to_contain_text("empty.jpg is empty")
+    assert download(page) == shown
+
+    phrase = page.get_by_role("searchbox")
+    for text, selector, said in [("red zebra", "#warning", "zebra"), ("zebra", "#error", "lacks")]:
+        phrase.fill(text)
+        phrase.press("Enter")
+        expect(page.locator(selector)).to_contain_text(said)
+    expect_captions(page, shown)
+    gate.clear()
+    phrase.fill("a dog")
+    phrase.press("Enter")
+    with page.expect_event("requestfailed"):
+        phrase.fill("")
+    gate.set()
+    expect_captions(page, shown)
+    yours.first.press("Delete")
+    expect_captions(page, shown[1:])
 
 
 def test_dropping_pasting_errors_and_markup(visit, photo):

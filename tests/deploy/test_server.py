@@ -1,7 +1,11 @@
 import http.client
+import json
+import select
 import socket
 import sys
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,6 +13,7 @@ import pytest
 import uvicorn
 from helpers import read_json, refusal, run, write_json, write_picture
 
+from densecap_d2 import DenseCapError
 from densecap_d2.deploy import uploads
 
 
@@ -79,6 +84,11 @@ def test_each_refusal_gives_its_reason(client, photo):
         ("/describe?bbox=1,2,3", {"content": data}, 422, "x,y,width,height"),
         ("/describe?bbox=1,2,-3,4", {"content": data}, 422, "negative"),
         ("/describe?bbox=1,2,inf,4", {"content": data}, 422, "x,y,width,height"),
+        ("/describe?bbox=.1,.2,.3,.4", {"content": data}, 422, "in fractions"),
+        ("/describe?bbox=9,9,0,4", {"content": data}, 422, "no size"),
+        ("/describe?bbox=200,2,3,4", {"content": data}, 422, "outside it"),
+        ("/describe", {"files": {"a": ("my.jpg", b"")}}, 400, "my.jpg is empty"),
+        ("/describe", {"files": {"a": ("my.jpg", b"text")}}, 422, "my.jpg cannot be read"),
         ("/describe?all=1&top_k=2", {"content": data}, 422, "only one"),
         ("/find", {"content": data}, 422, "phrase: "),
         ("/find?phrase=zebra", {"content": data}, 422, "'zebra'"),
@@ -98,14 +108,73 @@ def test_too_much_is_refused_before_it_has_all_come(client):
         assert response.status == 413 and b"--max-mb" in response.read()
 
 
-def test_an_upload_that_stalls_or_breaks_off_gives_up_its_place(client, monkeypatch, caplog):
-    connection = begin_upload(client, {"content-length": 99}, b"abc")
-    until_queued(client, 1)
-    connection.close()
-    until_queued(client, 0)
-    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.05)
+def test_a_client_that_sends_all_before_it_listens_gets_its_refusal(client):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for path, status in [("/describe", 413), ("/describe?top_k=0", 422)]:
+        with pytest.raises(urllib.error.HTTPError) as refused:
+            opener.open(str(client.base_url.join(path)), bytes(2**25))
+        assert refused.value.code == status and b"detail" in refused.value.read()
+
+
+def test_an_upload_that_stalls_trickles_or_breaks_off_is_given_up(client, monkeypatch, caplog):
+    begin_upload(client, {"content-length": 99}, b"abc").close()
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.2)
     assert begin_upload(client, {"content-length": 99}, b"abc").getresponse().status == 408
-    assert "Traceback" not in caplog.text
+    trickle = begin_upload(client, {"content-length": 99})
+    for _ in range(99):
+        if select.select([trickle.sock], [], [], 0.05)[0]:
+            break
+        trickle.send(b"x")
+    assert trickle.getresponse().status == 408 and "Traceback" not in caplog.text
+
+
+def test_slow_uploads_keep_nobody_out_and_the_server_not_alive(client, serve, photo):
+    slow = [begin_upload(client, {"content-length": 99}, b"abc") for _ in range(32)]
+    assert client.post("/describe", content=photo.read_bytes()).status_code == 200
+    serve.server.should_exit = True  # As SIGTERM does.
+    serve.thread.join(10)
+    assert not serve.thread.is_alive()
+    assert {connection.getresponse().status for connection in slow} == {503}
+
+
+def test_uploads_together_have_a_limit(client):
+    held = [begin_upload(client, {"content-length": 2**20}, bytes(2**20 - 1)) for _ in range(7)]
+    (refused, *_), _, _ = select.select([connection.sock for connection in held], [], [], 30)
+    assert refused.recv(12) == b"HTTP/1.1 503"
+
+
+def test_no_work_is_done_for_a_client_that_has_left(client, worker, gate, photo):
+    data, seen = photo.read_bytes(), []
+    worker.captioner.model.backbone.register_forward_hook(lambda _, x, __: seen.append(len(*x)))
+    gate.clear()
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(client.post, "/describe?top_k=1", content=data)
+        until_queued(client, 1)
+        leaving = begin_upload(client, {"content-length": len(data)}, data)
+        until_queued(client, 2)
+        leaving.close()
+        until_queued(client, 1)
+        gate.set()
+    assert first.result().status_code == client.post("/describe", content=data).status_code == 200
+    assert seen == [1, 1]
+
+
+def test_a_client_hears_its_own_warnings(client, photo):
+    def warnings(path):
+        headers = client.post(path, files={"file": photo.open("rb")}).headers
+        return " ".join(json.loads(headers.get("densecap-warnings", "[]")))
+
+    assert "does not know 'zebra'" in warnings("/find?phrase=a+red+zebra")
+    assert "007 café.jpg is 100 x 80 pixels" in warnings("/describe?bbox=90,0,50,50")
+    assert warnings("/describe") == ""
+
+
+def test_a_large_or_long_picture_is_reduced_and_keeps_its_size(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("densecap_d2.deploy.worker.MAX_PIXELS", 500_000)
+    data = write_picture(tmp_path / "long.png", (70_000, 16)).read_bytes()
+    assert client.post("/preview", content=data).json()["size"] == [70_000, 16]
+    (region,) = client.post("/describe?bbox=60000,0,9000,16", content=data).json()
+    assert region["bbox"] == [60_000, 0, 9000, 16]
 
 
 def test_a_full_queue_refuses_and_those_in_it_get_their_own_answers(client, worker, gate, tmp_path):
@@ -154,12 +223,25 @@ def test_openapi_tells_of_the_body_and_the_options(client):
         assert "multipart/form-data" in operation["requestBody"]["content"]
 
 
-def test_the_command_listens_to_this_machine_only(model_file, monkeypatch, capsys):
-    options = {}
-    monkeypatch.setattr(uvicorn, "run", lambda app, **given: options.update(given))
+def test_the_command_is_one_process_for_this_machine_only(model_file, monkeypatch, capsys):
+    servers = []
+    monkeypatch.setenv("WEB_CONCURRENCY", "2")
+    monkeypatch.setattr(uvicorn.Server, "run", lambda server: servers.append(server))
     run("serve", "--model", model_file, "--port", 0)
-    assert options["host"] == "127.0.0.1" and options["port"] > 0
-    assert f"http://127.0.0.1:{options['port']}" in capsys.readouterr().err
+    config = servers[0].config
+    assert config.host == "127.0.0.1" and config.port > 0 and config.workers == 1
+    assert f"http://127.0.0.1:{config.port}" in capsys.readouterr().err
+
+
+def test_what_a_search_cannot_load_stops_the_server_at_its_start(model_file, worker, monkeypatch):
+    def offline(*_):
+        raise DenseCapError("Cannot load the text tower.")
+
+    decoder = type(worker.captioner.model.roi_heads.decoder)
+    monkeypatch.setattr(decoder, "read_query", lambda _, text: text)
+    monkeypatch.setattr(decoder, "score_hits", offline)
+    monkeypatch.setattr(uvicorn.Server, "run", lambda _: None)
+    assert "text tower" in refusal("serve", "--model", model_file, "--port", 0)
 
 
 def test_the_command_says_why_it_cannot_start(monkeypatch):

@@ -64,6 +64,25 @@ def test_a_thousand_images_with_hover_slider_and_filter(visit, tmp_path):
     expect(page.locator("li")).to_have_count(1)
 
 
+def test_a_narrow_page_shows_captions_and_a_filter_shows_its_boxes(visit, tmp_path):
+    regions = rows([[0, 0, 9, 9]] * 15, ["a cat"] * 14 + ["a dog"], score=[0.9] * 15)
+    with write_page(tmp_path / "page.html", "") as page:
+        page.add("dogs/1.jpg", (40, 20), None, {"Regions": regions})
+        page.add("dogs/2.jpg", (40, 20), None, {"Regions": regions[:1]})
+        page.embed("remarks", ["Left out: 2 .cr2."])
+    page = visit(tmp_path / "page.html")
+    expect(page.get_by_text("Left out: 2 .cr2.")).to_be_visible()
+    for width in (360, 560, 920):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert all(page.locator(s).first.bounding_box()["width"] > 300 for s in ("li", "figure"))
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+    page.fill("#filter", "dog")
+    expect(page.locator("li")).to_have_count(1)
+    expect(page.locator(".box")).to_have_css("opacity", "0.6")
+    page.fill("#filter", "dogs/")
+    expect(page.locator("#count")).to_have_text("2 of 2 images")
+
+
 def test_the_boxes_of_two_columns_differ_in_colour(visit, tmp_path):
     region = rows([[0, 0, 9, 9]], ["a dog"], score=[0.9])
     with write_page(tmp_path / "page.html", "") as page:
