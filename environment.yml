@@ -8,7 +8,8 @@ dependencies:
   - pytorch 2.10.* cpu*  # What the tests run on.
   - py-opencv * headless*
   - timm
-  - transformers
+  - transformers >=5.6
+  - pillow-heif >=1.1  # From PyPI, it could replace conda's Pillow.
   - pycocoevalcap
   - openjdk
   - pip

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pillow_avif  # noqa: F401 (it registers AVIF, which conda-forge builds Pillow without)
 import pillow_heif
 from PIL import Image, ImageSequence, PngImagePlugin
 
