@@ -33,8 +33,10 @@ lint: env
 
 env: $(ENV)/.installed
 
+# Without the pin, pip would replace conda's Pillow to suit the newest pillow-heif.
 $(ENV)/.installed: $(ENV)/.created pyproject.toml
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[demo,test]"
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[demo,test]" \
+		"pillow==$$($(BIN)/python -c 'import PIL; print(PIL.__version__)')"
 	touch $@
 
 ifeq ($(filter cpu cuda,$(BUILD)),)

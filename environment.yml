@@ -9,7 +9,6 @@ dependencies:
   - py-opencv * headless*
   - timm
   - transformers >=5.6
-  - pillow-heif >=1.1  # From PyPI, it could replace conda's Pillow.
   - pycocoevalcap
   - openjdk
   - pip
