@@ -63,7 +63,8 @@ def pixel_aspect(path: Path) -> Fraction:
     import av
 
     with path.open("rb") as file, av.open(file, "r") as container:
-        aspect = container.streams.video[0].sample_aspect_ratio or Fraction(1)
+        stated = container.streams.video[0].sample_aspect_ratio or Fraction(1)
+        aspect = Fraction(stated.numerator, stated.denominator)
         if aspect != 1 and _turn_of(next(container.decode(video=0)))[0]:
             return 1 / aspect
         return aspect

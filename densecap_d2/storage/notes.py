@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ def _execute(query: str, *values: str) -> Any:
         return None
 
 
-@cache
+@lru_cache(maxsize=16)
 def _connect(file: Path, process: int, thread: int) -> sqlite3.Connection:
     """Return the connection of one thread, since none may be shared or survive a fork."""
     database = open_private_database(file)
