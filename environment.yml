@@ -8,7 +8,7 @@ dependencies:
   - pytorch 2.10.* cpu*  # What the tests run on.
   - py-opencv * headless*
   - timm
-  - transformers
+  - transformers >=5.6
   - pycocoevalcap
   - openjdk
   - pip

@@ -19,13 +19,15 @@ from ..errors import DenseCapError
 from ..files import as_text
 from ..modeling import load_for_inference
 from ..modeling.prediction import Options, Repeats
+from ..storage.identity import revision_of
 from . import sources
 from .explanation import Explanation, explain
+from .listing import OnError
 from .phrase_search import Candidates, Query, best_hits, find_candidates
 from .region_cache import RegionCache
 from .result import Description
 from .runner import Sample, predict
-from .sources import Input, OnError, fail, to_picture
+from .sources import Input, fail, to_picture
 from .video import is_video
 
 MAX_PHRASE_LENGTH = 500  # Characters.
@@ -45,8 +47,7 @@ class DenseCaptioner:
         self.cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS and str(find_model(cfg.MODEL.WEIGHTS))
         self.model = load_for_inference(self.cfg)
         weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
-        stat = weights.stat()
-        self._identity = __version__, str(weights), stat.st_size, stat.st_mtime_ns, cfg.dump()
+        self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
 
     @classmethod
     def load(
@@ -187,8 +188,10 @@ class DenseCaptioner:
         """How the model captions and moves one box, and which objects it attends to."""
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
-    def _candidates(self, item: Input | sources.Picture) -> Candidates:
-        return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
+    def _candidates(self, item: Input) -> Candidates:
+        picture = to_picture(item)
+        candidates = find_candidates(self.model, Sample(self.cfg, picture))
+        return candidates | {"size": np.array(picture.size)}  # Its pixels may be a reduced copy.
 
     def _query(
         self,
@@ -266,4 +269,6 @@ def _to_description(picture: sources.Picture, phrase: str, hits: list) -> Descri
         image=picture.bgr,
         file_name=picture.file_name,
         frame=picture.frame,
+        time=picture.time,
+        size=picture.size,
     )

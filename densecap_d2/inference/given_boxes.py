@@ -13,17 +13,17 @@ import numpy as np
 
 from ..data.finder import agreement, loosely, spellings
 from ..data.formats import BOX_LIST, Format, Reading, recognise
+from ..data.namesakes import could_have_moved
 from ..data.pictures import inspect_picture
 from ..data.records import Record, check_region_count
 from ..errors import DenseCapError
 from ..files import as_text
 from ..structures import to_bbox, to_corners
+from .box_faults import check_boxes
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_SLACK = 1  # Pixels past an edge that are put down to rounding.
 
 
 def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarray]:
@@ -36,6 +36,11 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
     found = list(_format_of(file).read(file, reading))
     if reading.report.counts:
         logger.warning("Not all of %s is read as it stands:\n%s", file, reading.report)
+    if any(record.maybe_thousandths for record in found):
+        raise DenseCapError(
+            f"{file} does not say whether its boxes are pixels or thousandths of the picture. "
+            'Give each entry "bbox_type": "real" for pixels, or "norm1000" for thousandths.'
+        )
     matches = _Inputs(pictures).match({record.file_name for record in found}, file)
     records = defaultdict(list)
     for record in found:
@@ -72,6 +77,7 @@ class _Inputs:
             # A path that leads nowhere may be from another machine. Any other is another picture.
             elif not any(map(os.path.isfile, paths)):
                 found = next(filter(None, map(self.by_loose_name.get, spellings(name))), [])
+                found = [p for p in found if could_have_moved(name, _folders(p, file))]
                 if found := _likeliest({p: agreement(name, p.absolute()) for p in found}):
                     guesses[_only(found, name, file)].append(name)
         for picture in guesses.keys() - matches.values():
@@ -81,6 +87,12 @@ class _Inputs:
             if len(best) == 1:
                 matches[best[0]] = picture
         return matches
+
+
+def _folders(picture: Path, file: Path) -> tuple[str, ...]:
+    """Return the folders from the boxes' file down to the picture, or else the picture's own."""
+    folder, top = picture.parent.resolve(), file.parent.resolve()
+    return folder.relative_to(top).parts if folder.is_relative_to(top) else (folder.name,)
 
 
 def _likeliest(fits: dict[T, int]) -> list[T]:
@@ -120,7 +132,7 @@ def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
             "Write boxes as x, y, width, height."
         )
     if size:
-        _warn_of_outliers(picture, size, boxes)
+        check_boxes(boxes, size, f"{file}: {picture}")
     return boxes
 
 
@@ -144,22 +156,6 @@ def _size(picture: Path) -> tuple[int, int] | None:
         return inspect_picture(picture)[1]
     except DenseCapError:  # A video, or a picture that is reported when its turn comes.
         return None
-
-
-def _warn_of_outliers(picture: Path, size: tuple[int, int], boxes: np.ndarray) -> None:
-    start, end = boxes[:, :2], boxes[:, 2:]
-    outside = ((start >= size) | (end <= 0)).any(axis=1)
-    crossing = ((start < -_SLACK) | (end - _SLACK > size)).any(axis=1) & ~outside
-    for where, found in (("outside", boxes[outside]), ("partly outside", boxes[crossing])):
-        if len(found):
-            logger.warning(
-                "%s is %d x %d pixels, and the box %s lies %s it%s.",
-                picture,
-                *size,
-                to_bbox(found[0]),
-                where,
-                f", as do {len(found) - 1} more" * (len(found) > 1),
-            )
 
 
 def _real(path: Path) -> str:

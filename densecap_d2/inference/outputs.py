@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import logging
 import os
 import sys
 from collections import defaultdict
@@ -17,10 +18,16 @@ import numpy as np
 from ..data.cells import escape_cell
 from ..data.source import PICTURE_FOLDERS
 from ..files import as_text, atomic_write
+from ..storage import overwriting
+from ..storage.notes import recall, remember
 from ..visualization import report
 from .disk_set import Files
+from .journal_update import identity_at, place_of
 from .result import Description
-from .video import is_video, write_video
+from .video import is_video
+from .video_writer import write_video
+
+logger = logging.getLogger(__name__)
 
 Sink = Callable[[Description], None]
 
@@ -36,20 +43,44 @@ def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
     taken, paths = set(plain.values()), {}
     for name, file in absolute.items():
         path = plain[file]
-        suffixes = (".mp4",) if is_video(file) else _DRAWING_SUFFIXES
+        has_frames = is_video(file)
+        suffixes = (".mp4",) if has_frames else _DRAWING_SUFFIXES
         if path.suffix.lower() not in suffixes:
             while path in taken:
-                path = path.with_name(path.name + (".mp4" if is_video(file) else ".jpg"))
+                path = path.with_name(path.name + (".mp4" if has_frames else ".jpg"))
             taken.add(path)
         paths[name] = path
     return paths
 
 
-def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: Any = None) -> None:
+class Ending:
+    """How a run ended, which decides where the files that cover all of it go."""
+
+    def __init__(self) -> None:
+        self.is_early = False
+
+    def publish(self, draft: Path, path: Path) -> None:
+        """Move a draft to `path` or, after an early stop, to NAME.partial.EXT beside it."""
+        partial = overwriting.tagged(path, "partial")
+        if self.is_early:
+            overwriting.publish(draft, partial)
+            logger.warning("The run stopped early. What is finished is in %s.", partial)
+        else:
+            overwriting.publish(draft, path)
+            overwriting.discard_if_untouched(partial)
+
+
+def write_all(
+    results: Iterable[Description],
+    sinks: Iterable[Any],
+    drawings: Any = None,
+    ending: Ending | None = None,
+) -> None:
     """Hand each result to each sink. If the results stop early, what is finished is kept.
 
-    The sink `drawings` learns of such a stop, so that it leaves no half of a video. If an output
-    cannot be written, no other is cut short for that: earlier files of their names stay.
+    `ending` learns of such a stop before the sinks are closed, and the sink `drawings` gets its
+    error, so that it leaves no half of a video. If an output cannot be written, no other is cut
+    short for that: earlier files of their names stay.
     """
     stopped: BaseException | None = None
     with ExitStack() as stack:
@@ -64,24 +95,26 @@ def write_all(results: Iterable[Description], sinks: Iterable[Any], drawings: An
             if not finished or isinstance(error, OSError):
                 raise
             stopped = error
+            if ending:
+                ending.is_early = True
     if stopped:
         raise stopped
 
 
 @contextmanager
-def _text_file(path: Path, encoding: str = "utf-8") -> Iterator[Any]:
+def _text_file(path: Path, ending: Ending, encoding: str = "utf-8") -> Iterator[Any]:
     """Where "-" is standard output."""
     if str(path) == "-":
         yield sys.stdout
     else:
-        with atomic_write(path) as file:
+        with atomic_write(path, ending.publish) as file:
             yield codecs.getwriter(encoding)(file)
 
 
 @contextmanager
-def json_sink(path: Path) -> Iterator[Sink]:
+def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
     """A predictions file."""
-    with _text_file(path) as file:
+    with _text_file(path, ending) as file:
         separator = "[\n"
 
         def write(result: Description) -> None:
@@ -95,14 +128,14 @@ def json_sink(path: Path) -> Iterator[Sink]:
 
 
 @contextmanager
-def csv_sink(path: Path, inputs: Files) -> Iterator[Sink]:
+def csv_sink(path: Path, inputs: Files, ending: Ending) -> Iterator[Sink]:
     """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8."""
     is_file = str(path) != "-" and (path.is_file() or not path.exists())
     folder = path.resolve().parent if is_file else None
     with_frames = any(map(is_video, inputs))
     # A bare name stands for any input of that name, so it will do only if all are in the folder.
     all_beside = all(file.parent.resolve() == folder for file in inputs)
-    with _text_file(path, "utf-8-sig") as file:
+    with _text_file(path, ending, "utf-8-sig") as file:
         table = csv.writer(file, lineterminator="\r\n" if is_file else "\n")
         table.writerow([*_CSV_COLUMNS, *["frame"] * with_frames])
 
@@ -136,16 +169,18 @@ def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
 
 
 @contextmanager
-def html_sink(path: Path, title: str) -> Iterator[Sink]:
-    with report.write_page(path, title) as page:
+def html_sink(path: Path, title: str, ending: Ending, remarks: list[str]) -> Iterator[Sink]:
+    """A page of the results. `remarks` on what it lacks may be added to until it is closed."""
+    with report.write_page(path, title, publish=ending.publish) as page:
 
         def write(result: Description) -> None:
             rows = report.rows(result.boxes, result.captions, score=result.scores.tolist())
             note = "" if result.frame is None else f"frame {result.frame}"
-            size = result.image.shape[1], result.image.shape[0]
+            size = result.size or (result.image.shape[1], result.image.shape[0])
             page.add(result.file_name or "", size, result.image, {"Regions": rows}, note)
 
         yield write
+        page.embed("remarks", list(map(as_text, remarks)))
 
 
 @contextmanager
@@ -161,12 +196,24 @@ def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
                 playing.clear()
             if result.fps is None:
                 result.save(path)
+                remember(*_drawing_note(Path(result.file_name or ""), path))
                 return
             if not playing:
-                playing[path] = video.enter_context(write_video(path, result.fps))
-            playing[path](np.asarray(result.draw()))
+                source = Path(result.file_name or "")
+                playing[path] = video.enter_context(write_video(path, result.fps, source))
+            playing[path](np.asarray(result.draw()), result.time)
 
         yield write
+
+
+def is_drawn(picture: Path, path: Path) -> bool:
+    """Tell whether `drawing_sink` last drew this very picture at the path, and it is there."""
+    subject, identity = _drawing_note(picture, path)
+    return path.exists() and recall(subject) == identity
+
+
+def _drawing_note(picture: Path, path: Path) -> tuple[tuple, str]:
+    return ("drawing", place_of(path)), identity_at(place_of(picture)) or ""
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..errors import DenseCapError
 from ..files import atomic_write
+from ..storage.overwriting import publish
 from .visualizer import DenseCapVisualizer
 
 # The limits of a drawing's long side: room for captions on a small picture, speed on a large one.
@@ -17,9 +18,14 @@ MIN_SIDE, MAX_SIDE = 720, 2048
 
 
 def draw(
-    bgr: np.ndarray, boxes: Any, captions: Sequence[str], colours: Sequence[Any] | None = None
+    bgr: np.ndarray,
+    boxes: Any,
+    captions: Sequence[str],
+    colours: Sequence[Any] | None = None,
+    frame: tuple[int, int] | None = None,
 ) -> Image.Image:
-    height, width = bgr.shape[:2]
+    """Draw the regions. `frame` is the width and height that the boxes are in, if not `bgr`'s."""
+    width, height = frame or bgr.shape[1::-1]
     scale = np.clip(max(width, height), MIN_SIDE, MAX_SIDE) / max(width, height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     rgb = Image.fromarray(bgr[:, :, ::-1]).resize(size, Image.Resampling.BICUBIC)
@@ -34,5 +40,5 @@ def save(picture: Image.Image, path: str | os.PathLike) -> None:
     kind = Image.registered_extensions().get(Path(path).suffix.lower())
     if kind not in Image.SAVE:
         raise DenseCapError(f"{path}: cannot tell a picture format. End it in .jpg or .png.")
-    with atomic_write(Path(path)) as file:
+    with atomic_write(Path(path), publish) as file:
         picture.save(file, kind, **({"quality": 90} if kind in ("JPEG", "WEBP") else {}))

@@ -11,7 +11,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from ..files import as_text, atomic_write
+from ..files import Publish, as_text, atomic_write
+from ..storage import overwriting
 
 THUMBNAIL = 512  # The long side of an embedded picture.
 
@@ -31,7 +32,7 @@ class Page:
         note: str = "",
     ) -> None:
         """`columns` has a list of `rows` under each heading."""
-        picture = None if bgr is None else _data_url(bgr)
+        picture = None if bgr is None else data_url(bgr, THUMBNAIL, 75)
         about = {"name": as_text(name), "note": as_text(note), "size": size}
         self.embed("image", about | {"picture": picture, "columns": columns})
 
@@ -54,9 +55,11 @@ def rows(boxes: Iterable, captions: Iterable[str], **more: Sequence[Any]) -> lis
 
 
 @contextmanager
-def write_page(path: Path, title: str, summary: str = "") -> Iterator[Page]:
+def write_page(
+    path: Path, title: str, summary: str = "", publish: Publish = overwriting.publish
+) -> Iterator[Page]:
     head, tail = Path(__file__).with_name("report.html").read_bytes().split(b"<!-- data -->\n")
-    with atomic_write(path) as file:
+    with atomic_write(path, publish) as file:
         file.write(head)
         page = Page(file)
         page.embed("about", {"title": as_text(title), "summary": as_text(summary)})
@@ -64,8 +67,9 @@ def write_page(path: Path, title: str, summary: str = "") -> Iterator[Page]:
         file.write(tail)
 
 
-def _data_url(bgr: np.ndarray) -> str:
+def data_url(bgr: np.ndarray, long_side: int, quality: int) -> str:
+    """Return the picture as a JPEG inside a URL, scaled down to `long_side` if it is larger."""
     picture, buffer = Image.fromarray(bgr[:, :, ::-1]), io.BytesIO()
-    picture.thumbnail((THUMBNAIL, THUMBNAIL))
-    picture.save(buffer, "JPEG", quality=75)
+    picture.thumbnail((long_side, long_side))
+    picture.save(buffer, "JPEG", quality=quality)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
