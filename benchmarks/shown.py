@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 from common import report
-from starter import COLOURS, Photos, words
+from starter import Photos, words
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.inference.result import Description
+from densecap_d2.modeling.extras.retrieval import COLOURS
 from densecap_d2.structures import Names
 
 # Other words that can only mean a thing of the class.
@@ -73,11 +74,10 @@ BROADER = {
 }
 LARGE = 0.01  # Of the photo. Smaller things need not be found.
 SEARCHED_CLASSES = 20
-_DRESSED = re.compile(
-    r"(an? (?:\w+ )?(?:man|woman|boy|girl|person)) "
-    rf"(?:in|wearing) (?:an? )?(?:{'|'.join(COLOURS)}) \w+"
-)
 _PERSON = re.compile(r"(an?|the) (\w+ )?(man|woman|boy|girl|person|child|guy|lady)\b")
+_DRESSED = re.compile(
+    rf"({_PERSON.pattern}) (in|wearing) (\w+ ){{0,2}}({'|'.join(COLOURS)})( \w+){{1,2}}"
+)
 
 
 class Truth(NamedTuple):

@@ -22,9 +22,8 @@ from densecap_d2.evaluation.scoring import Predicted, Truth, score
 from densecap_d2.inference.phrase_search import Query, best_hits, find_candidates
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
+from densecap_d2.modeling.extras.retrieval import COLOURS
 from densecap_d2.structures import TOKENIZERS, Regions
-
-COLOURS = "black blue brown gray green orange pink purple red white yellow".split()  # noqa: SIM905
 
 Photos = list[tuple[str, Regions]]
 

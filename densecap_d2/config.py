@@ -196,6 +196,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # The logit that what a phrase adds to a name is true: this times SigLIP's gain, plus the bias.
     head.SEARCH.DETAIL_WEIGHT = 0.7
     head.SEARCH.DETAIL_BIAS = 1.5
+    # Likewise for a colour, by the logit that the region's hint gives its word.
+    head.SEARCH.COLOUR_WEIGHT = 2.0
+    head.SEARCH.COLOUR_BIAS = -0.5
     # The rest is for GroundedDecoder. How much the detector's logits count towards being a hit,
     head.SEARCH.DETECTOR_WEIGHT = 0.3
     # and what is added to the score of a hit by its text.

@@ -90,6 +90,12 @@ def test_search_takes_any_phrase_and_can_find_nothing(captioner):
         captioner.find(photos[0], " ?")
 
 
+@pytest.mark.parametrize("phrase", ["a person", "a woman", "people"])
+def test_search_finds_people(captioner, phrase):
+    hits = captioner.search([PHOTOS["cup"], PHOTOS["woman"]], phrase)
+    assert {hit.file_name for hit in hits} == {str(PHOTOS["woman"])}
+
+
 def test_an_explanation_follows_the_caption(captioner):
     box = [150, 20, 450, 300]
     explanation = captioner.explain(PHOTOS["cup"], box)
@@ -181,5 +187,5 @@ def test_without_the_network_the_message_says_what_to_do(monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     base_siglip._ready.cache_clear()
-    message = refusal("predict", PHOTOS["cat"])
+    message = refusal("predict", PHOTOS["cat"], "--model", "general")
     assert "huggingface.co on first use" in message and "MODEL.VIT.NAME" in message

@@ -60,9 +60,9 @@ def finetune(args: Namespace) -> str:
     set_up_logging(logging.WARNING, training=True)
     start_logs(output)
     logger.debug("%s\n%s", describe_device(cfg), args)
-    old = DenseCaptioner(cfg)
+    old = _sharing_the_cache(DenseCaptioner(cfg), cfg)
     _train(cfg, old, pictures)
-    new = DenseCaptioner.load(output, cfg.MODEL.DEVICE)
+    new = _sharing_the_cache(DenseCaptioner.load(output, cfg.MODEL.DEVICE), cfg)
 
     before, after = ask(old, held_out, "Before"), ask(new, held_out, "After")
     new_words = _words(ModelFile.named_by(new.cfg)) - _words(start)
@@ -72,6 +72,13 @@ def finetune(args: Namespace) -> str:
     write_comparison(output / PAGE, summary, held_out, before, after)
     shutil.rmtree(output / CACHE, ignore_errors=True)
     return summary
+
+
+def _sharing_the_cache(captioner: DenseCaptioner, cfg: CfgNode) -> DenseCaptioner:
+    """The old and the new model have one detector, which then runs once on each picture."""
+    if cfg.SOLVER.FEATURE_CACHE:
+        captioner.model.detector.use_cache(Path(cfg.SOLVER.FEATURE_CACHE))
+    return captioner
 
 
 def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:

@@ -189,9 +189,7 @@ class DenseCaptioner:
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
     def _candidates(self, item: Input) -> Candidates:
-        picture = to_picture(item)
-        candidates = find_candidates(self.model, Sample(self.cfg, picture))
-        return candidates | {"size": np.array(picture.size)}  # Its pixels may be a reduced copy.
+        return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
 
     def _query(
         self,

@@ -59,7 +59,7 @@ def find_candidates(model: DenseCapRCNN, sample: Sample) -> Candidates:
         fields = head.decoder.searchable(head.with_context(encoded, keep))._asdict()
     fields |= {_EXTRA + name: values for name, values in fields.pop("extras").items()}
     return {
-        "size": np.array(sample.picture.bgr.shape[1::-1]),
+        "size": np.array(sample.picture.size),
         "boxes": sample.to_original(boxes.tensor[keep]).astype(np.float32),
         "scores": scores[keep].cpu().numpy(),
         **{

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,40 @@ def test_searching_a_folder_equals_the_best_of_each_photo(model_file, photos, mo
     for a, b in zip(found, expected, strict=True):
         assert a["file_name"] == b["file_name"]
         assert [a["score"], *a["bbox"]] == pytest.approx([b["score"], *b["bbox"]], abs=0.01)
+
+
+def test_one_picture_does_not_fill_the_list(model_file, photos, monkeypatch):
+    monkeypatch.setattr(phrase_search, "_PICTURES_AT_ONCE", 2)
+    captioner = DenseCaptioner.load(model_file)
+    decoder = captioner.model.roi_heads.decoder
+
+    def first_is_best(candidates, text, floor):
+        scores = candidates.scores + 9 * (candidates.pictures == 0)
+        return scores, candidates.scores
+
+    monkeypatch.setattr(decoder, "score_hits", first_is_best)
+
+    def counts(**options):
+        hits = captioner.search(photos[:2], "a dog", **options)
+        assert (np.diff([hit.scores[0] for hit in hits]) <= 0).all()
+        return [sum(hit.file_name == str(photo) for hit in hits) for photo in photos[:2]]
+
+    assert counts(top_k=5) == [3, 2] and counts(top_k=7) == [4, 3]
+    assert counts(top_k=5, per_picture=1) == [1, 1] and counts(top_k=5, per_picture=4) == [4, 1]
+    assert sum(counts(top_k=99, nms_thresh=0.05)) < sum(counts(top_k=99))
+    with pytest.raises(DenseCapError, match="per_picture is 0"):
+        counts(per_picture=0)
+
+
+def test_the_command_draws_each_pictures_hits(model_file, photos, tmp_path):
+    options = "--top-k", 4, "--per-picture", 2, "--nms-thresh", 0.3, "--model", model_file
+    outputs = "--output", tmp_path / "drawn", "--json", tmp_path / "hits.json"
+    for _ in range(2):
+        run("search", "a dog", photos[0].parent, *options, *outputs)
+    names = [Path(row["file_name"]).name for row in read_json(tmp_path / "hits.json")]
+    assert len(names) == 4 and max(map(names.count, names)) <= 2
+    assert {file.name for file in (tmp_path / "drawn").glob("*.png")} == set(names)
+    assert "input" in refusal("search", "a dog", photos[0], *options, "--output", photos[0].parent)
 
 
 def test_the_cache_follows_the_files_and_the_model(model_file, photos, tmp_path, monkeypatch):

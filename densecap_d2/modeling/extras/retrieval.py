@@ -17,6 +17,8 @@ from .siglip import LOGIT_SCALE, Siglip
 if TYPE_CHECKING:
     from .naming import NamingDecoder
 
+COLOURS = "black blue brown gray green orange pink purple red white yellow".split()  # noqa: SIM905
+_HAVING = ("dressed", "in", "wearing", "with")
 _NAMES_KEPT = 16  # Each candidate's likeliest.
 _IRREGULAR_PLURALS = {"children": "child", "men": "man", "people": "person", "women": "woman"}
 _ARTICLES = ("a", "an", "the", "some")
@@ -57,18 +59,21 @@ class Retriever:
             "rivals": namer.rivals(in_context),
             "names": names,
             "chances": chances,
+            "colours": self._colour_logits(regions),
         }
 
     def score(self, candidates: Candidates, text: str) -> Tensor:
         """Return each candidate's score (R,) as a hit. Those above 0 are worth showing."""
-        words = TOKENIZERS["unicode"](text)
+        words = ["gray" if word == "grey" else word for word in TOKENIZERS["unicode"](text)]
         thing, rest = self._first_thing(words)
         if thing.name is None:
             return self._by_text(candidates, thing._replace(text=text))
         scores = self._of_thing(candidates, thing)
         if rest:
             scores = scores + self._detail(candidates, text, thing)
-        return scores
+        # Only what a thing has or wears lies in its box. "Orange" may be the name itself.
+        own_words = [*thing.text.split()[:-1], *(rest if set(rest[:1]) & set(_HAVING) else ())]
+        return scores + self._of_colours(candidates, own_words)
 
     def _first_thing(self, words: list[str]) -> tuple[Thing, list[str]]:
         """Split words into the noun phrase with which they begin, and the rest."""
@@ -127,6 +132,23 @@ class Retriever:
         embeddings = candidates.regions.extras["embedding"]
         lead = LOGIT_SCALE * (embeddings @ added - self.decoder.namer.centre @ added)
         return F.logsigmoid(self.options.DETAIL_WEIGHT * lead + self.options.DETAIL_BIAS)
+
+    def _colour_logits(self, regions: RegionCodes) -> Tensor:
+        """Return how much (R, colours) each region's own colours speak for each colour word."""
+        decoder = self.decoder
+        if "hint" not in regions.extras or not set(COLOURS) <= decoder.vocabulary.ids.keys():
+            return regions.code[:, :0]
+        weights = decoder.classifier.weight[[decoder.vocabulary.ids[word] for word in COLOURS]]
+        return regions.extras["hint"] @ (weights - weights.mean(dim=0)).T
+
+    def _of_colours(self, candidates: Candidates, words: list[str]) -> Tensor | float:
+        """Return the log of the chance (R,) that each box has the colours among these words."""
+        logits = candidates.regions.extras["colours"]
+        columns = [COLOURS.index(word) for word in words if word in COLOURS[: logits.shape[1]]]
+        if not columns:
+            return 0.0
+        logits = self.options.COLOUR_WEIGHT * logits[:, columns] + self.options.COLOUR_BIAS
+        return F.logsigmoid(logits).mean(dim=1)
 
     def _embed(self, thing: Thing) -> Tensor:
         """Return SigLIP's embedding (C,) of a text. A taught name means what was learned."""
