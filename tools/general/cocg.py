@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from grounding import EncodedPhoto, Example, encode_photo, fit_namer, fit_scorer
+from grounding import EncodedPhoto, Example, encode_photo, encode_photos, fit_namer, fit_scorer
 from labels import Labeller
 from photos import Labelled, Photos, classed_photos, flickr_photos, write_dataset
 from things import SCENE_NAMES, ThingLabeller
@@ -73,13 +73,7 @@ def train_cocg(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
         model = new_model(cfg)
         lines = read_text(data / "vg-phrases.txt").splitlines()
         photos = read_photos(data, model)
-        encoded = {
-            source: [
-                encode_photo(cfg, model, to_picture(path), known.boxes)
-                for path, known in tqdm(each, f"Encoding {source}", unit=" photos")
-            ]
-            for source, each in photos.items()
-        }
+        encoded = {source: encode_photos(cfg, model, each) for source, each in photos.items()}
         blanks = [encode_photo(cfg, model, p, np.zeros((0, 4))) for p in blank_pictures()]
         labelling = Labelling(cfg, model.cpu(), lines, photos, encoded)
         labelling.fit(blanks)

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes
+from photos import Photos
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import box_iou
 from tqdm import tqdm
 
+from densecap_d2.checkpoint import local_path
+from densecap_d2.files import atomic_write, digest, digest_of_file
 from densecap_d2.inference.runner import Sample
-from densecap_d2.inference.sources import Picture
+from densecap_d2.inference.sources import Picture, to_picture
 from densecap_d2.modeling import DenseCapRCNN, GroundedROIHeads
 from densecap_d2.modeling.decoders import RegionCodes
 from densecap_d2.modeling.grounded.scorer import quality
@@ -82,6 +86,22 @@ def encode_photo(
         features={key: values.half().cpu() for key, values in features.items()},
         proposals=len(boxes) - len(given),
     )
+
+
+def encode_photos(cfg: CfgNode, model: DenseCapRCNN, photos: Photos) -> list[EncodedPhoto]:
+    """Encode these photos with their labelled boxes, or read what an earlier run has kept."""
+    settings = cfg.INPUT, cfg.MODEL.VIT, cfg.MODEL.RPN, cfg.MODEL.DENSECAP.DETECTOR
+    contents = [(digest_of_file(Path(path)), known.boxes.tolist()) for path, known in photos]
+    stamp = digest(settings, contents, digest_of_file(local_path("general")))
+    file = Path(cfg.SOLVER.FEATURE_CACHE, f"photos-{stamp}.pt")
+    if not file.exists():
+        encoded = [
+            vars(encode_photo(cfg, model, to_picture(path), known.boxes))
+            for path, known in tqdm(photos, "Encoding", unit=" photos")
+        ]
+        with atomic_write(file) as out:
+            torch.save(encoded, out)
+    return [EncodedPhoto(**fields) for fields in torch.load(file)]
 
 
 def fit_namer(

@@ -49,22 +49,45 @@ _LINK = re.compile(
 )
 _SAME = {"has": "with", "over": "above", "near": "next to", "by": "next to", "beside": "next to"}
 _REVERSED = {"wearing": "on", "holding": "held by"}
-_HAVE_PARTS = {
-    *(
-        "person",
-        "bear",
-        "bird",
-        "cat",
-        "cow",
-        "dog",
-        "elephant",
-        "giraffe",
-        "horse",
-        "sheep",
-        "zebra",
-    ),
-    *("airplane", "bicycle", "boat", "building", "bus", "car", "motorcycle", "train", "truck"),
+_BODIES = (
+    "person",
+    "bear",
+    "bird",
+    "cat",
+    "cow",
+    "dog",
+    "elephant",
+    "giraffe",
+    "horse",
+    "sheep",
+    "zebra",
+)
+_BODY_PARTS = {
+    *SKIN,
+    "beak",
+    "beard",
+    "hoof",
+    "horn",
+    "mane",
+    "paw",
+    "tail",
+    "trunk",
+    "tusk",
+    "wing",
 }
+_VEHICLES = ("airplane", "bicycle", "boat", "bus", "car", "motorcycle", "train", "truck")
+_VEHICLE_PARTS = {
+    "engine",
+    "headlight",
+    "license plate",
+    "propeller",
+    "sail",
+    "tail",
+    "tire",
+    "wheel",
+    "wing",
+}
+_PARTS = _BODY_PARTS | _VEHICLE_PARTS
 _BACKDROPS = {
     "building",
     "bush",
@@ -89,6 +112,7 @@ _NOT_BESIDE = {
     "shoe",
     "shorts",
 }
+_FAR_OFF = ("cloud", "hill", "mountain", "window")  # From the place that a photo is of.
 _RIDDEN = {"bicycle", "elephant", "horse", "motorcycle"}
 _STOOD_ON = {"skateboard", "ski", "skis", "snowboard", "surfboard"}
 _NESTED = 0.7  # The share of one box that lies in the other.
@@ -170,7 +194,7 @@ class Relations:
         iou = pairwise_iou(box[None], objects.boxes, 0)[0]
         is_scene = [area(other) > 0.8 * pixels for other in objects.boxes]
         scenes = [name for name in compress(objects.phrases, is_scene) if name in PLACES]
-        places = scenes[:1] if area(box) <= 0.8 * pixels else []
+        places = scenes[:1] if area(box) <= 0.8 * pixels and name not in _FAR_OFF else []
         rows = [j for j, n in enumerate(objects.phrases) if iou[j] < 0.7 and n not in scenes]
         boxes, names = np.vstack([objects.boxes[rows], box]), [objects.phrases[j] for j in rows]
         tails = self.tails(len(rows), boxes, [*names, name], places, strict=True)
@@ -186,15 +210,17 @@ class Relations:
             links, other_kind = _possible_links(box, other, False), self.kind(name)
             if other_kind == kind:
                 continue
-            if self._is_part(kind):
-                tails += [Tail("of", name)] * ("of" in links and other_kind in _HAVE_PARTS)
+            if kind in _PARTS:
+                owners = _BODIES * (kind in _BODY_PARTS) + _VEHICLES * (kind in _VEHICLE_PARTS)
+                link, holds = "of", "of" in links and other_kind in owners
             elif kind in _BACKDROPS:
                 is_in_front = _shared(box, other) > 0.3 * area(other) and other[3] > box[3]
-                tails += [Tail("behind", name)] * (
-                    is_in_front and other_kind in _HAVE_PARTS - _BACKDROPS
-                )
-            elif _is_beside(box, other) and not self._is_part(other_kind):
-                tails += [Tail("next to", name)] * {kind, other_kind}.isdisjoint(_NOT_BESIDE)
+                link, holds = "behind", is_in_front and other_kind in _BODIES + _VEHICLES
+            else:
+                are_things = {kind, other_kind}.isdisjoint({*_NOT_BESIDE, *_PARTS})
+                link, holds = "next to", are_things and _is_beside(box, other)
+            if holds:
+                tails.append(Tail(link, name))
         return tails
 
     def _is_part(self, kind: str) -> bool:
@@ -227,6 +253,8 @@ def _may_rest_on(box: np.ndarray, other: np.ndarray, kind: str, other_kind: str)
     x, width, height = (box[0] + box[2]) / 2, other[2] - other[0], box[3] - box[1]
     is_over = other[0] < x < other[2]
     if kind != "person":
+        if other_kind in _SURFACES - {"plate"} and area(box) > 0.4 * area(other):
+            return False
         is_inside = "of" in _possible_links(box, other, False)
         return is_inside or (is_over and other[1] < box[3] < other[3] + 0.1 * height)
     if other_kind in _RIDDEN:
