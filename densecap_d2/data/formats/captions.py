@@ -136,7 +136,7 @@ class Captions:
         return next((named[key] for key in self._names if key in named), None)
 
     def _sampled(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        found: dict[str, list[str]] = defaultdict(list)
         for _, _, texts in self._sample:
             for name, words in _in_words(texts).items():
                 found[name] += words

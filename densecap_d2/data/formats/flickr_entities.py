@@ -26,7 +26,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     root = xml_files.parse(file)
     record = voc.record_for(file, root)
     record.split = listed_split(file, "", reading)
-    corners = defaultdict(list)
+    corners: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for number, item in enumerate(root.iterfind("object"), 1):
         with reading.row(file, f"object {number}", voc.LAYOUT):
             if box := voc.box_of(item):
