@@ -29,10 +29,14 @@ _PEEK = 100_000  # The parser's events that are enough to tell a file's layout.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity')
 
 
 class _DepthGuard:
-    """Passes a file on to the parser, whose memory would grow with the square of the nesting."""
+    """Passes a file on to the parser, whose memory would grow with the square of the nesting.
+
+    Python writes NaN and Infinity, at which the parser would stop. They are passed on as null.
+    """
 
     def __init__(self, file: Any, path: Path) -> None:
         self.file, self.path = file, path
@@ -41,7 +45,7 @@ class _DepthGuard:
         self.unfinished = b""  # An open string's quote, and a backslash that ended the last chunk.
 
     def read(self, size: int) -> bytes:
-        chunk = self.file.read(size + self.in_string) if size else b""
+        chunk = self._without_nan(self.file.read(size + self.in_string)) if size else b""
         text = (self.unfinished + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
         pieces = text.translate(None, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
         self.unfinished = b'"' * (len(pieces) % 2 == 0) + b"\\" * text.endswith(b"\\")
@@ -54,6 +58,15 @@ class _DepthGuard:
                 f"{self.path} is nested more than {MAX_DEPTH} deep. Is it the right file?"
             )
         return chunk
+
+    def _without_nan(self, chunk: bytes) -> bytes:
+        for _ in "-Infinity":  # The chunk must not end inside such a word.
+            if chunk[-1:].isalpha() or chunk.endswith(b"-"):
+                chunk += self.file.read(1)
+        if b"NaN" not in chunk and b"Infinity" not in chunk:
+            return chunk
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", self.unfinished + chunk)
+        return text[len(self.unfinished) :]
 
 
 def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
@@ -118,8 +131,6 @@ def _why_not_json(error: Exception, start: bytes) -> str:
         return "holds XML or a web page, and not JSON. If it is CVAT's export, name it NAME.xml."
     if isinstance(error, UnicodeError) or "UTF8" in cause:
         return "is JSON with text that is not UTF-8. Save it again in UTF-8."
-    if re.search(r"[:,\[]\s*(NaN|-?Infinity)", str(detail)):
-        return "holds NaN or Infinity, which JSON does not allow. Replace them with null."
     if "premature EOF" in cause:
         return "is not valid JSON: it is empty or cut short. Export or download it again."
     if "trailing garbage" in cause:

@@ -136,3 +136,9 @@ def test_json_min_with_single_boxes_asks_unless_the_text_is_the_tasks_data(tmp_p
         read(tmp_path)
     data_first = {"image": task["image"], "caption": "a day out", "id": 1} | task
     assert_reads(write(tmp_path, {"a.json": json.dumps([data_first])}), each(DOG))
+
+
+def test_nan_in_a_cell_is_no_caption(tmp_path):
+    rows = [["a.jpg", 1, 2, 3, 4, "nan", "a dog"], ["a.jpg", 5, 6, 7, 8, "NaN", ""]]
+    write(tmp_path, {"a.csv": table([["file", *"xywh", "caption", "phrase"], *rows])})
+    assert phrases(tmp_path) == ["a dog", ""]

@@ -119,3 +119,13 @@ def test_corners_in_hugging_faces_objects_are_not_read_as_sizes(tmp_path):
     objects["area"] = [80 * 40, 70 * 55]
     write(tmp_path, {"metadata.jsonl": lines([{"file_name": "a.jpg", "objects": objects}])})
     assert [box for _, box, _ in read(tmp_path)] == [[100, 50, 80, 40], [120, 40, 70, 55]]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_nan_spoils_only_a_row_that_needs_the_value(name, tmp_path):
+    nan, dog = float("nan"), {"x": 20, "y": 10, "width": 60, "height": 40, "phrase": "a brown dog"}
+    regions = [dog | {"caption": nan}, dog | {"x": nan}]
+    entry = {"id": "a", "coco_id": nan, "regions": regions}
+    write(tmp_path, {name: lines([entry if name == "a.jsonl" else [entry]])})
+    assert_reads(tmp_path, each(DOG))
+    assert opened(tmp_path).report.counts == {BAD_ROWS: 1}

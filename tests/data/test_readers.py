@@ -147,7 +147,7 @@ def test_bad_tables(text, message, tmp_path):
         ('{"id": 1}', "'regions' is missing"),
         ('[{"id": 1, "regions": [{"x": 1}]}]', "entry 1: 'y' is missing"),
         ("[7]", "entry 1"),
-        ('[{"id": NaN}]', "holds NaN"),
+        ('[{"id": 1, "regions": [{"x": NaN}]}]', "entry 1: None is not a number"),
         ("[" * 100_000, "nested more than"),
         ('[{"a":' * 100, "nested more than"),
     ],
@@ -167,6 +167,15 @@ def test_brackets_in_strings_are_no_nesting_wherever_a_chunk_ends(tmp_path):
         guard = jsonio._DepthGuard(io.BytesIO(data), tmp_path)
         assert b"".join(iter(lambda: guard.read(size), b"")) == data  # noqa: B023
         assert guard.depth == 0
+
+
+def test_nan_is_null_but_not_in_strings_wherever_a_chunk_ends(tmp_path):
+    texts = ['NaN "NaN', "\\", "to -Infinity\\", "N" * 30]
+    data = json.dumps([[text, *map(float, ("nan", "inf", "-inf")), -1] for text in texts]).encode()
+    for size in range(1, 40):
+        guard = jsonio._DepthGuard(io.BytesIO(data), tmp_path)
+        passed = b"".join(iter(lambda: guard.read(size), b""))  # noqa: B023
+        assert json.loads(passed) == [[text, None, None, None, -1] for text in texts]
 
 
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):

@@ -62,7 +62,7 @@ class Captions:
         self, picture: str, box: Box, fields: Mapping[str, Any], label: str | None = None
     ) -> list[str]:
         """Return the captions among a box's `fields`. The field `label` is the last resort."""
-        if self.settled and isinstance(text := fields.get(self.settled), str) and text.strip():
+        if self.settled and isinstance(text := fields.get(self.settled), str) and is_filled(text):
             self.used[self.settled] += 1  # The usual case, at the speed that millions need.
             return [text]
         texts = self._filled(fields)
@@ -271,7 +271,13 @@ def _texts(value: Any) -> list[str]:
     items: Iterable[Any] = value if isinstance(value, list) else [value]
     keys = ("raw", "sent", "caption", "text")
     items = [next(filter(None, map(i.get, keys)), None) if type(i) is dict else i for i in items]
-    return [str(item) for item in items if type(item) in (str, int, float) and str(item).strip()]
+    texts = (str(item) for item in items if type(item) in (str, int, float))
+    return [text for text in texts if is_filled(text)]
+
+
+def is_filled(text: str) -> bool:
+    """Tell whether a text says anything. Scripts write NaN for a missing one."""
+    return text.strip() not in ("", "nan", "NaN")
 
 
 def _in_words(fields: Texts) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ from .reading import Reading
 LINES_SUFFIXES = (".jsonl", ".ndjson")
 _PEEK = 200  # The lines that are enough to tell a file's layout,
 _LONG_LINE = 2**22  # and the characters after which a line is taken to be a whole dataset.
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is null, as in other JSON.
 
 
 def entries(file: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
@@ -67,7 +68,7 @@ def _is_json_lines(file: Path) -> bool:
 
 def _parse(line: str) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
-        if isinstance(entry := json.loads(line), dict):
+        if isinstance(entry := _DECODER.decode(line), dict):
             return entry
     return None
 

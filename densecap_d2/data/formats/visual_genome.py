@@ -8,6 +8,7 @@ from typing import Any
 from ...structures import ImageId
 from ..jsonio import MALFORMED, first_of, misfit, read_entries, to_id, to_number
 from ..records import Record
+from .captions import is_filled
 from .entries import as_objects, entries
 from .entry_picture import record_of
 from .reading import Reading
@@ -142,7 +143,7 @@ def _add_regions(
         except MALFORMED as error:
             reading.drop(misfit(file, place, _LAYOUT, error))
             continue
-        if settled and isinstance(phrase := entry.get("phrase"), str) and phrase.strip():
+        if settled and isinstance(phrase := entry.get("phrase"), str) and is_filled(phrase):
             record.regions.append((region_id, *box, phrase))
             usual += 1
         else:
