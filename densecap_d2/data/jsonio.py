@@ -175,11 +175,14 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def text_lines(path: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
-    """Yield the lines of a JSON file that are not blank, with their numbers, cut at `limit`."""
+    """Yield the lines of a JSON file that are not blank, with their numbers, cut at `limit`.
+
+    A byte that is not UTF-8 becomes a lone surrogate, so that it spoils only its own line.
+    """
     with opened(path) as file:
         start = file.read(64)
         file.seek(0)
-        with io.TextIOWrapper(file, json.detect_encoding(start)) as text:
+        with io.TextIOWrapper(file, json.detect_encoding(start), "surrogateescape") as text:
             try:
                 lines = enumerate(iter(partial(text.readline, limit), ""), 1)
                 yield from ((number, line) for number, line in lines if line.strip())

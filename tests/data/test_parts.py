@@ -129,3 +129,11 @@ def test_nan_spoils_only_a_row_that_needs_the_value(name, tmp_path):
     write(tmp_path, {name: lines([entry if name == "a.jsonl" else [entry]])})
     assert_reads(tmp_path, each(DOG))
     assert opened(tmp_path).report.counts == {BAD_ROWS: 1}
+
+
+def test_a_line_that_is_not_utf8_spoils_no_other(tmp_path):
+    (line,) = odvg(DOG).values()
+    text = line + line.replace("dog", "café")
+    (write(tmp_path, {}) / "a.jsonl").write_text(text, "cp1252")
+    assert_reads(tmp_path, each(DOG))
+    assert "line 2: its text is not UTF-8" in opened(tmp_path).summary()

@@ -1,6 +1,7 @@
 """The entries of a label file, whether it is a JSON list, one object, JSON Lines or Parquet."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -15,6 +16,7 @@ from .reading import Reading
 LINES_SUFFIXES = (".jsonl", ".ndjson")
 _PEEK = 200  # The lines that are enough to tell a file's layout,
 _LONG_LINE = 2**22  # and the characters after which a line is taken to be a whole dataset.
+_NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is null, as in other JSON.
 
 
@@ -26,11 +28,14 @@ def entries(file: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
         yield from ((f"entry {number}", entry) for number, entry in read_lines(file))
     else:
         for number, line in text_lines(file):
-            if (entry := _parse(line)) is not None:
-                yield f"line {number}", entry
-            else:
+            if (entry := _parse(line)) is None:
                 problem = "it is not a whole JSON object. Mend it, or export the file again."
-                reading.drop(DenseCapError(f"{file}, line {number}: {problem}"))
+            elif not line.isascii() and _NOT_UTF8.search(line):
+                problem = "its text is not UTF-8. Save the file again in UTF-8."
+            else:
+                yield f"line {number}", entry
+                continue
+            reading.drop(DenseCapError(f"{file}, line {number}: {problem}"))
 
 
 def layout_keys(file: Path) -> Iterator[str]:
