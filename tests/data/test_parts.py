@@ -16,6 +16,7 @@ from data.writers import (
     opened,
     percents,
     read,
+    voc,
     write,
 )
 
@@ -137,3 +138,10 @@ def test_a_line_that_is_not_utf8_spoils_no_other(tmp_path):
     (write(tmp_path, {}) / "a.jsonl").write_text(text, "cp1252")
     assert_reads(tmp_path, each(DOG))
     assert "line 2: its text is not UTF-8" in opened(tmp_path).summary()
+
+
+@pytest.mark.parametrize("stale", ["b.jpg", "IMG_1.JPG"])
+def test_a_renamed_file_labels_the_picture_with_its_own_name(stale, tmp_path):
+    files = {name: text.replace("a.jpg", stale) for name, text in voc(THREE).items()}
+    assert_reads(write(tmp_path, files, THREE), each(THREE))
+    assert f"a.xml names {stale}" in opened(tmp_path).summary()

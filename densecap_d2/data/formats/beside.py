@@ -7,14 +7,19 @@ from ..records import SPLITS
 from .reading import Reading
 
 
-def picture_named(file: Path, name: str, *folders: str) -> str:
+def picture_named(file: Path, name: str, reading: Reading, *folders: str) -> str:
     """Return the name of a file's picture, which is beside it or in one of `folders` from there.
 
-    A picture and its file are often renamed together, which leaves the old name inside.
+    A picture and its file are often renamed together, which leaves the old name inside. Another
+    picture may have that name by now, so the one that is named like the file prevails.
     """
-    renamed = file.stem + PurePosixPath(name).suffix
-    for candidate in dict.fromkeys([name, renamed]):
+    given = PurePosixPath(name)
+    renamed = [file.stem + suffix for suffix in (given.suffix, ".jpg", ".png") if suffix]
+    for candidate in dict.fromkeys([name, *renamed] if given.stem == file.stem else renamed):
         if any((file.parent / folder / candidate).is_file() for folder in ("", *folders)):
+            if given.stem != file.stem:
+                reason = "files that name another picture: the one with their own name is used"
+                reading.report.add(reason, f"{file.name} names {name}")
             return candidate
     return name
 

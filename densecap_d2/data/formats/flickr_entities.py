@@ -24,7 +24,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             "Unzip Flickr30k Entities' annotations again."
         )
     root = xml_files.parse(file)
-    record = voc.record_for(file, root)
+    record = voc.record_for(file, root, reading)
     record.split = listed_split(file, "", reading)
     corners: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for number, item in enumerate(root.iterfind("object"), 1):

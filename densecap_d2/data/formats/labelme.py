@@ -16,7 +16,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     content = read_json(file)
     with expecting(file, "as a whole", "like {imagePath, shapes: [{label, points, shape_type}]}"):
         size = to_size(content.get("imageWidth"), content.get("imageHeight"))
-        record = Record(picture_named(file, to_name(content["imagePath"])), *size)
+        record = Record(picture_named(file, to_name(content["imagePath"]), reading), *size)
         if content.get("imageData") and not (file.parent / record.file_name).is_file():
             reading.note("Pictures that are embedded as imageData are not read: files are needed.")
         for number, shape in enumerate(content["shapes"], 1):

@@ -23,7 +23,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             f"{file} is of Flickr30k Entities, whose phrases are in its folder Sentences. "
             f"Put that beside {file.parent.name}."
         )
-    record = record_for(file, root)
+    record = record_for(file, root, reading)
     record.split = listed_split(file, _LISTS, reading)
     for number, item in enumerate(root.iterfind("object"), 1):
         with reading.row(file, f"object {number}", LAYOUT):
@@ -41,12 +41,14 @@ def companions(file: Path) -> list[Path]:
     return split_lists(file.parent.parent / _LISTS)
 
 
-def record_for(file: Path, root: Element) -> Record:
+def record_for(file: Path, root: Element, reading: Reading) -> Record:
     """Return a record, without regions yet, for the picture that a file is about."""
     with expecting(file, "as a whole", "like <annotation><filename/><size/><object/></annotation>"):
         name = to_name((root.findtext("filename") or "").strip() or file.stem)
         size = (root.findtext(f"size/{side}", "").strip() for side in ("width", "height"))
-        return Record(picture_named(file, name, "../JPEGImages"), *to_size(*size))
+        return Record(
+            picture_named(file, name, reading, "../JPEGImages", "../images"), *to_size(*size)
+        )
 
 
 def box_of(item: Element) -> Box | None:
