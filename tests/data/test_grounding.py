@@ -70,3 +70,13 @@ def test_swifts_marks_pair_refs_with_boxes(turns, refs, phrases, tmp_path):
     entry = {"messages": messages, "images": ["b.jpg", "a.jpg"], "objects": objects}
     write(tmp_path, {"a.json": json.dumps([entry])}, ["a.jpg", "b.jpg"])
     assert_reads(tmp_path, [("a.jpg", BOX, phrase) for phrase in phrases])
+
+
+def test_qwens_answer_may_be_a_suffix_and_a_shape_may_have_attributes(tmp_path):
+    shapes = [
+        {"bbox_2d": [20, 10, 80, 50], "label": "dog", "attributes": {"caption": "a dog"}},
+        {"bbox_2d": [100, 50, 200, 100], "label": "a cat"},
+    ]
+    entry = {"image": "a.jpg", "prefix": "Find all", "suffix": json.dumps({"found": shapes})}
+    write(tmp_path, {"a.jsonl": lines([entry])})
+    assert_reads(tmp_path, [("a.jpg", BOX, "a dog"), ("a.jpg", OTHER, "a cat")])

@@ -80,7 +80,9 @@ _BY_KEY = {
     r"(item\.)?(raw_anns|raw_image_info|global_image_id)": Format(
         "Hugging Face's RefCOCO", refcoco_rows.read
     ),
-    r"(item\.)?suffix": Format("Florence-2's or PaliGemma's JSON Lines", prefix_suffix.read),
+    r"(item\.)?suffix": Format(
+        "Florence-2's, PaliGemma's or Qwen's JSON Lines", prefix_suffix.read
+    ),
     r"(item\.)?(grounding\.regions|detection\.instances)": Format("ODVG JSON Lines", odvg.read),
     r"(item\.)?objects\.ref": _SWIFT,
     r"(item\.)?[^.]+\.item\.bbox_2d": _QWEN,

@@ -9,13 +9,12 @@ from .entry_picture import record_of
 from .reading import Reading
 
 _MODEL = ("assistant", "gpt")
+_ONE_TURN = {"query": False, "prefix": False, "response": True, "suffix": True}
 
 
 def turns(entry: Mapping[str, Any]) -> list[tuple[bool, str]]:
     """Return each turn's text, after whether it is the model's answer."""
-    found = [
-        (key == "response", to_text(entry[key])) for key in ("query", "response") if key in entry
-    ]
+    found = [(answers, to_text(entry[key])) for key, answers in _ONE_TURN.items() if key in entry]
     for turn in _messages(entry):
         text = " ".join(to_text(part.get("text")) for part in _parts(turn))
         found.append(((turn.get("role") or turn.get("from")) in _MODEL, text))

@@ -1,4 +1,4 @@
-"""Lines of {image, prefix, suffix}: a task and its answer, for Florence-2 or PaliGemma."""
+"""Lines of {image, prefix, suffix}: a task and its answer, for Florence-2, PaliGemma or Qwen."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from types import ModuleType
 
 from ..jsonio import to_text
 from ..records import Record
-from . import florence, paligemma
+from . import florence, paligemma, qwen
 from .entries import entries
 from .entry_picture import record_of
 from .reading import Reading
@@ -17,9 +17,12 @@ _LAYOUT = 'like {"image": "1.jpg", "suffix": "a dog<loc_100><loc_200><loc_500><l
 def read(file: Path, reading: Reading) -> Iterator[Record]:
     for place, entry in entries(file, reading):
         with reading.row(file, place, _LAYOUT):
+            task, answer = to_text(entry.get("prefix")), to_text(entry["suffix"])
+            if "bbox_2d" in answer:
+                yield from qwen.read_entry(entry, reading, file, place)
+                continue
             record = record_of(entry, reading)
             record.relative = True
-            task, answer = to_text(entry.get("prefix")), to_text(entry["suffix"])
             model = model_of(task + answer)
             if not (runs := list(model.split(task, answer))):
                 reading.report.add("lines without a <loc> box: dropped", f"{file.name}, {place}")

@@ -18,33 +18,37 @@ from .shapes import from_corners, unit_of
 _LAYOUT = (
     'like {image, conversations}, with {"bbox_2d": [x1, y1, x2, y2], "label": ...} in an answer'
 )
-_SHAPE = re.compile(r"\{[^{}]*(?:bbox|point)_2d[^{}]*(?:\}|$)")
+_MEMBERS = r"[^{}]*(?:\{[^{}]*\}[^{}]*)*"  # One may be an object, such as "attributes".
+_SHAPE = re.compile(rf"\{{{_MEMBERS}(?:bbox|point)_2d{_MEMBERS}(?:\}}|$)")
 _ASKED = re.compile(r"Locate (.+?) in (?:this|the) image")  # The question in Qwen's own examples.
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
     for place, entry in entries(file, reading):
         with reading.row(file, place, _LAYOUT):
-            if not (shapes := list(_shapes(entry))):
-                reading.report.add("lines without a bbox_2d: dropped", f"{file.name}, {place}")
+            yield from read_entry(entry, reading, file, place)
+
+
+def read_entry(entry: dict[str, Any], reading: Reading, file: Path, place: str) -> Iterator[Record]:
+    """Yield the record of one conversation, if its answers have any shapes."""
+    if not (shapes := list(_shapes(entry))):
+        reading.report.add("lines without a bbox_2d: dropped", f"{file.name}, {place}")
+        return
+    record, *others = chat.pictures(entry, reading)
+    if others:
+        raise ValueError("it has several pictures, and its boxes do not say whose they are")
+    unit = unit_of(entry)
+    record.relative = unit is not None
+    record.maybe_thousandths = not entry.get("bbox_type")
+    for shape, asked in shapes:
+        with reading.row(file, place, _LAYOUT):
+            item = parse_cell(shape) if isinstance(shape, str) else shape
+            if "bbox_2d" not in item:
+                reading.leave_out("a point", record.file_name)
                 continue
-            record, *others = chat.pictures(entry, reading)
-            if others:
-                raise ValueError("it has several pictures, and its boxes do not say whose they are")
-            unit = unit_of(entry)
-            record.relative = unit is not None
-            record.maybe_thousandths = not entry.get("bbox_type")
-            for shape, asked in shapes:
-                with reading.row(file, place, _LAYOUT):
-                    item = parse_cell(shape) if isinstance(shape, str) else shape
-                    if "bbox_2d" not in item:
-                        reading.leave_out("a point", record.file_name)
-                        continue
-                    box = from_corners(*(value / (unit or 1) for value in to_box(item["bbox_2d"])))
-                    reading.add(
-                        record, box, item | {"label": item.get("label") or asked}, label="label"
-                    )
-            yield record
+            box = from_corners(*(value / (unit or 1) for value in to_box(item["bbox_2d"])))
+            reading.add(record, box, item | {"label": item.get("label") or asked}, label="label")
+    yield record
 
 
 def _shapes(entry: dict[str, Any]) -> Iterator[tuple[Any, str]]:
