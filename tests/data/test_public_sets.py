@@ -216,3 +216,10 @@ def test_pascal_voc_has_lists_of_splits_and_may_have_attributes(tmp_path):
     assert_reads(tmp_path, DOGS)
     assert splits(tmp_path) == {1: "val", 2: "test"}
     assert opened(tmp_path).report.counts == {"shapes that give no box: dropped": 2}
+
+
+def test_refcocos_pickle_may_have_windows_line_ends(tmp_path):
+    write_refcoco(tmp_path)
+    file = tmp_path / "refcoco/refs(unc).p"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert_reads(tmp_path, DOGS)

@@ -1,5 +1,6 @@
 """RefCOCO in its own layout: refs(NAME).p has the phrases and splits for instances.json's boxes."""
 
+import io
 import pickle
 import re
 from collections import defaultdict
@@ -75,13 +76,16 @@ def _load(file: Path) -> list[Any]:
         refs = read_json(file)
     else:
         with opened(file, _MAX_BYTES) as stream:
-            try:
-                refs = _PlainValues(stream, encoding="utf-8", errors="replace").load()
-            except Exception as error:  # A damaged pickle raises errors of many kinds.
-                raise DenseCapError(
-                    f"{file} is not a pickle of plain lists and dicts ({first_line(error)}). "
-                    "Download it again, or save its list as refs(NAME).json."
-                ) from error
+            data = stream.read()
+        if data.startswith(b"(l"):  # Protocol 0 is text, whose line ends Git changes on Windows.
+            data = data.replace(b"\r\n", b"\n")
+        try:
+            refs = _PlainValues(io.BytesIO(data), encoding="utf-8", errors="replace").load()
+        except Exception as error:  # A damaged pickle raises errors of many kinds.
+            raise DenseCapError(
+                f"{file} is not a pickle of plain lists and dicts ({first_line(error)}). "
+                "Download it again, or save its list as refs(NAME).json."
+            ) from error
     if not isinstance(refs, list):
         raise DenseCapError(f"{file} should hold a list of entries, each {_LAYOUT}.")
     return refs
