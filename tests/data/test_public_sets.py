@@ -223,3 +223,9 @@ def test_refcocos_pickle_may_have_windows_line_ends(tmp_path):
     file = tmp_path / "refcoco/refs(unc).p"
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     assert_reads(tmp_path, DOGS)
+
+
+def test_a_regions_size_may_be_w_and_h(tmp_path):
+    region = dict(zip("xywh", BOX, strict=True), phrase="a brown dog")
+    write(tmp_path, {"a.jsonl": lines({"id": i, "regions": [region]} for i in (1, 2))}, PICTURES)
+    assert_reads(tmp_path, DOGS)

@@ -138,8 +138,10 @@ def _add_regions(
     for entry in regions:
         try:
             region_id = entry.get("region_id", entry.get("id"))
+            short = "width" not in entry and "w" in entry  # Its objects are spelled so.
+            width, height = ("w", "h") if short else ("width", "height")
             x, y = to_number(entry["x"]), to_number(entry["y"])
-            box = x, y, to_number(entry["width"]), to_number(entry["height"])
+            box = x, y, to_number(entry[width]), to_number(entry[height])
         except MALFORMED as error:
             reading.drop(misfit(file, place, _LAYOUT, error))
             continue
