@@ -229,3 +229,11 @@ def test_a_regions_size_may_be_w_and_h(tmp_path):
     region = dict(zip("xywh", BOX, strict=True), phrase="a brown dog")
     write(tmp_path, {"a.jsonl": lines({"id": i, "regions": [region]} for i in (1, 2))}, PICTURES)
     assert_reads(tmp_path, DOGS)
+
+
+def test_rows_that_each_hold_a_copy_of_a_picture_are_one_image(tmp_path):
+    row = {"image": genome_row(1)["image"], "caption": "a brown dog"}
+    for i in (0, 1):
+        rows = [row | {"file_name": f"1_{i}{j}.jpg", "bbox": [i, j, 9, 9]} for j in (0, 1)]
+        write_parquet(tmp_path / f"val-0000{i}-of-00002.parquet", rows)
+    assert [image.end - image.start for image in opened(tmp_path).images] == [4]

@@ -7,7 +7,7 @@ from typing import Any
 from ..jsonio import to_box
 from ..records import Record, check_region_count
 from .entries import entries
-from .entry_picture import record_of
+from .entry_picture import shared_record_of
 from .reading import Reading
 
 _LAYOUT = "like {file_name, bbox: [x, y, w, h]}"
@@ -18,7 +18,8 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     records: dict[str, Record] = {}
     for place, entry in entries(file, reading):
         with reading.row(file, place, _LAYOUT):
-            picture = record_of({k: entry[k] for k in _OF_THE_PICTURE if k in entry}, reading)
+            named = {key: entry[key] for key in _OF_THE_PICTURE if key in entry}
+            picture = shared_record_of(named, reading)
             record = records.setdefault(picture.file_name, picture)
             for region in regions_in(entry):
                 with reading.row(file, place, _LAYOUT):

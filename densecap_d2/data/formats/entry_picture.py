@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Mapping
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -31,6 +32,16 @@ def record_of(entry: Mapping[str, Any], reading: Reading, default: str | None = 
     if not data or reading.unpack_to is None:
         return Record(name, *size)
     return Record(_unpack(_bytes(data), name, reading.unpack_to), *size, unpacked=True)
+
+
+def shared_record_of(entry: Mapping[str, Any], reading: Reading) -> Record:
+    """Do the same for one of many rows that each hold a copy of the picture, under any name."""
+    image = entry.get("image")
+    if not isinstance(image, dict) or not image.get("bytes"):
+        return record_of(entry, reading)
+    if (key := _digest(_bytes(image["bytes"]))) not in reading.held_pictures:
+        reading.held_pictures[key] = record_of(entry, reading)
+    return replace(reading.held_pictures[key], regions=[])
 
 
 def _bytes(data: Any) -> bytes:

@@ -33,6 +33,7 @@ class Reading:
         self.unpack_to = unpack_to
         self.report = Report()
         self.notes: list[str] = []
+        self.held_pictures: dict[str, Record] = {}  # Those inside rows, by their bytes' digest.
         self._loaded: dict[tuple[Callable, Path], Any] = {}
 
     def note(self, text: str) -> None:
