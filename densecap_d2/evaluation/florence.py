@@ -63,9 +63,12 @@ def _regions(result: Any) -> Iterator[tuple[Box, float | None, str, Frame | None
         for kind in filter(result.get, _LABELS):
             yield from _parsed(result, kind)
     else:
-        for inner in result.values():
-            if isinstance(inner, dict):
-                yield from _regions(inner)
+        for key, value in result.items():
+            for inner in value if isinstance(value, list) else [value]:
+                if isinstance(inner, dict):
+                    yield from _regions(inner)
+                elif isinstance(inner, str) and key.startswith("<"):  # A task has its raw answer.
+                    yield from _regions({"prefix": key, "suffix": inner})
 
 
 def _parsed(result: Mapping[str, Any], kind: str) -> Iterator[tuple[Box, float | None, str, None]]:

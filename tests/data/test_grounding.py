@@ -7,6 +7,7 @@ from data.writers import DOG, assert_reads, each, lines, opened, qwen_entries, r
 from helpers import write_json, write_picture
 
 from densecap_d2 import DenseCapError
+from densecap_d2.evaluation.florence import read_florence_rows
 
 BOX, OTHER = (20, 10, 60, 40), (100, 50, 100, 50)
 TRIANGLE = "<loc_100><loc_100><loc_400><loc_300><loc_200><loc_500>"
@@ -80,3 +81,15 @@ def test_qwens_answer_may_be_a_suffix_and_a_shape_may_have_attributes(tmp_path):
     entry = {"image": "a.jpg", "prefix": "Find all", "suffix": json.dumps({"found": shapes})}
     write(tmp_path, {"a.jsonl": lines([entry])})
     assert_reads(tmp_path, [("a.jpg", BOX, "a dog"), ("a.jpg", OTHER, "a cat")])
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"<OD>": "a dog<loc_1><loc_2><loc_3><loc_4>"},
+        {"all": [{"bboxes": [BOX], "labels": ["a dog"]}]},
+    ],
+)
+def test_florences_results_may_be_raw_or_in_a_list(result, tmp_path):
+    rows = read_florence_rows(write_json(tmp_path / "results.json", {"a.jpg": result}))
+    assert [row.caption for row in rows] == ["a dog"]
