@@ -142,3 +142,11 @@ def test_nan_in_a_cell_is_no_caption(tmp_path):
     rows = [["a.jpg", 1, 2, 3, 4, "nan", "a dog"], ["a.jpg", 5, 6, 7, 8, "NaN", ""]]
     write(tmp_path, {"a.csv": table([["file", *"xywh", "caption", "phrase"], *rows])})
     assert phrases(tmp_path) == ["a dog", ""]
+
+
+def test_a_copy_of_the_pictures_entry_in_a_region_is_not_its_text(tmp_path):
+    own = {"phrase": "a dog"}, {"phrase": "a cat"}
+    labelme(tmp_path, *(fields | {"image": {"caption": "a day out"}} for fields in own))
+    assert phrases(tmp_path) == ["a dog", "a cat"]
+    labelme(tmp_path, own[0], {"image": {"caption": "a day out"}})
+    assert phrases(tmp_path) == ["a dog", "cat"]

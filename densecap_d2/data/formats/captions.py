@@ -256,7 +256,7 @@ def _varied(fields: Texts) -> set[str]:
 
 def _flatten(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield every field, those of `attributes` and the like first, so that outer ones prevail."""
-    own = {name: value for name, value in fields.items() if not _NOT_TEXT.fullmatch(name)}
+    own = {name: value for name, value in fields.items() if _may_be_own_text(name, value)}
     for name, value in own.items():
         if isinstance(value, dict):
             yield from _flatten(value)
@@ -264,6 +264,12 @@ def _flatten(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             pairs = (item for item in value if isinstance(item, dict) and "name" in item)
             yield from ((str(pair["name"]), pair.get("value")) for pair in pairs)
     yield from own.items()
+
+
+def _may_be_own_text(name: str, value: Any) -> bool:
+    """Tell whether a field is neither an id, nor geometry, nor a copy of the picture's entry."""
+    of_picture = isinstance(value, dict) and plain(name) in ("image", "imageinfo", "picture")
+    return not of_picture and not _NOT_TEXT.fullmatch(name)
 
 
 def _texts(value: Any) -> list[str]:
