@@ -22,6 +22,7 @@ TRIANGLE = "<loc_100><loc_100><loc_400><loc_300><loc_200><loc_500>"
         ("<REFERRING_EXPRESSION_SEGMENTATION>a dog", f"{TRIANGLE}<loc_150><loc_150>", [BOX]),
         ("<REGION_TO_DESCRIPTION><loc_100><loc_100><loc_400><loc_500>", "a dog", [BOX]),
         ("segment", "<loc0102><loc0102><loc0512><loc0409><seg001><seg127> a dog<eos>", [BOX]),
+        ("segment a dog\n", "<loc0102><loc0102><loc0512><loc0409><seg001>", [BOX]),
         ("caption <loc0512><loc0512><loc1024><loc1024>", "a dog", [OTHER]),
     ],
 )

@@ -9,15 +9,17 @@ from .shapes import around_points
 BINS = 1024
 TOKEN = re.compile(r"<loc\d{4}>")
 _RUN = re.compile(r"((?:<loc\d{4}>\s*)+)")
+_ONE_THING = re.compile(r"(?:<image>)?\s*(?:detect|segment) ([^;<]+)")
 
 
 def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
     """Yield each phrase with the run of tokens before it. A mask's tokens are skipped."""
     if not TOKEN.search(answer):  # The task may give the box, and ask for its text.
         answer = "".join(TOKEN.findall(task)) + answer
+    asked = found[1].strip() if (found := _ONE_THING.fullmatch(task)) else ""
     _, *pieces = _RUN.split(re.sub(r"<seg\d+>|<eos>|<pad>", "", answer))
     for tokens, phrase in zip(pieces[::2], pieces[1::2], strict=True):
-        yield phrase.strip().removesuffix(";").strip(), tokens
+        yield phrase.strip().removesuffix(";").strip() or asked, tokens
 
 
 def boxes(task: str, tokens: str) -> list[Box]:
