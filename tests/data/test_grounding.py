@@ -7,6 +7,7 @@ from data.writers import DOG, assert_reads, each, lines, opened, qwen_entries, r
 from helpers import write_json, write_picture
 
 from densecap_d2 import DenseCapError
+from densecap_d2.evaluation.florence import read_florence_rows
 
 BOX, OTHER = (20, 10, 60, 40), (100, 50, 100, 50)
 TRIANGLE = "<loc_100><loc_100><loc_400><loc_300><loc_200><loc_500>"
@@ -21,6 +22,7 @@ TRIANGLE = "<loc_100><loc_100><loc_400><loc_300><loc_200><loc_500>"
         ("<REFERRING_EXPRESSION_SEGMENTATION>a dog", f"{TRIANGLE}<loc_150><loc_150>", [BOX]),
         ("<REGION_TO_DESCRIPTION><loc_100><loc_100><loc_400><loc_500>", "a dog", [BOX]),
         ("segment", "<loc0102><loc0102><loc0512><loc0409><seg001><seg127> a dog<eos>", [BOX]),
+        ("segment a dog\n", "<loc0102><loc0102><loc0512><loc0409><seg001>", [BOX]),
         ("caption <loc0512><loc0512><loc1024><loc1024>", "a dog", [OTHER]),
     ],
 )
@@ -70,3 +72,25 @@ def test_swifts_marks_pair_refs_with_boxes(turns, refs, phrases, tmp_path):
     entry = {"messages": messages, "images": ["b.jpg", "a.jpg"], "objects": objects}
     write(tmp_path, {"a.json": json.dumps([entry])}, ["a.jpg", "b.jpg"])
     assert_reads(tmp_path, [("a.jpg", BOX, phrase) for phrase in phrases])
+
+
+def test_qwens_answer_may_be_a_suffix_and_a_shape_may_have_attributes(tmp_path):
+    shapes = [
+        {"bbox_2d": [20, 10, 80, 50], "label": "dog", "attributes": {"caption": "a dog"}},
+        {"bbox_2d": [100, 50, 200, 100], "label": "a cat"},
+    ]
+    entry = {"image": "a.jpg", "prefix": "Find all", "suffix": json.dumps({"found": shapes})}
+    write(tmp_path, {"a.jsonl": lines([entry])})
+    assert_reads(tmp_path, [("a.jpg", BOX, "a dog"), ("a.jpg", OTHER, "a cat")])
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"<OD>": "a dog<loc_1><loc_2><loc_3><loc_4>"},
+        {"all": [{"bboxes": [BOX], "labels": ["a dog"]}]},
+    ],
+)
+def test_florences_results_may_be_raw_or_in_a_list(result, tmp_path):
+    rows = read_florence_rows(write_json(tmp_path / "results.json", {"a.jpg": result}))
+    assert [row.caption for row in rows] == ["a dog"]

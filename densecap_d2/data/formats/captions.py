@@ -62,7 +62,7 @@ class Captions:
         self, picture: str, box: Box, fields: Mapping[str, Any], label: str | None = None
     ) -> list[str]:
         """Return the captions among a box's `fields`. The field `label` is the last resort."""
-        if self.settled and isinstance(text := fields.get(self.settled), str) and text.strip():
+        if self.settled and isinstance(text := fields.get(self.settled), str) and is_filled(text):
             self.used[self.settled] += 1  # The usual case, at the speed that millions need.
             return [text]
         texts = self._filled(fields)
@@ -136,7 +136,7 @@ class Captions:
         return next((named[key] for key in self._names if key in named), None)
 
     def _sampled(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        found: dict[str, list[str]] = defaultdict(list)
         for _, _, texts in self._sample:
             for name, words in _in_words(texts).items():
                 found[name] += words
@@ -256,7 +256,7 @@ def _varied(fields: Texts) -> set[str]:
 
 def _flatten(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield every field, those of `attributes` and the like first, so that outer ones prevail."""
-    own = {name: value for name, value in fields.items() if not _NOT_TEXT.fullmatch(name)}
+    own = {name: value for name, value in fields.items() if _may_be_own_text(name, value)}
     for name, value in own.items():
         if isinstance(value, dict):
             yield from _flatten(value)
@@ -266,12 +266,24 @@ def _flatten(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     yield from own.items()
 
 
+def _may_be_own_text(name: str, value: Any) -> bool:
+    """Tell whether a field is neither an id, nor geometry, nor a copy of the picture's entry."""
+    of_picture = isinstance(value, dict) and plain(name) in ("image", "imageinfo", "picture")
+    return not of_picture and not _NOT_TEXT.fullmatch(name)
+
+
 def _texts(value: Any) -> list[str]:
     """Return the texts in a field, which may hold several, each perhaps as {raw, sent}."""
     items: Iterable[Any] = value if isinstance(value, list) else [value]
     keys = ("raw", "sent", "caption", "text")
     items = [next(filter(None, map(i.get, keys)), None) if type(i) is dict else i for i in items]
-    return [str(item) for item in items if type(item) in (str, int, float) and str(item).strip()]
+    texts = (str(item) for item in items if type(item) in (str, int, float))
+    return [text for text in texts if is_filled(text)]
+
+
+def is_filled(text: str) -> bool:
+    """Tell whether a text says anything. Scripts write NaN for a missing one."""
+    return text.strip() not in ("", "nan", "NaN")
 
 
 def _in_words(fields: Texts) -> dict[str, list[str]]:

@@ -8,6 +8,7 @@ from typing import Any
 from ...structures import ImageId
 from ..jsonio import MALFORMED, first_of, misfit, read_entries, to_id, to_number
 from ..records import Record
+from .captions import is_filled
 from .entries import as_objects, entries
 from .entry_picture import record_of
 from .reading import Reading
@@ -137,12 +138,14 @@ def _add_regions(
     for entry in regions:
         try:
             region_id = entry.get("region_id", entry.get("id"))
+            short = "width" not in entry and "w" in entry  # Its objects are spelled so.
+            width, height = ("w", "h") if short else ("width", "height")
             x, y = to_number(entry["x"]), to_number(entry["y"])
-            box = x, y, to_number(entry["width"]), to_number(entry["height"])
+            box = x, y, to_number(entry[width]), to_number(entry[height])
         except MALFORMED as error:
             reading.drop(misfit(file, place, _LAYOUT, error))
             continue
-        if settled and isinstance(phrase := entry.get("phrase"), str) and phrase.strip():
+        if settled and isinstance(phrase := entry.get("phrase"), str) and is_filled(phrase):
             record.regions.append((region_id, *box, phrase))
             usual += 1
         else:
