@@ -18,6 +18,7 @@ from ..inference import outputs, sources
 from ..inference.disk_set import Files
 from ..inference.listing import MEDIA_SUFFIXES, LeftOut
 from ..inference.result import Description
+from ..storage.overwriting import is_untouched_output
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +35,10 @@ class Batch:
         left_out = LeftOut()
         found = sources.expand(inputs, errors.append, left_out)
         # An earlier run's drawings inside an input folder are no inputs.
-        if drawings and (drawings / DRAWINGS_MARK).exists():
+        if drawings and drawings.is_dir():
             inner = drawings.resolve()
             if not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
-                found = (file for file in found if not file.resolve().is_relative_to(inner))
+                found = (file for file in found if not _is_drawing(file, inner))
         self.files = Files(found)
         if not (self.files or errors):
             raise DenseCapError(
@@ -81,6 +82,12 @@ class Batch:
                 (self.new_folder / DRAWINGS_MARK).touch()
                 self.new_folder = None
             yield result
+
+
+def _is_drawing(file: Path, folder: Path) -> bool:
+    return file.resolve().is_relative_to(folder) and (
+        (folder / DRAWINGS_MARK).exists() or is_untouched_output(file)
+    )
 
 
 def model_file(args: Namespace) -> Path:

@@ -15,7 +15,7 @@ from detectron2.utils import comm
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..errors import DenseCapError, choose
 from ..files import as_text, write_json
-from ..storage.overwriting import publish
+from ..storage.overwriting import publish, superseding
 from ..structures import prediction_dicts, to_corners
 from .meteor import check_meteor
 from .overlap import NAMES
@@ -69,9 +69,13 @@ class DenseCapEvaluator(DatasetEvaluator):
         predictions = [row for part in comm.gather(self._predictions) for row in part]
         if not comm.is_main_process():
             return {}
-        file = self._output_dir and self._output_dir / "predictions.json"
+        if not self._output_dir:
+            return self._score(predictions, None)
+        with superseding(self._output_dir / "score.json"):  # It is of other predictions.
+            return self._score(predictions, self._output_dir / "predictions.json")
+
+    def _score(self, predictions: list[dict], file: Path | None) -> dict[str, dict[str, float]]:
         if file:
-            file.with_name("score.json").unlink(missing_ok=True)  # It is of other predictions.
             write_json(file, predictions, publish)
             write_json(settings_file(file), self._settings, publish)
         truths = [

@@ -2,6 +2,7 @@
 
 A file is replaced only if this package wrote it and nobody has changed it since, or if the new
 file has the same bytes. Any other is renamed first, as labels.csv is to labels.kept.csv.
+An output is known by its name and its bytes, so its folder may be moved or copied.
 """
 
 import logging
@@ -27,7 +28,7 @@ def publish(draft: Path, path: Path, source: object = None) -> None:
     if _is_users(path, source) and digest_of_file(path) != contents:
         _keep(path, path)
     draft.replace(path)
-    remember(_subject(path), digest(contents, source))
+    remember(_subject(path, contents), digest(source))
 
 
 def discard(path: Path) -> None:
@@ -40,8 +41,13 @@ def discard(path: Path) -> None:
 
 def discard_if_untouched(path: Path) -> None:
     """Delete an earlier output that is of no more use, and leave a user's file where it is."""
-    if path.is_file() and not _is_users(path):
+    if is_untouched_output(path):
         path.unlink()
+
+
+def is_untouched_output(path: Path) -> bool:
+    """Tell whether this is a file that this package wrote, and that nobody has changed."""
+    return path.is_file() and not _is_users(path)
 
 
 def prepare_to_append(path: Path, first_line: bytes) -> None:
@@ -74,7 +80,9 @@ def superseding(file: Path) -> Iterator[None]:
     if is_users and not (file.is_file() and digest_of_file(file) == digest_of_file(stale)):
         _keep(stale, file)
     elif had_earlier:
-        stale.unlink()
+        stale.unlink(missing_ok=True)
+    else:
+        discard_if_untouched(stale)  # It may also be left from a run that failed.
     if file.is_file():
         _note_as_own(file)
 
@@ -102,12 +110,12 @@ def _keep(file: Path, path: Path) -> None:
 def _is_users(path: Path, source: object = None) -> bool:
     if not path.is_file() or not path.stat().st_size:
         return False
-    return recall(_subject(path)) != digest(digest_of_file(path), source)
+    return recall(_subject(path, digest_of_file(path))) != digest(source)
 
 
 def _note_as_own(path: Path) -> None:
-    remember(_subject(path), digest(digest_of_file(path), None))
+    remember(_subject(path, digest_of_file(path)), digest(None))
 
 
-def _subject(path: Path) -> tuple:
-    return "written", str(path.resolve())
+def _subject(path: Path, contents: str) -> tuple:
+    return "written", path.resolve().name, contents

@@ -66,3 +66,29 @@ def test_a_superseded_file_of_the_users_outlives_failed_and_good_runs():
         with superseding(file):
             write_json(file, value)
     assert sorted(kept().values()) == [b"first", b"second"]
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_an_output_is_still_known_in_a_moved_or_copied_folder(relocate):
+    write_json(Path("old/a.json"), 1, publish)
+    relocate("old", "new")
+    write_json(Path("new/a.json"), 2, publish)
+    assert not kept()
+
+
+def test_a_good_run_clears_what_a_failed_one_left():
+    write_json(file := Path("score.json"), 1, publish)
+    with pytest.raises(KeyboardInterrupt), superseding(file):
+        raise KeyboardInterrupt
+    for value in (2, 3):
+        with superseding(file), superseding(file):
+            write_json(file, value)
+        assert list(Path().iterdir()) == [file]
+
+
+def test_drawings_among_a_users_files_are_no_inputs_of_the_next_run(model_file):
+    write_picture(Path("1.jpg"))
+    write_json(Path("out/notes.json"), "mine")
+    for _ in range(2):
+        run("predict", ".", "--model", model_file, "--output", "out")
+    assert sorted(map(str, Path().rglob("*.jpg"))) == ["1.jpg", "out/1.jpg"]
