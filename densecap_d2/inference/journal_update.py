@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import unquote
@@ -54,6 +54,7 @@ class Update:
         self._described, self._failed = DiskSet(), DiskSet()  # The places whose lines hold.
         self._displaced: dict[str, deque[str]] = defaultdict(deque)  # Old places, by identity.
         self._moved: dict[tuple[str, str], Path] = {}  # By identity and old place.
+        self._has_come_along = False  # Whether the file was moved or copied with its pictures.
 
     def apply(self, files: Iterable[Path]) -> None:
         """Rewrite the file if any line needs it. `files` are this run's inputs."""
@@ -67,13 +68,31 @@ class Update:
                 identity = identity_at(place) or ""
                 if old_places := self._displaced.get(identity):
                     self._moved[identity, old_places.popleft()] = file
-        if self._moved or not is_current:
+        if self._moved or self._has_come_along or not is_current:
             self._rewrite()
+
+    def _lines(self) -> Iterator[tuple[bytes, Line]]:
+        """Yield what `read_lines` does, with the paths of a moved or copied folder put right."""
+        for text, line in read_lines(self._path, self._settings):
+            if ("picture" in line or "error" in line) and (place := self._new_place(line)):
+                line["path"], self._has_come_along = place, True
+            yield text, line
+
+    def _new_place(self, line: Line) -> str | None:
+        """Return where `file_name` leads now, if the current folder was elsewhere for this line."""
+        name, old = str(line.get("file_name")), line["path"]
+        if (new := place_of(name)) == old or not old.endswith(os.sep + name):
+            return None
+        if not (own := self._path.resolve()).is_relative_to(Path.cwd()):
+            return None
+        original = _file_at(old.removesuffix(name)) / own.relative_to(Path.cwd())
+        is_moved = not os.path.lexists(_file_at(old)) and os.path.lexists(_file_at(new))
+        return new if is_moved or os.path.lexists(original) else None
 
     def _survey(self) -> bool:
         """Sort the lines by what is at their paths, and tell whether all can stay as they are."""
         is_current, length = True, 0
-        for text, line in read_lines(self._path, self._settings):
+        for text, line in self._lines():
             length += len(text) * text.endswith(b"\n")
             if not line:
                 continue
@@ -100,7 +119,7 @@ class Update:
     def _rewrite(self) -> None:
         kept, outdated = name_to_keep(self._path), 0
         with atomic_write(self._path) as current, ExitStack() as stack:
-            for text, line in read_lines(self._path, self._settings):
+            for text, line in self._lines():
                 if not line or ("error" in line and line["path"] not in self._failed):
                     continue
                 if revised := self._revised(line):

@@ -208,3 +208,25 @@ def test_two_processes_go_on_from_one_and_write_what_it_would(predict, described
         )
 
     assert lines() == rounded(alone)
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_a_moved_or_copied_folder_has_one_true_line_for_each_photo(
+    relocate, predict, described, tmp_path, monkeypatch
+):
+    shutil.move("in", "old/in")
+    monkeypatch.chdir("old")
+    run(*predict)
+    before = [line["regions"] for line in lines()]
+    relocate(tmp_path / "old", tmp_path / "new")
+    monkeypatch.chdir(tmp_path / "new")
+    for i in range(1, 6):
+        Path(f"in/{i}.jpg").replace(f"in/{i - 1}.jpg")
+    described.clear()
+    run(*predict)
+    assert [(line["file_name"], line["regions"]) for line in lines()] == [
+        (f"in/{i}.jpg", regions) for i, regions in enumerate(before[1:])
+    ]
+    assert (
+        not described and [line["regions"] for line in lines(Path("out.kept.jsonl"))] == before[:1]
+    )
