@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..data.identity import id_from_name
+from ..data.namesakes import could_have_moved
 from ..data.records import Entry, check_caption, check_region_count
 from ..errors import DenseCapError
 from ..structures import ImageId, to_corners
@@ -76,10 +77,15 @@ def _group(
     @cache
     def find(image_id: ImageId | None, file_name: str) -> tuple[ImageId, Entry | None]:
         endings = _endings(file_name)
-        if image_id is None:
-            image_id = id_from_name(endings[0][:255] if endings else "?")
+        stem = id_from_name(endings[0][:255] if endings else "?")
+        image_id = stem if image_id is None else image_id
         named = (found[0] for ending in endings if len(found := by_ending.get(ending, [])) == 1)
-        return image_id, next(named, None) or by_id.get(image_id)
+        image = next(named, None) or by_id.get(image_id)
+        if image is None or image.id == image_id != stem:  # Such an id says which image is meant.
+            return image_id, image
+        if _are_namesakes(file_name, image.file_name):
+            return file_name, None
+        return image_id, image
 
     grouped: dict[Entry, list[Row]] = defaultdict(list)
     unknown, elsewhere = set[str](), set[str]()
@@ -94,6 +100,11 @@ def _group(
             check_region_count(file, image.id, len(own))
             check_caption(file, image.id, row.caption)
 
+    for image, own in grouped.items():
+        others = _other_pictures(file, image, {row.file_name for row in own})
+        own[:] = [row for row in own if row.file_name not in others]
+        unknown |= others
+
     strays = {"the dataset does not have": unknown, f"are not in the split {split!r}": elsewhere}
     found = [
         f"{len(ids)} images that {why} (such as {min(ids)})" for why, ids in strays.items() if ids
@@ -105,6 +116,29 @@ def _group(
     if found:
         logger.warning("%s: ignoring the predictions for %s.", file, " and ".join(found))
     return grouped
+
+
+def _are_namesakes(predicted: str, labelled: str) -> bool:
+    """Tell whether the folders of two paths show different pictures, as 2023/ and 2024/ do."""
+    one, other = (PurePosixPath(path.replace("\\", "/")) for path in (predicted, labelled))
+    # Above its own folder, an absolute path tells of a machine rather than of the picture.
+    folders = other.parent.parts[-1:] if other.is_absolute() else other.parent.parts
+    return not (
+        could_have_moved(str(other), one.parent.parts) or could_have_moved(str(one), folders)
+    )
+
+
+def _other_pictures(file: Path, image: Entry, names: set[str]) -> set[str]:
+    """Return all of the file names that led to one image, but for the one most like its own."""
+    own = set(_endings(image.file_name))
+    fits = {name: len(own.intersection(_endings(name))) for name in sorted(names) if name}
+    best = [name for name, fit in fits.items() if fit == max(fits.values())]
+    if len(best) > 1:
+        raise DenseCapError(
+            f"{file} has predictions for {best[0]} and for {best[1]}, and either could be the "
+            f"dataset's {image.file_name}. Describe only the dataset's pictures."
+        )
+    return fits.keys() - best
 
 
 def _in_original_pixels(rows: list[Row], image: Entry) -> Predicted:

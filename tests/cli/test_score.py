@@ -138,6 +138,29 @@ def test_equal_base_names_are_told_apart_by_their_folders(tmp_path):
     assert (found[1].captions, found[2].captions) == (["a"], ["b"])
 
 
+@pytest.mark.parametrize(
+    ("labelled", "predicted", "scored"),
+    [
+        ("2023/1.jpg", ["/me/2024/1.jpg", "/me/2023/1.jpg"], "/me/2023/1.jpg"),
+        ("2023/1.jpg", ["2024/1.jpg"], "dataset does not have"),
+        ("1.jpg", ["live/1.mov", "live/1.jpg"], "live/1.jpg"),
+        ("1.jpg", ["a/1.jpg", "b/1.jpg"], "either could be"),
+        ("2023/1.jpg", ["1.png"], "1.png"),
+        ("images/1.jpg", ["/me/copies/1.jpg"], "/me/copies/1.jpg"),
+        ("/you/trip/1.jpg", ["/me/trip/1.jpg"], "/me/trip/1.jpg"),
+    ],
+)
+def test_a_namesakes_predictions_are_not_scored(labelled, predicted, scored, tmp_path):
+    images = [Entry(1, labelled, 360, 240, None, "val", 0, 0)]
+    rows = [PERFECT[0] | {"file_name": name, "caption": name} for name in predicted]
+    file = write_json(tmp_path / "p.json", rows)
+    if scored in predicted:
+        assert read_predictions(file, images, "val")[0][1].captions == [scored]
+    else:
+        with pytest.raises(DenseCapError, match=scored):
+            read_predictions(file, images, "val")
+
+
 def test_a_real_file_of_densecap():
     file = reference("data/densecap-results/results.json")
     results = read_json(file)["results"]
