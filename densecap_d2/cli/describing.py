@@ -32,7 +32,8 @@ def describe(args: Namespace) -> None:
     job = _job(args, batch.files)
 
     sinks = batch.report_sinks(args, "Dense captions")
-    sinks += [outputs.csv_sink(args.csv, batch.files, batch.ending)] if args.csv else []
+    if args.csv:
+        sinks.append(outputs.csv_sink(args.csv, batch.files, batch.ending, bool(args.boxes)))
     can_skip = not sinks  # Those files are written anew, and need every picture.
     if not args.jsonl and "-" not in (str(args.json), str(args.csv)):
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))

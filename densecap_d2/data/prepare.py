@@ -14,11 +14,12 @@ from ..errors import DenseCapError
 from ..structures import TOKENIZERS, ImageId, RegionFilter
 from .box_checks import are_thousandths, check_boxes
 from .discovery import several_sets
-from .finder import Mention, locate_pictures
+from .finder import Found, Mention, locate_pictures
 from .formats.captions import Choice
 from .formats.reading import BAD_ROWS, Reading
 from .frames import check_pictures
 from .identity import group_by_picture, id_from_name, merge_images, with_distinct_ids
+from .own_table import CHANGED, check_names
 from .records import (
     Entry,
     Record,
@@ -49,6 +50,7 @@ def prepare(source: Source) -> Prepared:
     report = reading.report
 
     found, stamp = locate_pictures(source, mentions)
+    _check_names(source, mentions, found, report)
     # Without its picture, a name says that two images are the same only within one file.
     pictures = [f.path or m[:2] for f, m in zip(found, mentions, strict=True)]
     if source.maybe_versions:
@@ -96,6 +98,18 @@ def _read_labels(source: Source) -> "_Labels":
             raise
     labels.check_not_empty()
     return labels
+
+
+def _check_names(
+    source: Source, mentions: list[Mention], found: list[Found], report: Report
+) -> None:
+    by_file: dict[int, dict[str, str]] = defaultdict(dict)
+    for mention, picture in zip(mentions, found, strict=True):
+        if picture.path:
+            by_file[mention.origin][mention.name] = picture.path
+    for origin, pictures in by_file.items():
+        changed = check_names(source.labels[origin], pictures)
+        report.add_many(f"{CHANGED}: kept", len(changed), changed)
 
 
 def _check_not_versions(source: Source, mentions: list[Mention], pictures: list[str]) -> None:

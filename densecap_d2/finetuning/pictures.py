@@ -1,7 +1,7 @@
 """The user's pictures: which to learn from and which to hold out, and what to rehearse on them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..data.catalog import DatasetDict, index_of, regions_of, register_densecap_
 from ..data.copies import group_copies
 from ..data.index import Index
 from ..data.mapper import region_filter
+from ..data.own_table import listed_identities
 from ..data.pictures import read_picture
 from ..data.records import SPLITS
 from ..engine.datasets import with_objects
@@ -23,6 +24,7 @@ from ..files import digest
 from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
+from ..storage.identity import identity_of
 from ..structures import Regions
 
 logger = logging.getLogger(__name__)
@@ -97,19 +99,28 @@ def _without_leaks(given: Pictures) -> Pictures:
     return Pictures(train, list(val.values()), list(test.values()))
 
 
-def rehearsed(captioner: DenseCaptioner, images: list[DatasetDict]) -> list[DatasetDict]:
+def predicted_pictures(index: Index) -> set[str]:
+    """Return the identities of the pictures whose labels began as a table from `predict --csv`."""
+    tables = map(listed_identities, index.source.labels)
+    return {identity for table in tables for listed in table.values() for identity in listed}
+
+
+def rehearsed(
+    captioner: DenseCaptioner, images: list[DatasetDict], predicted: Container[str] = ()
+) -> list[DatasetDict]:
     """The pictures again, with their labels and what the model now says of their other parts.
 
     People label only what they care about. From their labels alone a model would learn that
     nothing else is a region, and that every region has one of their few names. But where labels
-    are the model's own predictions, corrected, a region that they lack was deleted on purpose.
+    are a model's predictions, corrected, a region that they lack was deleted on purpose. That is
+    so for the identities in `predicted`, and wherever a labelled box is this model's own.
     """
     subject_of = captioner.model.roi_heads.decoder.subject_of
     images, result, corrected = images[:MAX_REHEARSED], [], 0
     for image in tqdm(images, "Noting what the model knows", unit=" pictures"):
         boxes, phrases = regions_of(image)
         said = describe(captioner, image)
-        if count_own_boxes(boxes, said.boxes):
+        if identity_of(image["file_name"]) in predicted or count_own_boxes(boxes, said.boxes):
             result.append(image)
             corrected += 1
             continue

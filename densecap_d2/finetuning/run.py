@@ -19,7 +19,7 @@ from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
 from ..logs import set_up_logging
 from ..storage.overwriting import discard, publish
-from .pictures import Pictures, open_data, register, rehearsed, split_pictures
+from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
 from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config
 from .trainer import FineTuner
 from .verdict import ask, in_words, judge, write_comparison
@@ -61,7 +61,7 @@ def finetune(args: Namespace) -> str:
     start_logs(output)
     logger.debug("%s\n%s", describe_device(cfg), args)
     old = _sharing_the_cache(DenseCaptioner(cfg), cfg)
-    _train(cfg, old, pictures)
+    _train(cfg, old, pictures, predicted_pictures(index))
     new = _sharing_the_cache(DenseCaptioner.load(output, cfg.MODEL.DEVICE), cfg)
 
     before, after = ask(old, held_out, "Before"), ask(new, held_out, "After")
@@ -81,7 +81,7 @@ def _sharing_the_cache(captioner: DenseCaptioner, cfg: CfgNode) -> DenseCaptione
     return captioner
 
 
-def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
+def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures, predicted: set[str]) -> None:
     register(VAL, pictures.val)
     register(TRAIN, pictures.train)
     weights = digest_of_file(Path(cfg.MODEL.WEIGHTS))
@@ -90,15 +90,16 @@ def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures) -> None:
         digest=digest(labels["digest"], weights), pictures=labels["pictures"], places=[]
     )
     # Half of the time the labels come alone, so that they outrank what is rehearsed.
-    register(TRAIN, pictures.train + rehearsed(old, pictures.train))
+    register(TRAIN, pictures.train + rehearsed(old, pictures.train, predicted))
     if not pictures.val:
         cfg.DATASETS.TEST = ()
 
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED)
     trainer = FineTuner(cfg, data)
     trainer.resume_or_start()
-    for name in (VERDICT, PAGE):  # They must not pass for this run's.
-        discard(Path(cfg.OUTPUT_DIR, name))
+    if trainer.start_iter < cfg.SOLVER.MAX_ITER:
+        for name in (VERDICT, PAGE):  # They must not pass for those of the model that is to come.
+            discard(Path(cfg.OUTPUT_DIR, name))
     write_config(cfg)
     trainer.train()
     period = cfg.SOLVER.CHECKPOINT_PERIOD

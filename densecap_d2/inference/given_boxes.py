@@ -14,10 +14,12 @@ import numpy as np
 from ..data.finder import agreement, loosely, spellings
 from ..data.formats import BOX_LIST, Format, Reading, recognise
 from ..data.namesakes import could_have_moved
+from ..data.own_table import CHANGED, check_names
 from ..data.pictures import inspect_picture
 from ..data.records import Record, check_region_count
 from ..errors import DenseCapError
 from ..files import as_text
+from ..storage.identity import identity_of
 from ..structures import to_bbox, to_corners
 from .box_faults import check_boxes
 
@@ -32,8 +34,8 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
     The file is a list of {file_name, bbox}, or labels in any format. An entry's name is a base
     name that only one picture has, or a path from the current folder or from the file's.
     """
-    reading = Reading()
-    found = list(_format_of(file).read(file, reading))
+    reading, layout = Reading(), _format_of(file)
+    found = list(layout.read(file, reading))
     if reading.report.counts:
         logger.warning("Not all of %s is read as it stands:\n%s", file, reading.report)
     if any(record.maybe_thousandths for record in found):
@@ -42,6 +44,10 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
             'Give each entry "bbox_type": "real" for pixels, or "norm1000" for thousandths.'
         )
     matches = _Inputs(pictures).match({record.file_name for record in found}, file)
+    if layout is not BOX_LIST:  # Labels name their pictures from their own folder.
+        matches = {n: p for n, p in matches.items() if not _is_another(file.parent / n, p)}
+    if changed := check_names(file, matches):
+        logger.warning("%s has %d %s, such as %s.", file, len(changed), CHANGED, changed[0])
     records = defaultdict(list)
     for record in found:
         records[matches.get(record.file_name)].append(record)
@@ -87,6 +93,14 @@ class _Inputs:
             if len(best) == 1:
                 matches[best[0]] = picture
         return matches
+
+
+def _is_another(named: Path, picture: Path) -> bool:
+    """Tell whether a label's own picture is there, and this one only has its name."""
+    try:
+        return not named.samefile(picture) and identity_of(named) != identity_of(picture)
+    except (OSError, ValueError):
+        return False
 
 
 def _folders(picture: Path, file: Path) -> tuple[str, ...]:

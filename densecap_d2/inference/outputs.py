@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..data.cells import escape_cell
+from ..data.own_table import PICTURE_ID
 from ..data.source import PICTURE_FOLDERS
 from ..files import as_text, atomic_write
 from ..storage import overwriting
@@ -128,8 +129,11 @@ def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
 
 
 @contextmanager
-def csv_sink(path: Path, inputs: Files, ending: Ending) -> Iterator[Sink]:
-    """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8."""
+def csv_sink(path: Path, inputs: Files, ending: Ending, boxes_given: bool) -> Iterator[Sink]:
+    """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8.
+
+    Each box that the model found has the identity of its picture beside it.
+    """
     is_file = str(path) != "-" and (path.is_file() or not path.exists())
     folder = path.resolve().parent if is_file else None
     with_frames = any(map(is_video, inputs))
@@ -137,7 +141,7 @@ def csv_sink(path: Path, inputs: Files, ending: Ending) -> Iterator[Sink]:
     all_beside = all(file.parent.resolve() == folder for file in inputs)
     with _text_file(path, ending, "utf-8-sig") as file:
         table = csv.writer(file, lineterminator="\r\n" if is_file else "\n")
-        table.writerow([*_CSV_COLUMNS, *["frame"] * with_frames])
+        table.writerow([*_CSV_COLUMNS, *["frame"] * with_frames, PICTURE_ID])
 
         def write(result: Description) -> None:
             name = _seen_from(folder, Path(result.file_name or ""), all_beside)
@@ -149,8 +153,10 @@ def csv_sink(path: Path, inputs: Files, ending: Ending) -> Iterator[Sink]:
                 ]
                 for entry in result.to_dicts()
             ]
+            identity = identity_at(place_of(result.file_name or "")) if rows else None
+            last = [*[result.frame] * with_frames, None if boxes_given else identity]
             for row in rows or [[""] * (len(_CSV_COLUMNS) - 1)]:  # A picture without regions.
-                table.writerow([name, *row, *[result.frame] * with_frames])
+                table.writerow([name, *row, *last])
 
         yield write
 

@@ -4,7 +4,7 @@ from itertools import cycle
 from pathlib import Path
 
 import pytest
-from helpers import read_json, run, write_picture
+from helpers import read_json, refusal, run, write_picture
 
 from densecap_d2.data.index import open_index
 from densecap_d2.data.source import find_source
@@ -69,6 +69,32 @@ def test_a_table_beside_its_pictures_can_move_with_them(predict):
 
 def test_a_picture_without_regions_has_a_row(predict):
     run(*predict, "--score-thresh", 1, "--csv", "a.csv")
-    assert cells("a.csv")[1:] == [[f"photos/{name}", *[""] * 7] for name in sorted(NAMES)]
+    assert cells("a.csv")[1:] == [[f"photos/{name}", *[""] * 8] for name in sorted(NAMES)]
     run(*predict, "--boxes", "a.csv")
     assert read_json("out.json") == []
+
+
+def test_rows_do_not_go_to_renumbered_pictures(predict, capsys):
+    one, two = (write_picture(Path(f"trip/{i}.jpg"), seed=i) for i in (1, 2))
+    command = "predict", "trip", *predict[2:]
+    run(*command, "--top-k", 1, "--csv", "a.csv")
+    two.replace(one)
+    for message in (refusal(*command, "--boxes", "a.csv"), refusal("prepare", "a.csv")):
+        assert "trip/1.jpg as trip/2.jpg" in message
+
+    header, _, second = Path("a.csv").read_text("utf-8-sig").splitlines()
+    Path("a.csv").write_text(f"{header}\n{second.replace('2.jpg', '1.jpg')}", "utf-16")
+    for is_edited in (False, True):
+        run(*command, "--boxes", "a.csv")
+        assert ("have changed" in capsys.readouterr().err) == is_edited
+        assert ("have changed" in open_index(find_source("a.csv")).summary()) == is_edited
+        write_picture(one, seed=3)
+
+
+def test_a_table_beside_its_pictures_gives_no_boxes_to_their_namesakes(predict):
+    for folder, seed in {"2023": 1, "2024": 2, "copy": 1}.items():
+        write_picture(Path(folder, "1.jpg"), seed=seed)
+    run("predict", "2023", *predict[2:], "--top-k", 1, "--csv", "2023/a.csv")
+    for folder, boxes in {"2024": 0, "copy": 1}.items():
+        run("predict", folder, *predict[2:], "--boxes", "2023/a.csv")
+        assert len(read_json("out.json")) == boxes

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from detectron2.data import DatasetCatalog
 from detectron2.structures import BoxMode
 from helpers import (
     CONTEXT,
@@ -25,7 +26,7 @@ from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.config import load_config
 from densecap_d2.evaluation.scoring import Predicted
 from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
-from densecap_d2.finetuning.settings import set_schedule
+from densecap_d2.finetuning.settings import TRAIN, set_schedule
 from densecap_d2.finetuning.trainer import FineTuner
 from densecap_d2.finetuning.verdict import Said, in_words, judge
 
@@ -113,6 +114,15 @@ def test_the_users_files_in_the_output_folder_are_kept(finetune, tmp_path):
         finetune("SOLVER.MAX_ITER", steps, output=tmp_path / "mine")
     kept = {file.name: read_json(file) for file in tmp_path.glob("mine/**/*.kept*")}
     assert kept == {name.replace(".", ".kept."): {"my": name} for name in names}
+
+
+def test_a_rerun_keeps_an_edited_score_and_needs_no_notes(finetune, tmp_path, monkeypatch):
+    finetune(output=tmp_path / "mine")
+    write_json(tmp_path / "mine/finetune_val/score.json", "edited")
+    monkeypatch.setattr("densecap_d2.storage.overwriting.recall", lambda _: None)
+    finetune(output=tmp_path / "mine")
+    kept = {file.name: file.read_text() for file in tmp_path.glob("mine/**/*.kept*")}
+    assert kept == {"score.kept.json": '"edited"'}
 
 
 def test_the_hints_reach_the_reader_and_the_output_may_lie_in_the_data(finetune, tmp_path):
@@ -242,6 +252,19 @@ def test_rehearsal_keeps_what_the_labels_do_not_overrule(tmp_path):
     table = [corrected, corrected, image | {"annotations": [label]}]
     assert rehearsed(captioner, table) == table
     assert rehearsed(captioner, table[1:]) == [corrected, again]
+
+
+@pytest.mark.parametrize("boxes_given", [False, True])
+def test_rows_deleted_from_another_models_table_stay_deleted(boxes_given, finetune, tmp_path):
+    other, table = tmp_path / "other.pth", tmp_path / "labels.csv"
+    save_model(other, tiny_model(PLAIN, seed=3).state_dict(), tiny_config(PLAIN))
+    which = (
+        ("--boxes", tmp_path / "data/region_descriptions.json") if boxes_given else ("--top-k", 1)
+    )
+    run("predict", tmp_path / "data/images", "--model", other, *which, "--csv", table)
+    finetune("SOLVER.MAX_ITER", 1, data=table)
+    most = max(len(image["annotations"]) for image in DatasetCatalog.get(TRAIN))
+    assert (most > 1) == boxes_given
 
 
 def test_the_schedule_grows_with_the_data_and_few_pictures_pick_no_model():
