@@ -1,6 +1,7 @@
 """The model files in a run's output folder."""
 
 import logging
+import os
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from torch import nn
 
-from ..files import atomic_write
+from ..files import Publish, atomic_write, drafting
+from ..storage.overwriting import publish
 from .locations import BEST, FINAL, LAST, STARTED_ANEW
 from .model_file import save_model
 
@@ -60,13 +62,16 @@ class Checkpointer(DetectionCheckpointer):
         self._write(self._folder / BEST, mAP=mean_ap, **more)
 
     def _write(self, path: Path, **more: Any) -> None:
+        # A numbered checkpoint is not moved aside, so one that other code wrote must be kept.
+        move: Publish = os.replace if path.name in (BEST, FINAL) else publish
         if not self.started_anew():
-            save_model(path, self.model.state_dict(), self.cfg, **more)
+            with drafting(path, move) as draft:
+                save_model(draft, self.model.state_dict(), self.cfg, **more)
             return
         first = path.with_name(".first_model")  # If the disk is full, nothing has moved yet.
         save_model(first, self.model.state_dict(), self.cfg, **more)
         self._move_earlier_models()
-        first.replace(path)
+        move(first, path)
 
     def _move_earlier_models(self) -> None:
         """The best, the last, and the one that this run started from, to names that are free."""

@@ -18,7 +18,7 @@ from ..evaluation.meteor import check_meteor
 from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
 from ..logs import set_up_logging
-from ..storage.overwriting import discard, publish
+from ..storage.overwriting import discard, discard_if_untouched, publish
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
 from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config
 from .trainer import FineTuner
@@ -104,7 +104,7 @@ def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures, predicted: set
     trainer.train()
     period = cfg.SOLVER.CHECKPOINT_PERIOD
     for step in range(period - 1, cfg.SOLVER.MAX_ITER, period):  # They were only for resuming.
-        Path(cfg.OUTPUT_DIR, f"model_{step:07d}.pth").unlink(missing_ok=True)
+        discard_if_untouched(Path(cfg.OUTPUT_DIR, f"model_{step:07d}.pth"))
 
 
 def _check_output(output: Path, start: Path) -> None:

@@ -108,6 +108,7 @@ def test_the_same_command_resumes_and_other_labels_start_anew(finetune, tmp_path
 
 def test_the_users_files_in_the_output_folder_are_kept(finetune, tmp_path):
     names = "config.yaml", "metrics.json", "log.txt", "verdict.json", "before_after.html"
+    names += ("model_0000001.pth",)
     for name in names:
         write_json(tmp_path / "mine" / name, {"my": name})
     for steps in (1, 2):
