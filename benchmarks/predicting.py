@@ -23,6 +23,7 @@ from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint import SHIPPED
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.modeling.detectors import ObjectDetector
+from densecap_d2.modeling.detectors.owlvit import OwlNetwork
 from densecap_d2.modeling.layers import Linear
 from densecap_d2.modeling.precision import has_bfloat16, mixed_precision
 
@@ -138,17 +139,17 @@ def shipped(device: str) -> dict[str, Any]:
 def default_model(device: str) -> dict[str, Any]:
     """From a JPEG file to the regions that `cocg` shows, beside its two frozen networks alone."""
     captioner = DenseCaptioner.load("cocg", device)
-    model = captioner.model
+    model, owl = captioner.model, OwlNetwork.from_config(captioner.cfg).net
     with tempfile.TemporaryDirectory() as folder:
         photo = write_photo(Path(folder, "photo.jpg"))
-        side = model.detector.network.net.config.vision_config.image_size
+        side = owl.config.vision_config.image_size
         square, small = (
             torch.randn(1, 3, side, side, device=device),
             torch.randn(1, 3, 192, 256, device=device),
         )
 
         def frozen() -> None:
-            model.detector.network.net.image_embedder(square)
+            owl.image_embedder(square)
             model.trunk(small)
 
         times = compare({"cocg": partial(captioner.describe, photo), "frozen": frozen}, device, 15)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Control codes but tab and newline, the marks that reverse text, and bytes that were not UTF-8.
@@ -25,7 +26,7 @@ class DenseCapError(Exception):
     """Bad input or set-up. The message names the file or option, the cause and the fix."""
 
 
-def choose(option: str, name: str, choices: Mapping[str, T]) -> T:
+def choose(option: str, name: K, choices: Mapping[K, T]) -> T:
     """Look up the value `name` of an option, and list the choices if it is not among them."""
     if name not in choices:
         raise DenseCapError(f"{option} is {name!r}. Use one of {', '.join(map(repr, choices))}.")

@@ -6,9 +6,9 @@
 4. The three LSTMs learn those phrases, in an ordinary training run.
 """
 
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -155,7 +155,7 @@ class Labelling:
             source: {self._kind(name) for _, known in photos[source] for name in known.phrases}
             for source in ("coco", "ade20k")
         }
-        name = {
+        name: dict[str, Callable[[EncodedPhoto, Regions], Example]] = {
             "coco": partial(self._with_things, complete=classes["coco"], unlabelled=()),
             # Its boxes merge things that touch, so COCO's kinds are not learned from them.
             "ade20k": partial(
@@ -190,7 +190,7 @@ class Labelling:
             yield path, (bgr.shape[1], bgr.shape[0]), regions
 
     def _with_things(
-        self, photo: EncodedPhoto, known: Regions, complete: set[str], unlabelled: Any
+        self, photo: EncodedPhoto, known: Regions, complete: set[str], unlabelled: Collection[str]
     ) -> Example:
         detections = slice(1 + self.cfg.MODEL.DENSECAP.DETECTOR.PROPOSALS)
         usual_logit = photo.features["detector_logits"][0, :20].mean().item()

@@ -124,7 +124,9 @@ class GroundedROIHeads(DenseCapROIHeads):
         return encoded.extras["score_logit"].sigmoid() * encoded.areas**self.options.size_exponent
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
-        decoder, iou, true_kinds = self.decoder, [], []
+        """A proposal should score high only if it fits a true region of its name's kind."""
+        decoder, iou = self.decoder, []
+        true_kinds: list[str] = []
         for p in proposals:
             has_truth = p.has("gt_boxes")
             none = p.proposal_boxes.tensor.new_zeros(len(p))

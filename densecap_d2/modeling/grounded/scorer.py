@@ -19,12 +19,13 @@ class NamedScorer(nn.Module):
 
     def __init__(self, *, fc_dim: int, detector_width: int) -> None:
         super().__init__()
-        self.look = nn.Sequential(nn.Dropout(0.3), nn.Linear(fc_dim + detector_width, _HIDDEN))
+        look = nn.Linear(fc_dim + detector_width, _HIDDEN)
+        self.look = nn.Sequential(nn.Dropout(0.3), look)
         self.cues = nn.Linear(CUES, _HIDDEN)
         self.output = nn.Sequential(
             nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1)
         )
-        nn.init.zeros_(self.look[1].weight)
+        nn.init.zeros_(look.weight)
 
     def forward(self, regions: RegionCodes, cues: Tensor, name_bias: Tensor) -> Tensor:
         """Return the logits (R,), given what `gather_cues` gave and each name's own bias (R,)."""
