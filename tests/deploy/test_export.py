@@ -1,22 +1,19 @@
 import errno
-import json
 import re
 import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
-import skimage
 import torch
-from helpers import CONTEXT, ROOT, flat, refusal, run, tiny_config, tiny_model
+from deploy.graphs import PHOTO, PICTURES, check_export
+from helpers import CONTEXT, ROOT, flat, refusal, tiny_config, tiny_model
 from modeling.test_hub_vit import save as save_network
 from PIL import Image
 
 from densecap_d2 import DECODER_REGISTRY, DenseCapROIHeads, DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.config import load_config
-from densecap_d2.deploy.export import same_regions
 from densecap_d2.deploy.graph import _model_size
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.context import ImageContext
@@ -25,42 +22,11 @@ from densecap_d2.modeling.detectors.fixed_classes import resize
 
 JIVC = {f"{CONTEXT}.SOURCE": "ImageContext", f"{CONTEXT}.ENTRY": "late_concat"}
 SHORT = {"MODEL.DENSECAP.MAX_TOKENS": 1}
-PHOTO = skimage.data.astronaut()
-# Wide, tall, thin and tiny.
-PICTURES = [PHOTO[:301], PHOTO[:, 100:333], PHOTO[200:204], PHOTO[::30, ::25]]
 
 
 def saved(path, options):
     save_model(path, tiny_model(options).state_dict(), tiny_config(options))
     return path
-
-
-def one_thread(file):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(file, options)
-
-
-def check_export(model, file):
-    """Whether each of PyTorch's regions in the pictures is the graph's too."""
-    run("export", model, "--output", file)
-    session, captioner = one_thread(file), DenseCaptioner.load(model, "cpu")
-    words = json.loads(session.get_modelmeta().custom_metadata_map["words"])
-    assert [o.name for o in session.get_outputs()] == [
-        "boxes",
-        "scores",
-        "tokens",
-        "caption_scores",
-    ]
-    same = []
-    for rgb in PICTURES:
-        expected = captioner.describe(rgb[:, :, ::-1], keep_all=True)
-        outputs = _, scores, _, caption_scores = session.run(None, {"image": rgb.copy()})
-        same += same_regions(expected, outputs, words)
-        assert abs(len(scores) - len(expected)) <= 1 and (np.diff(scores) <= 0).all()
-        assert scores[:1] == pytest.approx(expected.scores[:1], abs=0.01)
-        assert caption_scores[:1] == pytest.approx(expected.caption_scores[:1], abs=0.01)
-    return same
 
 
 def test_the_starter_runs_without_torch_by_the_lines_in_the_docs(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from deploy.test_export import PHOTO, check_export
+from deploy.graphs import PHOTO, check_export
 from detectron2.structures import Boxes, Instances
 from helpers import flat, random_boxes, refusal, tiny_config, write_dataset
 from modeling.test_hub_vit import save as save_network
