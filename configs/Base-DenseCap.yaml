@@ -16,6 +16,8 @@ MODEL:
     SCORE_THRESH_TEST: 0.0
   ROI_BOX_HEAD:
     SMOOTH_L1_BETA: 1.0
+DATASETS:
+  TRAIN: ("densecap_regions",)  # Only metadata, for visualizers. --data replaces it.
 SOLVER:
   CLIP_GRADIENTS:
     ENABLED: True

@@ -50,8 +50,6 @@ INPUT:
   DENSECAP:
     EDGE_BOXES: clip  # The papers' "drop" loses every region that touches the right or bottom edge.
     VOCABULARY_SIZE: 2000
-DATALOADER:
-  NUM_WORKERS: 0
 SOLVER:
   STEPS: (6000, 7500)
   MAX_ITER: 9000

@@ -30,6 +30,7 @@ __all__ = [
     "DenseCapMapper",
     "DenseCapROIHeads",
     "DenseCapTrainer",
+    "DenseCapVideoVisualizer",
     "DenseCapVisualizer",
     "DenseCaptioner",
     "add_densecap_config",

@@ -18,4 +18,4 @@ from .modeling import (
     DenseCapROIHeads,
 )
 from .structures import Captions
-from .visualization.visualizer import DenseCapVisualizer
+from .visualization.visualizer import DenseCapVideoVisualizer, DenseCapVisualizer

@@ -4,24 +4,32 @@ import io
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 from detectron2.utils.file_io import PathManager
+from iopath.common.file_io import g_pathmgr
 
 from .errors import DenseCapError, first_line
 
 # iopath's telemetry fails with a harmless traceback at the first file access.
 PathManager.set_logging(False)
+g_pathmgr.set_logging(False)  # Downloads also use this one.
+
+# DATASETS.TRAIN of a config that names no data. It has metadata, as Detectron2's visualizers want.
+NO_DATA = "densecap_regions"
 
 
 def add_densecap_config(cfg: CfgNode) -> None:
     """Add the dense-captioning options to `cfg`, and pick CUDA only where there is a GPU."""
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    if cfg.MODEL.DEVICE == "cpu":  # Workers keep a GPU fed. Here they would take the model's cores.
+        cfg.DATALOADER.NUM_WORKERS = 0
 
     # What a new model's backbone starts from: "imagenet" for the architecture's usual weights, a
     # timm model's name, a file or URL, or "" for random weights. Only training reads them.
@@ -180,7 +188,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.DECODER.MENTION_BONUS = 0.0
     # Pairs of a name and the plainer one by which it is mentioned, as "dining table" and "table".
     head.DECODER.SHORT_NAMES = []
-    # For a decoder of your own: a config file may put any keys here.
+    # For a decoder of your own: a config file or an override may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
     # How NamingDecoder and GroundedDecoder score a search. docs/predict.md explains the method.
@@ -328,14 +336,14 @@ def find_config(name: str) -> Path:
     path = Path(name)
     if path.is_file():
         return path
-    shipped = _shipped_configs() / f"{path.stem}.yaml"
-    if shipped.is_file() and str(path.parent) in (".", "configs"):
+    shipped = shipped_configs() / f"{path.stem}.yaml"
+    if shipped.is_file() and str(path.parent) in (".", "configs") and path.suffix != ".py":
         return shipped
-    names = sorted(file.stem for file in _shipped_configs().glob("[a-z]*.yaml"))
+    names = sorted(file.stem for file in shipped_configs().glob("[a-z]*.yaml"))
     raise DenseCapError(f"{name}: no such config file. Give a path, or one of {', '.join(names)}.")
 
 
-def _shipped_configs() -> Path:
+def shipped_configs() -> Path:
     """Inside an installed package, and beside it in a clone."""
     package = Path(__file__).parent
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
@@ -347,7 +355,7 @@ class _WithShippedBases(CfgNode):
     @classmethod
     def _open_cfg(cls, filename: str) -> IO[str]:
         def full_path(base: re.Match) -> str:
-            own, shipped = Path(filename).with_name(base[1]), _shipped_configs() / base[1]
+            own, shipped = Path(filename).with_name(base[1]), shipped_configs() / base[1]
             shipped = shipped.with_suffix(".yaml").resolve()
             is_own = own.is_file() and not own.samefile(filename)
             return (
@@ -364,6 +372,11 @@ class _WithShippedBases(CfgNode):
 def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     cfg = default_config()
     path = find_config(name)
+    if path.suffix == ".py":
+        raise DenseCapError(
+            f"{path}: configs in Python, as for Detectron2's LazyConfig, are not read. Give a YAML "
+            "file, which may start with a line such as `_BASE_: cocg_vgg16.yaml`."
+        )
     try:
         merged = _WithShippedBases(cfg)
         merged.MODEL.DENSECAP.DECODER.OPTIONS.set_new_allowed(True)
@@ -381,15 +394,42 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     return cfg
 
 
-def override(cfg: CfgNode, overrides: Sequence[str]) -> None:
+def override(cfg: CfgNode, overrides: Sequence[Any]) -> None:
     """Apply KEY VALUE pairs from a command line."""
+    pairs, values = list(overrides), dict(flatten(cfg))
+    for place, key in enumerate(pairs[:-1:2]):
+        section, _, name = key.rpartition(".")
+        if section == "MODEL.DENSECAP.DECODER.OPTIONS":
+            cfg.MODEL.DENSECAP.DECODER.OPTIONS.setdefault(name, None)  # It then takes any type.
+        value = pairs[2 * place + 1]
+        if isinstance(values.get(key), float) and re.fullmatch(r"-?\d+", str(value)):
+            pairs[2 * place + 1] = float(value)  # Detectron2 would refuse 0 for 0.0.
     try:
-        cfg.merge_from_list(list(overrides))
+        cfg.merge_from_list(pairs)
     except (AssertionError, KeyError, ValueError) as error:
         raise DenseCapError(
             f"Cannot apply the config overrides ({first_line(error)}). "
             "Give KEY VALUE pairs, such as SOLVER.MAX_ITER 100."
         ) from error
+
+
+def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A config's dotted keys, with values that compare equal to those of its dump."""
+    for key, value in dict.items(node):  # Not the node's own, which may count them as read.
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """As YAML gives it back."""
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def matches(key: str, patterns: str) -> bool:
+    """Whether the key fits one of these patterns, such as "SOLVER.* SEED"."""
+    return any(fnmatchcase(key, pattern) for pattern in patterns.split())
 
 
 def check_device(cfg: CfgNode) -> None:

@@ -25,6 +25,10 @@ _FIXES = {
 class DenseCapError(Exception):
     """Bad input or set-up. The message names the file or option, the cause and the fix."""
 
+    def __str__(self) -> str:
+        """PyTorch raises a worker's error again, with the worker's traceback before the message."""
+        return super().__str__().rpartition(f"\n{__name__}.DenseCapError: ")[2].rstrip()
+
 
 def choose(option: str, name: K, choices: Mapping[K, T]) -> T:
     """Look up the value `name` of an option, and list the choices if it is not among them."""

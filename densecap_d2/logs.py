@@ -30,6 +30,7 @@ def set_up_logging(level: int = logging.INFO, training: bool = False) -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [console], False
         logger.setLevel(logging.DEBUG if training or name == _NAMES[0] else logging.ERROR)
+    logging.getLogger("iopath").setLevel(logging.CRITICAL + 1)  # We say why a download failed.
     logging.getLogger("libav").setLevel(logging.CRITICAL + 1)  # We say what is wrong with a video.
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
@@ -43,8 +44,18 @@ def log_to_file(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(path, encoding="utf-8")
     handler.setFormatter(_TIMED)
+    handler.addFilter(_is_not_a_user_error)
     for name in _NAMES:
         logging.getLogger(name).addHandler(handler)
+
+
+def log_last_words(message: str, with_traceback: bool = False) -> None:
+    """Put what ends the run into its log.txt, if it has one. Python prints it to the terminal."""
+    error = sys.exc_info() if with_traceback else None
+    record = logging.makeLogRecord({"msg": message, "exc_info": error})
+    for handler in logging.getLogger(_NAMES[0]).handlers:
+        if isinstance(handler, logging.FileHandler):
+            handler.handle(record)
 
 
 def _is_not_a_user_error(record: logging.LogRecord) -> bool:

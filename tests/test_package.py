@@ -15,7 +15,7 @@ from densecap_d2.cli import COMMANDS
 LAYERS = [
     {"errors"},
     {"structures", "files", "logs", "config", "plugins"},
-    {"storage"},
+    {"storage", "settings"},
     {"data", "checkpoint"},
     {"modeling", "evaluation"},
     {"visualization", "model_zoo"},

@@ -4,14 +4,14 @@ Shapes do not show it: other anchors, or other layers of a ViT, load without com
 nonsense. So every key under MODEL must be as in training, unless it is declared here to be free.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..config import default_config
+from ..config import default_config, flatten
 from .hub import pinned
 from .model_file import ModelFile
 
@@ -123,17 +123,3 @@ def _matters(key: str, now: dict[str, Any]) -> bool:
         if read_by_some and now[choice] in readers and not among(readers[now[choice]]):
             return False
     return not among(FREE)
-
-
-def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A config's dotted keys, with values that compare equal to those of its dump."""
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, _plain(value)
-
-
-def _plain(value: Any) -> Any:
-    """As YAML gives it back."""
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

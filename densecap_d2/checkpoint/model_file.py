@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from detectron2.config import CfgNode
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..config import default_config
+from ..config import NO_DATA, default_config, override
 from ..errors import DenseCapError
 from ..files import as_text, atomic_write
 from .causes import raise_if_local
@@ -74,8 +75,13 @@ class ModelFile:
         """The config as it is stored. The stock checkpointer stores none."""
         return yaml.safe_load(self.contents["config"]) if FORMAT_KEY in self.contents else None
 
-    def config(self) -> CfgNode:
+    def config(self, overrides: Sequence[Any] = ()) -> CfgNode:
         """The model's config, with this file as its weights and with this machine's device."""
+        if "MODEL.WEIGHTS" in overrides[::2]:
+            raise DenseCapError(
+                f"MODEL.WEIGHTS cannot replace the model {self.path}, since each has a config of "
+                "its own. Give the other as the model, as in --model FILE."
+            )
         if self.trained_with is None:
             raise DenseCapError(
                 f"{self.path} is not a densecap_d2 model file. "
@@ -87,6 +93,8 @@ class ModelFile:
         cfg.merge_from_other_cfg(CfgNode(self.trained_with))
         cfg.set_new_allowed(False)
         cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, str(self.path)
+        cfg.DATASETS.TRAIN = cfg.DATASETS.TRAIN or (NO_DATA,)
+        override(cfg, overrides)
         return cfg
 
 

@@ -22,7 +22,7 @@ def initialise(cfg: CfgNode, model: Any) -> list[str]:
     """Take what fits from MODEL.WEIGHTS, over ImageNet's. Returns the keys that it did not give."""
     taken = _fitting_weights(cfg, model) if cfg.MODEL.WEIGHTS else {}
     new = [key for key in model.state_dict() if key not in taken and key != WORDS_KEY]
-    if any(key.startswith(_FROM_IMAGENET) for key in new):
+    if model.trunk.state_dict() and any(key.startswith(_FROM_IMAGENET) for key in new):
         load_imagenet(cfg, model)
     if taken:
         model.load_state_dict(taken, strict=False)

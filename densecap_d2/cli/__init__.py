@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import DenseCapError, is_out_of_memory, printable, system_message
-from ..logs import set_up_logging
+from ..logs import log_last_words, set_up_logging
 from ..plugins import import_plugins
 from .arguments import Parser, add_imports
 from .terminal import guarded_output
@@ -62,14 +62,17 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
         _fail(system_message(error))
     except ModuleNotFoundError as error:
         _fail(f"{error}. Install the package that has it.")
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
+    except Exception as error:
+        if not (isinstance(error, MemoryError | RuntimeError) and is_out_of_memory(error)):
+            log_last_words("The run has failed.", with_traceback=True)
             raise
         _fail("Out of memory. Close other programs, or use a smaller batch or smaller pictures.")
     except KeyboardInterrupt:
+        log_last_words("Interrupted.")
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
 
 
 def _fail(message: str) -> NoReturn:
+    log_last_words(f"error: {message}")
     sys.exit(f"error: {printable(message)}")

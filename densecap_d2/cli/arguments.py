@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
 SPLITS = ("train", "val", "test")
 PROTOCOLS = ("jivc", "fcln", "plain")
 DATASET_HELP = "a folder or file of labels: a tool's export, CSV, COCO-style or Visual Genome"
+PREDICTING_EXAMPLE = "TEST.SHOWN.REGIONS 5"
+_KEY = re.compile(
+    r"(MODEL|INPUT|TEST|SOLVER|DATASETS|DATALOADER)(\.[A-Z][A-Z0-9_]*)+|SEED|OUTPUT_DIR|VIS_PERIOD"
+)
 
 
 class Parser(ArgumentParser):
@@ -21,15 +26,28 @@ class Parser(ArgumentParser):
         args, rest = super().parse_known_args(*given, **options)
         if "opts" in args and not any(word.startswith("--") for word in rest):
             args.opts, rest = [*args.opts, *rest], []
+        if "opts" in args and "inputs" in args:
+            self._part_inputs_from_overrides(args)
         return args, rest
+
+    def _part_inputs_from_overrides(self, args: Namespace) -> None:
+        """The overrides start at the first word that is like a config key, and is no file."""
+        words = [*args.inputs, *args.opts]
+        keys = (
+            i for i, word in enumerate(words) if _KEY.fullmatch(word) and not Path(word).exists()
+        )
+        first = next(keys, len(words))
+        args.inputs, args.opts = words[:first], words[first:]
+        if not args.inputs:
+            self.error("give the pictures before the KEY VALUE overrides")
 
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))  # It quotes arguments, which may be names of files.
 
 
-def add_overrides(parser: ArgumentParser) -> None:
+def add_overrides(parser: ArgumentParser, example: str = "SOLVER.MAX_ITER 100") -> None:
     parser.add_argument(
-        "opts", nargs="*", metavar="KEY VALUE", help="config overrides, such as SOLVER.MAX_ITER 100"
+        "opts", nargs="*", metavar="KEY VALUE", help=f"config overrides, such as {example}"
     )
 
 
@@ -59,6 +77,7 @@ def positive(text: str) -> int:
 def add_inputs(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="pictures, videos, folders or globs")
+    add_overrides(parser, PREDICTING_EXAMPLE)
     add(
         "--model",
         metavar="M",

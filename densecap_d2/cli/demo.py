@@ -46,7 +46,7 @@ def run(args: Namespace) -> None:
         cfg = file.config()
         override(cfg, [*args.opts, "MODEL.WEIGHTS", str(file.path)])
 
-    captioner = DenseCaptioner(cfg)
+    captioner = DenseCaptioner(cfg, args.opts[::2])
     options: dict[str, Any] = {"batch_size": 1, "score_thresh": args.confidence_threshold}
     read = [Path(name) for name in (args.config_file, captioner.cfg.MODEL.WEIGHTS) if name]
     prints = printer(is_all_there_is=not args.output)

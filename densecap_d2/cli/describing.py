@@ -57,6 +57,7 @@ def _job(args: Namespace, files: Files) -> Job:
     return Job(
         model=args.model,
         device=args.device,
+        overrides=args.opts,
         batch_size=args.batch_size,
         frame_stride=args.frame_stride,
         options={
@@ -77,7 +78,9 @@ def _settings(args: Namespace, model: Path, job: Job) -> str:
     """A name for all that decides a picture's result. An option that is not given has no part."""
     contents = [file and digest_of_file(file) for file in (model, args.boxes, args.objects)]
     given = sorted((name, value) for name, value in job.options.items() if value is not None)
-    return digest(contents, given, job.frame_stride)
+    overrides = dict(zip(job.overrides[::2], job.overrides[1::2], strict=False))
+    overrides.pop("MODEL.DEVICE", None)
+    return digest(contents, given + sorted(overrides.items()), job.frame_stride)
 
 
 def _left_to_do(files: Files, journal: Journal, drawings: dict[str, Path]) -> Files:

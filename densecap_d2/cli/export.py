@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+from .arguments import PREDICTING_EXAMPLE, add_overrides
+
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -20,6 +22,7 @@ def configure(parser: ArgumentParser) -> None:
         help="the model file, or FILE.onnx, to write",
     )
     add("--half", action="store_true", help="store weights in half precision, at half the size")
+    add_overrides(parser, PREDICTING_EXAMPLE)
 
 
 def run(args: Namespace) -> None:
@@ -28,12 +31,12 @@ def run(args: Namespace) -> None:
     from ..deploy import require_extra
     from ..errors import DenseCapError
     from ..files import check_not_inputs, drafting
-    from ..modeling import load_for_inference
+    from ..inference.captioner import DenseCaptioner
     from ..storage.overwriting import publish
 
     source = ModelFile.read(find_model(args.model))
     check_not_inputs([args.output], [source.path])
-    cfg = source.config()
+    cfg, set_keys = source.config(args.opts), args.opts[::2]
     is_onnx = args.output.suffix.lower() == ".onnx"
     if is_onnx and args.half:
         raise DenseCapError("--half is for model files only. Leave it out for ONNX.")
@@ -42,7 +45,7 @@ def run(args: Namespace) -> None:
             require_extra("onnx")
             from ..deploy.export import export_onnx
 
-            export_onnx(cfg, draft)
+            export_onnx(cfg, draft, set_keys)
         else:
-            export_model(draft, load_for_inference(cfg).state_dict(), cfg, args.half)
+            export_model(draft, DenseCaptioner(cfg, set_keys).model.state_dict(), cfg, args.half)
     print(args.output)

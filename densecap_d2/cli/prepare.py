@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError
-from .arguments import add_dataset, open_dataset
+from .arguments import SPLITS, add_dataset, open_dataset
 
 if TYPE_CHECKING:
     from ..data.index import Index
@@ -42,6 +42,7 @@ def run(args: Namespace) -> None:
         download_visual_genome(Path(args.dataset), args.vg_version or "1.2", args.mirror)
     index = open_dataset(args)
     print(index.summary())
+    _print_what_is_left(index)
     if (file := index.source.splits_file) and file.name == "densecap_splits.json":
         usable = [image for image, _ in index.with_pictures()]
         for name, images in (("vg_v1.2", usable), ("vg_coco", [i for i in usable if i.coco_id])):
@@ -66,6 +67,20 @@ def run(args: Namespace) -> None:
             f"{index.source.root}: no image in a split has a readable picture. That is enough for "
             f"`score`, but not to train. {index.picture_advice(index.images[0])}"
         )
+
+
+def _print_what_is_left(index: "Index") -> None:
+    from ..data.tally import Tally
+    from ..structures import RegionFilter
+
+    keep, tallies = RegionFilter(), {split: Tally() for split in SPLITS}
+    for image, _ in index.with_pictures():
+        tallies[str(image.split)].add(keep, index.regions(image), image.width, image.height)
+    if any(tally.images for tally in tallies.values()):
+        print("Of the images with a picture, training and scoring take by default:")
+    for split, tally in tallies.items():
+        if tally.images:
+            print(f"  {split + ':':<7}{tally}")
 
 
 def _preview(index: "Index", folder: Path) -> None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from .arguments import positive
+from .arguments import PREDICTING_EXAMPLE, add_overrides, positive
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ def configure(parser: ArgumentParser) -> None:
             metavar="N",
             help=f"{meaning} (default: {default})",
         )
+    add_overrides(parser, PREDICTING_EXAMPLE)
 
 
 def run(args: Namespace) -> None:
@@ -43,7 +44,7 @@ def run(args: Namespace) -> None:
     from ..deploy.worker import Worker, load_warm
 
     port = free_port(args.host, args.port)  # Before the wait for the model.
-    worker = Worker(load_warm(args.model, args.device), args.batch_size)
+    worker = Worker(load_warm(args.model, args.device, args.opts), args.batch_size)
     name = Path(args.model or "cocg").name
     limits = {"queue_size": args.queue_size, "max_mb": args.max_mb}
     server = create_server(

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .arguments import DATASET_HELP, PROTOCOLS, add_label_hints, add_overrides, add_split
+from .arguments import DATASET_HELP, PROTOCOLS, add_label_hints, add_overrides, add_split, positive
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--protocol", choices=PROTOCOLS, help="how to score (default: the config's)")
     add("--true-boxes", action="store_true", help="evaluate captions alone, on the true boxes")
     add("--num-gpus", type=int, default=1, help="GPUs on each machine")
-    add("--num-machines", type=int, default=1)
+    add("--num-machines", type=positive, default=1)
     add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
     add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
     add_overrides(parser)

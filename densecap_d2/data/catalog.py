@@ -5,15 +5,16 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
+from ..config import NO_DATA
 from ..errors import DenseCapError
 from ..files import digest, write_json
 from ..structures import TOKENIZERS, ImageId, RegionFilter, Regions
@@ -21,6 +22,7 @@ from .index import Index, open_index, read_regions
 from .records import SPLITS
 from .source import Source, find_source, visual_genome_source
 from .splits import compare_with_published
+from .tally import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +89,11 @@ def index_of(name: str) -> Index | None:
 
 
 def load_dataset(name: str) -> list[DatasetDict]:
+    if name == NO_DATA:
+        raise DenseCapError(
+            "The config names no dataset. Pass --data DIR, or call register_densecap_dataset and "
+            "set DATASETS.TRAIN."
+        )
     if name not in DatasetCatalog:
         raise DenseCapError(
             f"The dataset {name!r} is not registered. Use one such as vg_v1.2_train, pass "
@@ -95,34 +102,42 @@ def load_dataset(name: str) -> list[DatasetDict]:
     return DatasetCatalog.get(name)
 
 
-def count_words(name: str, keep: RegionFilter) -> tuple[Counter[str], set[ImageId]]:
-    """How often each word occurs in the regions that are kept, and the images that keep none."""
+class Census(NamedTuple):
+    """What a filter leaves of a dataset."""
+
+    words: Counter[str]  # How often each occurs in the regions that are kept.
+    empty: set[ImageId]  # The images that keep none.
+    tally: Tally
+
+
+def count_words(name: str, keep: RegionFilter) -> Census:
     index = index_of(name)
     split = MetadataCatalog.get(name).get("split"), MetadataCatalog.get(name).get("coco_only")
-    file = index and index.folder / f"words-{digest(split, keep)}.json"
+    file = index and index.folder / f"words-{digest(split, keep, Census._fields)}.json"
     if file and file.exists():
         try:
-            counts, empty = json.loads(file.read_bytes())
-            return Counter({word: int(count) for word, count in counts.items()}), set(empty)
+            counts, empty, tally = json.loads(file.read_bytes())
+            words = Counter({word: int(count) for word, count in counts.items()})
+            return Census(words, set(empty), Tally(**tally))
         except (OSError, ValueError, TypeError, AttributeError):
             logger.warning("%s is damaged, so the words are counted again.", file)
-    counts, empty = _count_words(load_dataset(name), keep)
+    census = _count_words(load_dataset(name), keep)
     if file:
         try:
-            write_json(file, [counts, empty])
+            write_json(file, [census.words, list(census.empty), asdict(census.tally)])
         except OSError as error:
             logger.warning("The word counts are not kept in %s: %s.", file, error.strerror)
-    return counts, set(empty)
+    return census
 
 
-def _count_words(images: Iterable[DatasetDict], keep: RegionFilter) -> tuple[Counter[str], list]:
-    counts, empty = Counter[str](), []
+def _count_words(images: Iterable[DatasetDict], keep: RegionFilter) -> Census:
+    counts, empty, tally = Counter[str](), set(), Tally()
     for image in images:
-        phrases = keep(regions_of(image), image["width"], image["height"]).phrases
+        phrases = tally.add(keep, regions_of(image), image["width"], image["height"]).phrases
         counts.update(TOKENIZERS[keep.tokenizer](" ".join(phrases)))
         if not phrases:
-            empty.append(image["image_id"])
-    return counts, empty
+            empty.add(image["image_id"])
+    return Census(counts, empty, tally)
 
 
 def _register(name: str, find: Callable[[], Source], coco_only: bool = False) -> None:
@@ -171,6 +186,7 @@ def _load(name: str, split: str) -> list[DatasetDict]:
     return images
 
 
+MetadataCatalog.get(NO_DATA).set(thing_classes=["region"])
 _register("vg_v1.0", partial(visual_genome_source, "1.0"))
 _register("vg_v1.2", partial(visual_genome_source, "1.2"))
 _register("vg_coco", partial(visual_genome_source, "1.2"), coco_only=True)

@@ -94,7 +94,7 @@ class Index:
             lines.append(f"The splits are from {file.name}.")
         lines += [f"{s:<6}{images[s]:>9,} images{regions[s]:>11,} regions" for s in SPLITS]
         return "\n".join(
-            [*lines, *self.notes, str(self.report) or "Nothing was dropped or mended."]
+            [*lines, *self.notes, str(self.report) or "Every label was read as it is."]
         )
 
     def picture_advice(self, image: Entry) -> str:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.data import DatasetMapper
 from detectron2.data import transforms as T
+from detectron2.data.detection_utils import build_augmentation
 from detectron2.structures import Boxes, Instances
 
+from ..settings.choices import check_choices
 from ..structures import Captions, RegionFilter
 from ..structures.named_boxes import with_names
 from .catalog import DatasetDict, regions_of
@@ -50,9 +51,13 @@ class DenseCapMapper:
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict:
+        check_choices(cfg, "INPUT.")
+        augmentations, crop = build_augmentation(cfg, is_train), cfg.INPUT.CROP
+        if is_train and crop.ENABLED:
+            augmentations.insert(0, T.RandomCrop(crop.TYPE, crop.SIZE))
         return {
             "with_regions": is_train or cfg.TEST.TRUE_BOXES,
-            "augmentations": DatasetMapper.from_config(cfg, is_train)["augmentations"],
+            "augmentations": augmentations,
             "image_format": cfg.INPUT.FORMAT,
             "keep": region_filter(cfg),
             "flip_words": cfg.INPUT.DENSECAP.FLIP_WORDS,

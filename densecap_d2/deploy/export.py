@@ -32,12 +32,12 @@ LEAST_AGREEMENT = 0.9  # On one picture, where a few near ties count for much.
 TRACED, CHECKED = np.s_[400:, :], np.s_[:, 80:420]
 
 
-def export_onnx(cfg: CfgNode, path: Path) -> None:
+def export_onnx(cfg: CfgNode, path: Path, set_keys: Sequence[str] = ()) -> None:
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.DEVICE = "cpu"
     with plain_float32():
-        captioner = DenseCaptioner(cfg)
+        captioner = DenseCaptioner(cfg, set_keys)
         model = captioner.model.requires_grad_(False)
         _check_parts(model)
         expected = captioner.describe(_picture(CHECKED)[:, :, ::-1], keep_all=True)

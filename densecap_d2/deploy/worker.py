@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -30,13 +30,16 @@ class Job:
     warnings: list[str] = field(default_factory=list)  # What a command would have printed.
 
 
-def load_warm(model: str | None, device: str | None) -> DenseCaptioner:
+def load_warm(
+    model: str | None, device: str | None, overrides: Sequence[str] = ()
+) -> DenseCaptioner:
     """With all that it loads on first use, so that no client waits for that or sees it fail."""
     threads = torch.get_num_threads()
     # Each thread that computes gets its own OpenMP team, and an idle one can slow the worker's.
     torch.set_num_threads(1)
     try:
-        captioner, picture = DenseCaptioner.load(model, device), Image.new("RGB", (64, 64))
+        captioner = DenseCaptioner.load(model, device, overrides)
+        picture = Image.new("RGB", (64, 64))
         captioner.describe(picture)
         _warm_search(captioner, picture)
     finally:

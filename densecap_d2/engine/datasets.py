@@ -17,7 +17,9 @@ from ..data.index import Index
 from ..data.mapper import region_filter
 from ..data.objects import NO_OBJECTS, detect_objects, objects_file, read_objects
 from ..data.objects_origin import Origin
-from ..errors import DenseCapError
+from ..data.tally import Tally
+from ..errors import DenseCapError, choose
+from ..evaluation.protocols import PROTOCOLS
 from ..modeling.context import build_context
 from ..modeling.detectors import ObjectDetector
 from ..modeling.parts import decoder_class
@@ -30,7 +32,7 @@ logger = logging.getLogger(__name__)
 def build_vocabulary(cfg: CfgNode) -> Any:
     """What the config's decoder makes of the training phrases."""
     keep, names = region_filter(cfg), cfg.DATASETS.TRAIN
-    counts = sum((count_words(name, keep)[0] for name in names), Counter())
+    counts = sum((count_words(name, keep).words for name in names), Counter())
     if not counts:
         raise DenseCapError(
             f"{list(names)} leaves no words to learn. `densecap-d2 prepare` shows what is "
@@ -48,13 +50,24 @@ def training_images(cfg: CfgNode) -> list[DatasetDict]:
     images = []
     scored_apart = len(cfg.MODEL.DENSECAP.SOURCE_WEIGHTS) == len(cfg.DATASETS.TRAIN)
     for number, name in enumerate(cfg.DATASETS.TRAIN):
-        _, empty = count_words(name, region_filter(cfg))
+        _, empty, tally = count_words(name, region_filter(cfg))
+        hint = " The rules are under INPUT.DENSECAP." * bool(tally.reasons)
+        logger.info("Training on %s learns from %s.%s", name, tally, hint)
         skipped = empty if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS else ()
         kept = [i for i in with_objects(cfg, name, detect=True) if i["image_id"] not in skipped]
         images += [{**i, "source_index": number} for i in kept] if scored_apart else kept
         if cfg.INPUT.DENSECAP.EDGE_BOXES == "drop":
             _warn_of_edge_boxes(name, region_filter(cfg), kept[:1000])
     return images
+
+
+def report_scored(cfg: CfgNode, name: str) -> None:
+    """Log how many of the dataset's regions the config's protocol scores against."""
+    protocol = choose("TEST.PROTOCOL", cfg.TEST.PROTOCOL, PROTOCOLS)
+    keep, tally = protocol.ground_truth(()), Tally()
+    for image in load_dataset(name):
+        tally.add(keep, regions_of(image), image["width"], image["height"])
+    logger.info("Scoring %s by the protocol %s counts %s.", name, protocol.name, tally)
 
 
 def _warn_of_edge_boxes(name: str, keep: RegionFilter, images: list[DatasetDict]) -> None:

@@ -2,15 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelFile
-from ..checkpoint.design import flatten
-from ..config import default_config
+from ..config import default_config, flatten, matches, override
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..storage.identity import identity_of
 
@@ -28,7 +27,7 @@ _HOUSEKEEPING = {
 # An optimiser's state means nothing under other values of these.
 _FIXED = ("SOLVER.OPTIMIZER", "SOLVER.FROZEN_MODULES", "MODEL.BACKBONE.FREEZE_AT")
 # Only a run's first step reads these.
-_AT_THE_START = (
+AT_THE_START = (
     "MODEL.WEIGHTS",
     "MODEL.BACKBONE.WEIGHTS",
     "MODEL.BACKBONE.PIXELS_FROM_WEIGHTS",
@@ -41,6 +40,9 @@ _PREDICTING = (
     *(".SIZE_EXPONENT", ".ZERO_SHOT_WEIGHT"),
 )
 _DATA = "data"
+# Where a run's context objects come from.
+_DETECTOR = "MODEL.DENSECAP.DETECTOR."
+_OBJECTS = "INPUT.DENSECAP.COCO_OBJECTS  MODEL.DENSECAP.CONTEXT.NUM_OBJECTS"
 
 
 class DataRecord(TypedDict):
@@ -63,6 +65,21 @@ def describe_data(names: Sequence[str]) -> DataRecord:
             content.update(repr((image["image_id"], size, phrases)).encode() + boxes.tobytes())
             pictures.update(identity_of(picture).encode() if size else b"")
     return {"digest": content.hexdigest(), "pictures": pictures.hexdigest(), "places": places}
+
+
+def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) -> None:
+    """Give `cfg` the detector and the objects that the model was trained with, but for `set_keys`.
+
+    If those name another detector, it takes none of the earlier one's settings.
+    """
+    earlier, now = dict(flatten(model.trained_with or {})), dict(flatten(cfg))
+    name = _DETECTOR + "NAME"
+    is_another = name in set_keys and now[name] != earlier.get(name)
+    recalled = _OBJECTS if is_another else f"{_OBJECTS} {_DETECTOR}*"
+    for key, value in earlier.items():
+        if matches(key, recalled) and key not in set_keys and now.get(key, value) != value:
+            logger.info("%s is %r, as it was for %s.", key, value, model.path)
+            override(cfg, [key, repr(value)])
 
 
 def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
@@ -98,7 +115,7 @@ def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict
         earlier = checkpoint.config().SOLVER.UNFREEZE_TRUNK_AT
         if (earlier < 0) != (cfg.SOLVER.UNFREEZE_TRUNK_AT < 0):
             raise ValueError("SOLVER.UNFREEZE_TRUNK_AT cannot change to or from -1 within a run")
-    for key in _AT_THE_START:
+    for key in AT_THE_START:
         if key in found:
             logger.warning("%s. The weights come from the checkpoint all the same.", found.pop(key))
     done = checkpoint.contents["trainer"]["iteration"] + 1

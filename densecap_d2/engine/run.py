@@ -3,7 +3,7 @@
 import logging
 import os
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,22 +17,29 @@ from detectron2.utils import comm
 from detectron2.utils.collect_env import collect_env_info
 from detectron2.utils.env import seed_all_rng
 
-from ..checkpoint import Checkpointer, find_model
-from ..config import find_config, load_config
+from ..checkpoint import Checkpointer, ModelFile, find_model
+from ..config import NO_DATA, find_config, load_config
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
 from ..files import atomic_write
 from ..logs import log_to_file, set_up_logging
 from ..modeling import load_for_inference
 from ..plugins import import_plugins
+from ..settings.choices import check_choices
+from ..settings.origin import users_keys
+from ..settings.usage import ONLY_TRAINING, Usage
 from ..storage.overwriting import prepare_to_append, publish, superseding
+from .datasets import report_scored
 from .device import describe_device, log_device
+from .resuming import recall_objects
 from .trainer import DenseCapTrainer, evaluation_folder
 
 logger = logging.getLogger(__name__)
 
 # The other ranks wait while the first one scores, which takes minutes on Visual Genome.
 _TIMEOUT = timedelta(hours=2)
+# The keys that an evaluation reads apart from its model.
+_OF_EVALUATING = "DATASETS.TEST TEST.PROTOCOL TEST.TRUE_BOXES TEST.EXPECTED_RESULTS OUTPUT_DIR SEED"
 
 
 def run(args: Namespace) -> None:
@@ -41,11 +48,8 @@ def run(args: Namespace) -> None:
         _run_under_torchrun(args)
         return
     several = args.num_gpus * args.num_machines > 1
-    if several and args.num_gpus > torch.cuda.device_count():
-        raise DenseCapError(
-            f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()} GPUs. "
-            "For several CPU processes, use `torchrun --nproc-per-node N tools/train_net.py`."
-        )
+    if several:
+        _check_launch(args)
     machines = {"num_machines": args.num_machines, "machine_rank": args.machine_rank}
     try:
         launch(
@@ -57,10 +61,29 @@ def run(args: Namespace) -> None:
             timeout=_TIMEOUT,
         )
     except torch.multiprocessing.ProcessRaisedException as error:  # It carries a traceback as text.
-        _, ours, message = str(error).rpartition(f"{DenseCapError.__name__}: ")
-        if ours:
-            raise DenseCapError(message.strip()) from error
+        folder = Path(load_config(args.config_file, args.opts).OUTPUT_DIR)
+        if args.machine_rank == 0 and (folder / "log.txt").exists():
+            start_logs(folder)  # The error is this process's to log.
+        if f"{DenseCapError.__name__}: " in str(error):
+            raise DenseCapError(str(error)) from error
         raise
+
+
+def _check_launch(args: Namespace) -> None:
+    if args.num_machines > 1 and not args.dist_url.startswith(("tcp://", "file://", "env://")):
+        raise DenseCapError(
+            f"--num-machines is {args.num_machines}, so the machines need a place to meet. Pass "
+            "--dist-url tcp://HOST:PORT, with machine 0's address, and --machine-rank on each."
+        )
+    if not 0 <= args.machine_rank < args.num_machines:
+        raise DenseCapError(
+            f"--machine-rank is {args.machine_rank}. Use one from 0 to {args.num_machines - 1}."
+        )
+    if args.num_gpus > torch.cuda.device_count():
+        raise DenseCapError(
+            f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()} GPUs. "
+            "For several CPU processes, use `torchrun --nproc-per-node N tools/train_net.py`."
+        )
 
 
 def _run_under_torchrun(args: Namespace) -> None:
@@ -82,7 +105,8 @@ def _main_of_many(args: Namespace) -> None:
 def _main(args: Namespace) -> Any:
     set_up_logging(logging.INFO if comm.is_main_process() else logging.ERROR, training=True)
     import_plugins(args.imports)  # Again, for the processes that --num-gpus starts.
-    cfg = _configure(args)
+    set_keys = users_keys(load_config(args.config_file)) | set(args.opts[::2])
+    cfg = _configure(args, set_keys)
     log_device(cfg)
     for name in cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN:
         load_dataset(name)  # Missing data should stop us before anything is written.
@@ -93,20 +117,26 @@ def _main(args: Namespace) -> Any:
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
 
     if args.eval_only:
-        return _evaluate(cfg)
+        return _evaluate(cfg, set_keys)
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-    trainer = DenseCapTrainer(cfg)
+    trainer = DenseCapTrainer(cfg, set_keys)
     trainer.resume_or_load(args.resume)
     if comm.is_main_process():
         write_config(cfg, find_config(args.config_file))
     return trainer.train()
 
 
-def _evaluate(cfg: CfgNode) -> Any:
+def _evaluate(cfg: CfgNode, set_keys: set[str]) -> Any:
     with ExitStack() as stack:
         for name in cfg.DATASETS.TEST if comm.is_main_process() else ():
             stack.enter_context(superseding(evaluation_folder(cfg, name) / "score.json"))
-        results = DenseCapTrainer.test(cfg, load_for_inference(cfg))
+        usage = Usage(cfg, set_keys)
+        model = load_for_inference(usage.cfg)
+        # A training command is often repeated with --eval-only, so its keys are no mistake.
+        usage.name_unused(model, but=f"{ONLY_TRAINING} {_OF_EVALUATING}")
+        for name in cfg.DATASETS.TEST:
+            report_scored(cfg, name)
+        results = DenseCapTrainer.test(cfg, model)
     return comm.is_main_process() and verify_results(cfg, results)
 
 
@@ -126,8 +156,9 @@ def write_config(cfg: CfgNode, source: Path | None = None) -> None:
         file.write(cfg.dump().encode())
 
 
-def _configure(args: Namespace) -> CfgNode:
+def _configure(args: Namespace, set_keys: set[str]) -> CfgNode:
     cfg = load_config(args.config_file, args.opts)
+    check_choices(cfg)
     if args.data:
         register_densecap_dataset("data", args.data, args.images, caption_field=args.caption_field)
         cfg.DATASETS.TRAIN = ("data_train",)
@@ -135,7 +166,7 @@ def _configure(args: Namespace) -> CfgNode:
             cfg.DATASETS.TEST = ("data_val",)
     elif args.images or args.caption_field:
         raise DenseCapError("--images and --caption-field describe --data DIR. Pass that too.")
-    elif not (cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN):
+    elif set(cfg.DATASETS.TEST if args.eval_only else cfg.DATASETS.TRAIN) <= {NO_DATA}:
         raise DenseCapError(f"{args.config_file} names no dataset. Pass --data DIR.")
     if args.split:
         cfg.DATASETS.TEST = tuple(f"{n.rpartition('_')[0]}_{args.split}" for n in cfg.DATASETS.TEST)
@@ -143,8 +174,21 @@ def _configure(args: Namespace) -> CfgNode:
     cfg.TEST.TRUE_BOXES |= args.true_boxes
     if args.eval_only:
         cfg.MODEL.WEIGHTS = _weights_to_evaluate(cfg, args)
+    if model := _model_to_go_on_with(cfg, args):
+        recall_objects(cfg, model, set_keys)
     cfg.freeze()
     return cfg
+
+
+def _model_to_go_on_with(cfg: CfgNode, args: Namespace) -> ModelFile | None:
+    """The one to evaluate or to resume. If it cannot be read, its loader will say so."""
+    checkpointer = Checkpointer(cfg, torch.nn.Module())
+    with suppress(DenseCapError):
+        if args.eval_only:
+            return ModelFile.named_by(cfg)
+        if args.resume and checkpointer.has_checkpoint() and not checkpointer.started_anew():
+            return ModelFile.read(Path(checkpointer.get_checkpoint_file()))
+    return None
 
 
 def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:

@@ -1,5 +1,6 @@
 """The optimiser and the schedule of its rate."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -17,6 +18,7 @@ from torch.optim import Optimizer
 from ..errors import DenseCapError, choose
 from ..modeling import DenseCapRCNN
 from ..modeling.precision import has_bfloat16
+from ..settings.choices import check_choices
 
 
 def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
@@ -26,9 +28,10 @@ def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
 
 def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
     """Detectron2's, with AdamW, rates for the trunk and decoder, and global-norm clipping."""
+    check_choices(cfg, "SOLVER.CLIP_GRADIENTS.")
     solver = cfg.SOLVER
     decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]
-    factors = dict.fromkeys(model.trunk.parameters(), solver.TRUNK_LR_FACTOR)
+    factors = {p: solver.TRUNK_LR_FACTOR for p in model.trunk.parameters() if p.requires_grad}
     factors |= dict.fromkeys(decoder, solver.DECODER_LR_FACTOR)
     groups = []
     for group in get_default_optimizer_params(
@@ -43,8 +46,10 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
             {**group, "params": [p], "lr": group["lr"] * factors.get(p, 1)} for p in group["params"]
         ]
 
-    optimizers: dict[str, partial] = {
-        "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
+    optimizers: dict[str, Callable[[list, float], Optimizer]] = {
+        "SGD": lambda groups, rate: torch.optim.SGD(
+            groups, rate, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV
+        ),
         # The fused kernel is much faster on a CPU. With loss scaling it would take over the
         # unscaling of gradients, which clipping needs done first.
         "AdamW": partial(torch.optim.AdamW, fused=not needs_loss_scaling(cfg, model.device)),
@@ -53,12 +58,16 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
         reduce_param_groups(groups), solver.BASE_LR
     )
     clipping = solver.CLIP_GRADIENTS
-    if not clipping.ENABLED or clipping.CLIP_TYPE != "full_model":
+    if not clipping.ENABLED:
+        return optimizer
+    limit = clipping.CLIP_VALUE
+    norm = torch.inf if clipping.CLIP_TYPE == "value" else clipping.NORM_TYPE
+    if clipping.CLIP_TYPE != "full_model":
         return maybe_add_gradient_clipping(cfg, optimizer)
 
     def clip(optimizer: Optimizer, *_: object) -> None:
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        torch.nn.utils.clip_grad_norm_(parameters, clipping.CLIP_VALUE, clipping.NORM_TYPE)
+        torch.nn.utils.clip_grad_norm_(parameters, limit, norm)
 
     optimizer.register_step_pre_hook(clip)
     return optimizer
@@ -68,15 +77,17 @@ class _Stages(ParamScheduler):
     """The rate falls by GAMMA at each of STEPS, and returns to its start at each of RESTARTS."""
 
     def __init__(self, solver: CfgNode) -> None:
-        self.solver = solver
+        self.length, self.restarts = solver.MAX_ITER, solver.RESTARTS
+        self.steps, self.gamma = solver.STEPS, solver.GAMMA
 
     def __call__(self, where: float) -> float:
-        now = round(where * self.solver.MAX_ITER)
-        start = max((step for step in self.solver.RESTARTS if step <= now), default=-1)
-        return self.solver.GAMMA ** sum(start < step <= now for step in self.solver.STEPS)
+        now = round(where * self.length)
+        start = max((step for step in self.restarts if step <= now), default=-1)
+        return self.gamma ** sum(start < step <= now for step in self.steps)
 
 
 def build_schedule(cfg: CfgNode, optimizer: Optimizer) -> torch.optim.lr_scheduler.LRScheduler:
+    check_choices(cfg, "SOLVER.LR_SCHEDULER_NAME", "SOLVER.WARMUP_")
     solver = cfg.SOLVER
     if solver.LR_SCHEDULER_NAME != "WarmupMultiStepLR":
         if solver.RESTARTS:

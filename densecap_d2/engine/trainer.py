@@ -5,6 +5,7 @@ import logging
 import warnings
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,25 +34,41 @@ from ..errors import DenseCapError, first_line, registered, system_message
 from ..evaluation.evaluator import DenseCapEvaluator
 from ..files import digest
 from ..modeling import DenseCapRCNN
-from .datasets import build_vocabulary, training_images, with_objects
+from ..modeling.backbones.feature_cache import with_fingerprint
+from ..settings.choices import check_choices
+from ..settings.origin import users_keys
+from ..settings.usage import Usage, note_idle
+from .datasets import build_vocabulary, report_scored, training_images, with_objects
 from .hooks import KeepBest, KeepStatistics, Stages
 from .pictures import ShowPictures
-from .resuming import DataRecord, check_changes, describe_data, is_same_run
+from .resuming import AT_THE_START, DataRecord, check_changes, describe_data, is_same_run
 from .solver import build_optimizer, build_schedule, needs_loss_scaling
 
 logger = logging.getLogger(__name__)
+
+# Of the keys under MODEL, SOLVER and TEST, those that are read only once the data is loaded.
+_READ_LATE = """
+    MODEL.WEIGHTS  MODEL.BACKBONE.*WEIGHTS  SOLVER.FRESH_MODULES  SOLVER.FEATURE_CACHE
+    TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  TEST.PROTOCOL  TEST.TRUE_BOXES
+"""
+# The keys that are read before the trainer is built, or after it has trained.
+_READ_OUTSIDE = "SEED  CUDNN_BENCHMARK  SOLVER.REFERENCE_WORLD_SIZE  TEST.EXPECTED_RESULTS"
 
 
 class DenseCapTrainer(DefaultTrainer):
     """Use as `DefaultTrainer`: build it, call `resume_or_load`, then `train`."""
 
-    def __init__(self, cfg: CfgNode) -> None:
+    def __init__(self, cfg: CfgNode, set_keys: Iterable[str] | None = None) -> None:
+        """Of `set_keys`, those without effect are named. By default they are the user's own."""
         # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
         TrainerBase.__init__(self)
         for name in ("detectron2", "densecap_d2"):
             if not logging.getLogger(name).isEnabledFor(logging.INFO):
                 setup_logger(name=name, distributed_rank=comm.get_rank()).setLevel(logging.INFO)
-        self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        set_keys = users_keys(cfg) if set_keys is None else set_keys
+        cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        self._usage = Usage(cfg, set_keys if comm.is_main_process() else ())
+        self.cfg = cfg = self._usage.cfg
         self.max_iter = cfg.SOLVER.MAX_ITER
         for key in ("MAX_ITER", "CHECKPOINT_PERIOD", "IMS_PER_BATCH"):
             if cfg.SOLVER[key] < 1:
@@ -62,13 +79,16 @@ class DenseCapTrainer(DefaultTrainer):
                 f"Make it a multiple of the number of processes, {comm.get_world_size()}."
             )
         self.bare_model = model = self.build_model(cfg)
+        optimizer = self.build_optimizer(cfg, model)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         for name in cfg.DATASETS.TEST:  # Whatever would stop an evaluation should stop us now.
             self.build_evaluator(cfg, name)
             with_objects(cfg, name)
-        optimizer = self.build_optimizer(cfg, model)
+            report_scored(cfg, name)
+        # The loader may first have to detect objects, which can take hours.
+        self._usage.name_unused(model, "MODEL.* SOLVER.* TEST.*", f"{_READ_LATE} {_READ_OUTSIDE}")
         loop = AMPTrainer if needs_loss_scaling(cfg, model.device) else SimpleTrainer
         self._trainer = loop(_distributed(model), self.build_train_loader(cfg), optimizer)
-        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self._data = self.describe_data()
         self.checkpointer = Checkpointer(cfg, model, self._data, trainer=weakref.proxy(self))
         self.register_hooks(self.build_hooks())
@@ -88,6 +108,8 @@ class DenseCapTrainer(DefaultTrainer):
                     'Set SOLVER.UNFREEZE_TRUNK_AT to -1, or the cache to "".'
                 )
             self.bare_model.use_feature_cache(Path(folder))
+        read_before = AT_THE_START if file else ()
+        self._usage.name_unused(self.bare_model, but=" ".join([_READ_OUTSIDE, *read_before]))
 
     def run_step(self) -> None:
         try:
@@ -111,7 +133,10 @@ class DenseCapTrainer(DefaultTrainer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         TrainerBase.load_state_dict(self, state)
-        self._trainer.load_state_dict(state["_trainer"])
+        loop = dict(state["_trainer"])
+        if isinstance(self._trainer, AMPTrainer) and not loop.get("grad_scaler"):
+            loop["grad_scaler"] = self._trainer.grad_scaler.state_dict()  # That run had none.
+        self._trainer.load_state_dict(loop)
 
     def build_hooks(self) -> list[HookBase | None]:
         solver, tests = self.cfg.SOLVER, self.cfg.DATASETS.TEST
@@ -144,8 +169,13 @@ class DenseCapTrainer(DefaultTrainer):
         )
         model = architecture(cfg, vocabulary=cls.build_vocabulary(cfg)).to(cfg.MODEL.DEVICE)
         frozen = submodules(model, "SOLVER.FROZEN_MODULES", cfg.SOLVER.FROZEN_MODULES)
-        if cfg.SOLVER.UNFREEZE_TRUNK_AT < 0:
+        if not list(model.trunk.parameters()):
+            note_idle(cfg, "SOLVER.UNFREEZE_TRUNK_AT", "on this backbone, whose trunk never trains")
+        elif cfg.SOLVER.UNFREEZE_TRUNK_AT < 0:
+            note_idle(cfg, "MODEL.BACKBONE.FREEZE_AT", "while SOLVER.UNFREEZE_TRUNK_AT is -1")
             frozen.append(model.trunk)
+        if model.device.type != "cuda":
+            note_idle(cfg, "SOLVER.AMP.ENABLED", "without a GPU")
         for module in frozen:
             module.requires_grad_(False)
         logger.debug("Model:\n%s", model)
@@ -161,7 +191,10 @@ class DenseCapTrainer(DefaultTrainer):
 
     @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> Iterable:
-        mapper = DenseCapMapper(cfg, is_train=True)
+        check_choices(cfg, "DATALOADER.")
+        mapper: Any = DenseCapMapper(cfg, is_train=True)
+        if cfg.SOLVER.FEATURE_CACHE:
+            mapper = partial(with_fingerprint, mapper)
         return build_detection_train_loader(cfg, dataset=training_images(cfg), mapper=mapper)
 
     @classmethod

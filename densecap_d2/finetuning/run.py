@@ -18,6 +18,7 @@ from ..evaluation.meteor import check_meteor
 from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
 from ..logs import set_up_logging
+from ..settings.choices import check_choices
 from ..storage.overwriting import discard, discard_if_untouched, publish
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
 from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config
@@ -39,6 +40,7 @@ def finetune(args: Namespace) -> str:
     cfg = starting_config(start, output)
     cfg.MODEL.DEVICE = args.device or cfg.MODEL.DEVICE
     override(cfg, args.opts)
+    check_choices(cfg)
     log_device(cfg)
     check_meteor()
 
@@ -61,7 +63,7 @@ def finetune(args: Namespace) -> str:
     start_logs(output)
     logger.debug("%s\n%s", describe_device(cfg), args)
     old = _sharing_the_cache(DenseCaptioner(cfg), cfg)
-    _train(cfg, old, pictures, predicted_pictures(index))
+    _train(cfg, old, pictures, predicted_pictures(index), args.opts[::2])
     new = _sharing_the_cache(DenseCaptioner.load(output, cfg.MODEL.DEVICE), cfg)
 
     before, after = ask(old, held_out, "Before"), ask(new, held_out, "After")
@@ -81,7 +83,9 @@ def _sharing_the_cache(captioner: DenseCaptioner, cfg: CfgNode) -> DenseCaptione
     return captioner
 
 
-def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures, predicted: set[str]) -> None:
+def _train(
+    cfg: CfgNode, old: DenseCaptioner, pictures: Pictures, predicted: set[str], set_keys: list[str]
+) -> None:
     register(VAL, pictures.val)
     register(TRAIN, pictures.train)
     weights = digest_of_file(Path(cfg.MODEL.WEIGHTS))
@@ -95,7 +99,7 @@ def _train(cfg: CfgNode, old: DenseCaptioner, pictures: Pictures, predicted: set
         cfg.DATASETS.TEST = ()
 
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED)
-    trainer = FineTuner(cfg, data)
+    trainer = FineTuner(cfg, data, set_keys)
     trainer.resume_or_start()
     if trainer.start_iter < cfg.SOLVER.MAX_ITER:
         for name in (VERDICT, PAGE):  # They must not pass for those of the model that is to come.

@@ -23,7 +23,6 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
     cfg.SEED, cfg.VIS_PERIOD = 1, 0
     cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (TRAIN,), (VAL,)
     cfg.DATALOADER = plain.DATALOADER
-    cfg.DATALOADER.NUM_WORKERS = 0
     cfg.TEST.PROTOCOL, cfg.TEST.TRUE_BOXES, cfg.TEST.EXPECTED_RESULTS = "plain", False, []
     cfg.TEST.PRECISE_BN.ENABLED = False
 

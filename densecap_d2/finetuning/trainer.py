@@ -1,5 +1,6 @@
 """The trainer, made to keep what its model knows, and to show progress as one bar."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,10 @@ from ..engine.trainer import DenseCapTrainer
 
 
 class FineTuner(DenseCapTrainer):
-    def __init__(self, cfg: CfgNode, data: DataRecord) -> None:
+    def __init__(self, cfg: CfgNode, data: DataRecord, set_keys: Iterable[str] = ()) -> None:
         """`data` stands for the labels and the model that the run starts from."""
         self._given_data = data
-        super().__init__(cfg)
+        super().__init__(cfg, set_keys)
 
     def resume_or_start(self) -> None:
         """Go on from a checkpoint if it is of this very run. Anything else is a new run."""

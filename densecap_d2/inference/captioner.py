@@ -1,7 +1,7 @@
 """The simplest way to use a model."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from ..errors import DenseCapError
 from ..files import as_text
 from ..modeling import load_for_inference
 from ..modeling.prediction import Options, Repeats
+from ..settings.usage import ONLY_TRAINING, Usage, name_idle, note_idle
 from ..storage.identity import revision_of
 from . import sources
 from .explanation import Explanation, explain
@@ -31,6 +32,7 @@ from .sources import Input, fail, to_picture
 from .video import is_video
 
 MAX_PHRASE_LENGTH = 500  # Characters.
+_GPU_WINDOW = 4  # On a GPU, pictures of one size are sought among so many batches.
 
 
 class DenseCaptioner:
@@ -40,24 +42,37 @@ class DenseCaptioner:
     its own pixels.
     """
 
-    def __init__(self, cfg: CfgNode) -> None:
-        """From a config with MODEL.WEIGHTS, like `DefaultPredictor`. `load` needs no config."""
+    def __init__(self, cfg: CfgNode, set_keys: Iterable[str] = ()) -> None:
+        """From a config with MODEL.WEIGHTS, like `DefaultPredictor`. `load` needs no config.
+
+        Those of `set_keys` that have no effect are named in a warning.
+        """
         self.cfg = cfg.clone()
         self.cfg.defrost()
         self.cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS and str(find_model(cfg.MODEL.WEIGHTS))
-        self.model = load_for_inference(self.cfg)
+        usage = Usage(self.cfg, set_keys)
+        note_idle(usage.cfg, ONLY_TRAINING, "outside training")
+        self.model = load_for_inference(usage.cfg)
+        usage.name_unused(self.model)
+        self._named: set[str] = set()  # The arguments that were found to have no effect.
         weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
         self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
 
     @classmethod
     def load(
-        cls, model: str | os.PathLike | None = None, device: str | None = None
+        cls,
+        model: str | os.PathLike | None = None,
+        device: str | None = None,
+        overrides: Sequence[Any] = (),
     ) -> "DenseCaptioner":
-        """From a model file or a training output folder, or by a shipped model's name."""
+        """From a model file or a training output folder, or by a shipped model's name.
+
+        `overrides` change the model's config, as in ["TEST.SHOWN.REGIONS", 5].
+        """
         file = ModelFile.read(find_model(model or DEFAULT_MODEL))
-        cfg = file.config()
+        cfg = file.config(overrides)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
-        return cls(cfg)
+        return cls(cfg, overrides[::2])
 
     def describe(
         self,
@@ -86,6 +101,9 @@ class DenseCaptioner:
         beam_size: how many captions to weigh for each region; 1 is greedy.
         features: also return the region codes.
         """
+        self._name_idle(
+            boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
+        )
         sample = Sample(self.cfg, to_picture(image), boxes, objects)
         options = self._options(
             top_k, score_thresh, caption_thresh, keep_all, nms_thresh, beam_size, features
@@ -110,23 +128,28 @@ class DenseCaptioner:
         beam_size: int | None = None,
         features: bool = False,
     ) -> Iterator[Description]:
-        """Describe pictures, folders, globs and videos in turn, holding one batch at a time.
+        """Describe pictures, folders, globs and videos in turn, holding one batch (four on a GPU).
 
         Options are as in `describe`, but `boxes` and `objects` are functions of a file's name.
         `on_error` gets the error of an input that cannot be read; if it returns, that is skipped.
         """
         if min(batch_size, frame_stride) < 1:
             raise DenseCapError("batch_size and frame_stride must be 1 or more.")
+        self._name_idle(
+            boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
+        )
         pictures = sources.read(sources.expand(inputs, on_error), frame_stride, on_error)
         samples = (
             Sample(self.cfg, p, *(f(p.file_name or "") if f else None for f in (boxes, objects)))
             for p in tqdm(pictures, unit=" pictures", disable=not progress)
         )
-        batches = iter(lambda: list(islice(samples, batch_size)), [])
+        looks_ahead = self.model.device.type != "cpu" and batch_size > 1
+        held = batch_size * _GPU_WINDOW if looks_ahead else batch_size
+        windows = iter(lambda: list(islice(samples, held)), [])
         options = self._options(
             top_k, score_thresh, caption_thresh, keep_all, nms_thresh, beam_size, features
         )
-        return chain.from_iterable(predict(self.model, batch, options) for batch in batches)
+        return chain.from_iterable(predict(self.model, w, options, batch_size) for w in windows)
 
     def find(
         self,
@@ -186,7 +209,20 @@ class DenseCaptioner:
 
     def explain(self, image: Input, box: Any, *, objects: Any = None) -> Explanation:
         """How the model captions and moves one box, and which objects it attends to."""
+        self._name_idle(None, objects)
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
+
+    def _name_idle(self, boxes: Any, objects: Any, **of_finding: Any) -> None:
+        """Warn, once for each, of the arguments that were given and can do nothing."""
+        idle = {}
+        if boxes is not None:
+            given = [name for name, value in of_finding.items() if value is not None]
+            idle = dict.fromkeys(given, "on given boxes, which all get a caption")
+        if objects is not None and not self.model.roi_heads.context.uses_objects:
+            idle["objects"] = "on this model, which reads no objects"
+        for name in sorted(idle.keys() - self._named):
+            self._named.add(name)
+            name_idle(f"{name} (--{name.replace('_', '-')})", idle[name])
 
     def _candidates(self, item: Input) -> Candidates:
         return find_candidates(self.model, Sample(self.cfg, to_picture(item)))

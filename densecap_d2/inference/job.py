@@ -30,6 +30,7 @@ Wanted = Callable[[Picture], bool]
 class Job:
     model: str | None  # As `DenseCaptioner.load` takes it. It is loaded on first use.
     device: str | None
+    overrides: list[str]
     batch_size: int
     frame_stride: int
     options: dict[str, Any]  # Those of `describe`.
@@ -69,4 +70,4 @@ class Job:
     @cached_property
     def _captioner(self) -> DenseCaptioner:
         with lasting():
-            return DenseCaptioner.load(self.model, self.device)
+            return DenseCaptioner.load(self.model, self.device, self.overrides)

@@ -1,5 +1,6 @@
 """Running a model on pictures: resizing on the way in, and back to original pixels."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -74,13 +75,17 @@ class Sample:
         return (boxes.cpu().numpy() / self._scale).clip(0, self._original)
 
 
-def predict(model: DenseCapRCNN, samples: Sequence[Sample], options: Options) -> list[Description]:
-    """Pictures of one size run together. Padding others to it would change their results."""
-    batches = defaultdict(list)
+def predict(
+    model: DenseCapRCNN, samples: Sequence[Sample], options: Options, batch_size: int | None = None
+) -> list[Description]:
+    """Pictures run together if the model pads them to one size. More would change their results."""
+    step, most = max(model.backbone.size_divisibility, 1), batch_size or len(samples)
+    groups = defaultdict(list)
     for sample in samples:
-        batches[sample.size, sample.boxes is None].append(sample)
+        height, width = (math.ceil(side / step) for side in sample.size)
+        groups[height, width, sample.boxes is None].append(sample)
     results: dict[Sample, Instances] = {}
-    for batch in batches.values():
+    for batch in (g[i : i + most] for g in groups.values() for i in range(0, len(g), most)):
         given = [
             Instances(s.size, pred_boxes=s.to_model(s.boxes)) for s in batch if s.boxes is not None
         ]

@@ -26,13 +26,16 @@ from ..checkpoint.design import design_difference
 from ..checkpoint.fit import Fit, add_optional_layers, load_what_fits
 from ..config import check_device
 from ..errors import DenseCapError, choose, registered
+from ..settings.choices import check_choices
+from ..settings.usage import note_idle
 from ..structures import Pixels
 from ..structures.named_boxes import with_names
-from .backbones.feature_cache import FeatureCache
+from .backbones.feature_cache import FeatureCache, fingerprint
 from .detectors import Detector, build_detector
 from .precision import mixed_precision
-from .prediction import Options
+from .prediction import Options, shown_by_default
 from .region_encoder import check_features
+from .showing import worth_showing
 
 Inputs = list[dict[str, Any]]
 
@@ -64,6 +67,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         misfit: str | None = None,
         mixed_training: bool = False,
         precision: str = "auto",
+        showing: Options | None = None,
         **parts: Any,
     ) -> None:
         """
@@ -72,10 +76,12 @@ class DenseCapRCNN(GeneralizedRCNN):
             misfit: how the config differs from the one that MODEL.WEIGHTS was trained with.
             mixed_training: whether to train in bfloat16 on a GPU that has it.
             precision: "auto" to predict so too, or "float32".
+            showing: the rules of `shown`, if not the head's own options.
             parts: the arguments of `GeneralizedRCNN`.
         """
         super().__init__(**parts)
         self.detector = detector  # Not a module, so outside the optimiser and the checkpoint.
+        self.showing = showing or self.roi_heads.options
         self.mixed_training = mixed_training
         self.mixed_inference = choose("TEST.PRECISION", precision, {"auto": True, "float32": False})
         choose("INPUT.FORMAT", self.input_format, dict.fromkeys(["BGR", "RGB"]))
@@ -91,16 +97,22 @@ class DenseCapRCNN(GeneralizedRCNN):
     def from_config(cls, cfg: CfgNode, vocabulary: Any = None) -> dict:
         """Given a vocabulary, the model is a new one. Otherwise it is that of MODEL.WEIGHTS."""
         file = ModelFile.named_by(cfg) if vocabulary is None else None
+        check_choices(cfg, "MODEL.")
         registered("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY)
         backbone = build_backbone(cfg)
         shapes = backbone.output_shape()
         check_features("MODEL.RPN.IN_FEATURES", cfg.MODEL.RPN.IN_FEATURES, shapes)
         head = registered("MODEL.ROI_HEADS.NAME", cfg.MODEL.ROI_HEADS.NAME, ROI_HEADS_REGISTRY)
+        proposal_generator = build_proposal_generator(cfg, shapes)
+        roi_heads, detector = head(cfg, shapes, vocabulary=vocabulary), build_detector(cfg)
+        if not (roi_heads.context.uses_objects or detector.proposals or detector.gives_features):
+            note_idle(cfg, "MODEL.DENSECAP.DETECTOR.*", "on this model, which reads no objects")
         return {
             "backbone": backbone,
-            "proposal_generator": build_proposal_generator(cfg, shapes),
-            "roi_heads": head(cfg, shapes, vocabulary=vocabulary),
-            "detector": build_detector(cfg),
+            "proposal_generator": proposal_generator,
+            "roi_heads": roi_heads,
+            "detector": detector,
+            "showing": shown_by_default(cfg, roi_heads.options),
             "misfit": design_difference(cfg, file) if file else None,
             "mixed_training": cfg.SOLVER.AMP.ENABLED,
             "precision": cfg.TEST.PRECISION,
@@ -152,6 +164,13 @@ class DenseCapRCNN(GeneralizedRCNN):
             return self._postprocess(results, batched_inputs, images.image_sizes)
         return results
 
+    def shown(self, regions: Instances) -> Instances:
+        """Of the model's predictions for one picture, return those that `predict` shows."""
+        rules = self.showing
+        confident = regions[regions.scores > rules.score_thresh]
+        picked = worth_showing(self.roi_heads.decoder, rules, confident)
+        return picked if rules.limit < 0 else picked[: rules.limit]
+
     def propose(
         self,
         batched_inputs: Inputs,
@@ -168,10 +187,16 @@ class DenseCapRCNN(GeneralizedRCNN):
             with_proposals: False if the boxes to describe are known already.
         """
         images = self.preprocess_image(batched_inputs)
+        cache = self.trunk.forward if self.trunk.training else None
+        is_cached = isinstance(cache, FeatureCache) or self.detector.is_cached
+        keys = list(map(self._cache_key, batched_inputs)) if is_cached else []
+        if isinstance(cache, FeatureCache):
+            cache.next_keys = keys
         features = self.backbone(images.tensor)
 
         proposing = with_proposals and self.detector.proposals > 0
-        detections = self._detect(batched_inputs, in_all=proposing or self.detector.gives_features)
+        in_all = proposing or self.detector.gives_features
+        detections = self._detect(batched_inputs, keys, in_all)
         features = features | self.detector.features(detections)
         objects = None
         if self.roi_heads.context.uses_objects:
@@ -199,8 +224,10 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     def use_feature_cache(self, folder: Path) -> None:
         """Keep what the frozen networks compute in this folder; the trunk's only in training."""
-        padded_to = self.backbone.size_divisibility // getattr(self.backbone, "shrink", 1)
-        self.trunk.forward = FeatureCache(self.trunk, folder, padded_to)
+        shrink = getattr(self.backbone, "shrink", 1)
+        pixels = [values.tolist() for values in (self.pixel_order, self.pixel_mean, self.pixel_std)]
+        padded_to = self.backbone.size_divisibility // shrink
+        self.trunk.forward = FeatureCache(self.trunk, folder, padded_to, f"{pixels} {shrink}")
         self.detector.use_cache(folder)
 
     def set_pixels(self, pixels: Pixels) -> None:
@@ -219,13 +246,20 @@ class DenseCapRCNN(GeneralizedRCNN):
     def _bgr(self, image: Tensor) -> Tensor:
         return image.flip(0) if self.input_format == "RGB" else image
 
-    def _detect(self, batched_inputs: Inputs, in_all: bool) -> list[Instances | None]:
+    def _cache_key(self, x: dict[str, Any]) -> str:
+        """Name the picture by its pixels on the host, which the loader has usually hashed."""
+        return f"{x.get('fingerprint') or fingerprint(x['image'])}-{self.input_format}"
+
+    def _detect(
+        self, batched_inputs: Inputs, keys: list[str], in_all: bool
+    ) -> list[Instances | None]:
         """Run the detector on all images, or else only on those whose objects are missing."""
         reads_objects = self.roi_heads.context.uses_objects
         wanted = [in_all or (reads_objects and "objects" not in x) for x in batched_inputs]
         images = [self._bgr(x["image"].to(self.device)) for x in compress(batched_inputs, wanted)]
         with torch.autocast(self.device.type, enabled=False):  # It has a precision of its own.
-            found = iter(self.detector.detect(images, self.roi_heads.decoder.detector_queries()))
+            queries = self.roi_heads.decoder.detector_queries()
+            found = iter(self.detector.detect(images, queries, list(compress(keys, wanted))))
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
 

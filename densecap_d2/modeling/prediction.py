@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from detectron2.config import CfgNode
 from detectron2.layers import nms
@@ -80,6 +80,14 @@ class Options:
             end_penalty=cfg.MODEL.DENSECAP.END_PENALTY,
             size_exponent=cfg.MODEL.DENSECAP.SIZE_EXPONENT,
         )
+
+
+def shown_by_default(cfg: CfgNode, options: Options) -> Options:
+    """Return the options that keep only the regions worth showing, by TEST.SHOWN."""
+    shown = cfg.TEST.SHOWN
+    distinct = Repeats.from_config(cfg) if shown.DISTINCT else None
+    limits = {"limit": shown.REGIONS, "score_thresh": shown.SCORE_THRESH}
+    return replace(options, readable_only=True, distinct=distinct, **limits)
 
 
 def best_regions(

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec
+from detectron2.layers import ShapeSpec, ciou_loss, diou_loss
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.structures import Boxes, ImageList, Instances
+from fvcore.nn import giou_loss
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import DenseCapError
+from ..settings.usage import note_idle
 from ..structures import Captions
 from .context import ContextSource, Scene, build_context
 from .decoders import BoxTargets, CaptionDecoder, RegionCodes
@@ -25,6 +27,8 @@ from .prediction import Options, best_regions, survivors
 from .region_encoder import RegionEncoder
 from .scorer import REGION
 from .showing import worth_showing
+
+_OVERLAP_LOSSES = {"giou": giou_loss, "diou": diou_loss, "ciou": ciou_loss}
 
 
 class Encoded(NamedTuple):
@@ -69,6 +73,7 @@ class DenseCapROIHeads(ROIHeads):
         smooth_l1_beta: float,
         options: Options,
         source_weights: Sequence[float] = (),
+        box_loss_type: str = "smooth_l1",
         **sampling: Any,
     ) -> None:
         """
@@ -84,6 +89,7 @@ class DenseCapROIHeads(ROIHeads):
             smooth_l1_beta: the error at which that loss turns from square to linear.
             options: how to predict.
             source_weights: if any, the scorer has one score for each training set.
+            box_loss_type: "smooth_l1" on the offsets, or "giou", "diou" or "ciou" on the boxes.
             sampling: the arguments of Detectron2's `ROIHeads`.
         """
         super().__init__(**sampling)
@@ -95,6 +101,7 @@ class DenseCapROIHeads(ROIHeads):
         self.detection_loss_weight = detection_loss_weight
         self.box_loss_weight = box_loss_weight
         self.smooth_l1_beta = smooth_l1_beta
+        self.box_loss_type = box_loss_type
         self.options = options
         self.register_load_state_dict_post_hook(forget_derived)
         if init_std > 0:
@@ -108,6 +115,9 @@ class DenseCapROIHeads(ROIHeads):
     ) -> dict:
         """The vocabulary sizes the decoder. Unless given, it is read from MODEL.WEIGHTS."""
         options, box_options = cfg.MODEL.DENSECAP, cfg.MODEL.ROI_BOX_HEAD
+        note_idle(cfg, "MODEL.ROI_HEADS.NUM_CLASSES", "on regions, which have captions for classes")
+        if box_options.BBOX_REG_LOSS_TYPE != "smooth_l1":
+            note_idle(cfg, "MODEL.ROI_BOX_HEAD.SMOOTH_L1_BETA", "with this BBOX_REG_LOSS_TYPE")
         return {
             **super().from_config(cfg),
             "num_classes": 1,
@@ -122,6 +132,7 @@ class DenseCapROIHeads(ROIHeads):
             "source_weights": options.SOURCE_WEIGHTS,
             "box_loss_weight": box_options.BBOX_REG_LOSS_WEIGHT,
             "smooth_l1_beta": box_options.SMOOTH_L1_BETA,
+            "box_loss_type": box_options.BBOX_REG_LOSS_TYPE,
             "options": Options.from_config(cfg),
         }
 
@@ -254,12 +265,17 @@ class DenseCapROIHeads(ROIHeads):
         regions = self.with_context(encoded, labels == REGION)
         texts = [text for p in foreground for text in p.gt_captions]
         none = proposals[0].proposal_boxes[:0]
-        offsets = self.box2box_transform.get_deltas(
-            Boxes.cat([none, *(p.proposal_boxes for p in foreground)]).tensor,
-            Boxes.cat([none, *(p.gt_boxes for p in foreground)]).tensor,
-        )
+        proposed = Boxes.cat([none, *(p.proposal_boxes for p in foreground)]).tensor
+        true = Boxes.cat([none, *(p.gt_boxes for p in foreground)]).tensor
+        offsets = self.box2box_transform.get_deltas(proposed, true)
         boxes = BoxTargets(offsets, self.box_loss_weight / count, self.smooth_l1_beta)
+        if self.box_loss_type != "smooth_l1":
+            boxes = boxes._replace(overlap_loss=partial(self._overlap_loss, proposed, true))
         return self.decoder.losses(regions, texts, boxes) | {"loss_detection": detection}
+
+    def _overlap_loss(self, proposed: Tensor, true: Tensor, offsets: Tensor) -> Tensor:
+        moved = self.box2box_transform.apply_deltas(offsets, proposed)
+        return _OVERLAP_LOSSES[self.box_loss_type](moved, true, reduction="sum")
 
     def _describe(
         self,

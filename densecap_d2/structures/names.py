@@ -3,6 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+# English words that name nothing, although a phrase that was cut short may end in one.
+_FUNCTION_WORDS = frozenset(
+    """a about above across after against along also am among an and another any are around as at
+    atop be because been before behind being below beneath beside between both but by down during
+    each for from had has have he her here hers him his in inside into is it its my near next no not
+    of off on onto or other our out outside over she so some than that the their them there these
+    they this those through to too toward towards under underneath up upon very was we were what
+    where which while who whose with within without you your""".split()  # noqa: SIM905
+)
+
 
 class Names:
     """A list of names, each of one word or several, in lower case."""
@@ -33,6 +43,12 @@ class Names:
         """The first name, or else the last word."""
         return next(iter(self.mentions(words)), slice(len(words) - 1, len(words)))
 
+    def guess(self, words: Sequence[str]) -> str:
+        """What the phrase is about: its first name, or else its last word that could be one."""
+        if found := self.mentions(words):
+            return " ".join(words[found[0]])
+        return next((word for word in reversed(words) if word not in _FUNCTION_WORDS), "")
+
     def find_new(self, phrases: Sequence[Sequence[str]], known: Iterable[str]) -> list[str]:
         """The words of these phrases that should be names too.
 
@@ -49,7 +65,7 @@ class Names:
         def mostly(votes: list[bool]) -> bool:
             return 2 * sum(votes) >= len(votes)
 
-        names, unknown = Names(self.names), uses.keys() - set(known)
+        names, unknown = Names(self.names), uses.keys() - set(known) - _FUNCTION_WORDS
         for word in sorted(unknown, key=lambda w: (-len(uses[w]), -uses[w][0][1], w)):
             trial = Names([*names.names, word])
             votes = [
@@ -58,6 +74,7 @@ class Names:
             ]
             if mostly(votes):
                 names = trial
-        last = sorted({words[-1] for words in phrases if words and not names.mentions(words)})
+        nameless = (words for words in phrases if words and not names.mentions(words))
+        last = sorted({words[-1] for words in nameless} - _FUNCTION_WORDS)
         endings = [w for w in last if mostly([i == len(words) - 1 for words, i in uses[w]])]
         return names.names[len(self) :] + endings

@@ -64,13 +64,24 @@ class RegionFilter:
         choose("INPUT.DENSECAP.EDGE_BOXES", self.edge_boxes, dict.fromkeys(["clip", "drop"]))
 
     def __call__(self, regions: Regions, width: float, height: float) -> Regions:
+        fitted, faults = self.judge(regions, width, height)
+        return fitted.select(~np.any(list(faults.values()), axis=0))
+
+    def judge(
+        self, regions: Regions, width: float, height: float
+    ) -> tuple[Regions, dict[str, np.ndarray]]:
+        """Return all regions, clipped if need be, and a mask for each reason to leave one out."""
         boxes, phrases = regions
         lengths = np.array([len(words) for words in map(TOKENIZERS[self.tokenizer], phrases)])
         if self.edge_boxes == "clip":
             boxes = boxes.clip(0, [width, height, width, height])
-            keep = lengths > 0
+            inside, worded = np.ones(len(boxes), dtype=bool), lengths > 0
         else:
-            keep = (boxes[:, :2] >= 0).all(1) & (boxes[:, 2:] < [width, height]).all(1)
-            keep &= np.array([bool(phrase.strip()) for phrase in phrases], dtype=bool)
-        keep &= (boxes[:, 2:] > boxes[:, :2]).all(1) & (lengths <= self.max_words)
-        return Regions(boxes, phrases).select(keep)
+            inside = (boxes[:, :2] >= 0).all(1) & (boxes[:, 2:] < [width, height]).all(1)
+            worded = np.array([bool(phrase.strip()) for phrase in phrases], dtype=bool)
+        return Regions(boxes, phrases), {
+            f"of over {self.max_words} words": lengths > self.max_words,
+            "at the picture's edge": ~inside,
+            "without a word": ~worded,
+            "without an area": ~(boxes[:, 2:] > boxes[:, :2]).all(1),
+        }

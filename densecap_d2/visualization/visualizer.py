@@ -2,12 +2,14 @@
 
 import textwrap
 import warnings
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from detectron2.structures import Instances
-from detectron2.utils.visualizer import VisImage, Visualizer
+from detectron2.utils.video_visualizer import VideoVisualizer
+from detectron2.utils.visualizer import ColorMode, VisImage, Visualizer
 from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 
@@ -42,6 +44,8 @@ class DenseCapVisualizer(Visualizer):
     def draw_instance_predictions(self, predictions: Instances) -> VisImage:
         if not predictions.has("pred_captions"):
             return super().draw_instance_predictions(predictions)
+        if self._instance_mode == ColorMode.IMAGE_BW:
+            self.output.reset_image(self._create_grayscale_image())
         return self.draw_regions(predictions.pred_boxes.tensor.tolist(), predictions.pred_captions)
 
     def draw_dataset_dict(self, dic: dict[str, Any]) -> VisImage:
@@ -97,6 +101,20 @@ class DenseCapVisualizer(Visualizer):
             if size[0] <= room:
                 break
         return text, size
+
+
+class DenseCapVideoVisualizer(VideoVisualizer):
+    """A `VideoVisualizer` that draws captions. Each caption keeps its colour in every frame."""
+
+    def draw_instance_predictions(self, frame: np.ndarray, predictions: Instances) -> VisImage:
+        if not predictions.has("pred_captions"):
+            return super().draw_instance_predictions(frame, predictions)
+        boxes, captions = predictions.pred_boxes.tensor.tolist(), predictions.pred_captions
+        drawer = DenseCapVisualizer(frame, self.metadata)
+        if self._instance_mode == ColorMode.IMAGE_BW:
+            drawer.output.reset_image(drawer._create_grayscale_image())
+        colours = [PALETTE[zlib.crc32(ascii(text).encode()) % len(PALETTE)] for text in captions]
+        return drawer.draw_regions(boxes, captions, colours)
 
 
 def _free_place(

@@ -238,5 +238,6 @@ def test_word_counts_do_without_their_cache(tmp_path, monkeypatch, caplog):
     expected = count_words("mine_train", RegionFilter())
     next(Path(index_of("mine_train").folder).glob("words-*")).write_text("[1, 2]")
     monkeypatch.setattr("densecap_d2.data.catalog.write_json", full)
-    assert count_words("mine_train", RegionFilter()) == expected == ({"a": 1, "dog": 1}, set())
+    assert count_words("mine_train", RegionFilter()) == expected
+    assert (expected.words, expected.empty) == ({"a": 1, "dog": 1}, set())
     assert "damaged" in caplog.text and "No space left" in caplog.text

@@ -2,14 +2,17 @@
 
 import errno
 import shutil
+from urllib.error import URLError
 
 import pytest
 import torch
-from helpers import TINY, flat, read_json, run, train, write_json
+from detectron2.structures import Boxes, Instances
+from helpers import TINY, flat, read_json, run, train, write_dataset, write_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from densecap_d2 import DenseCapTrainer
+from densecap_d2 import DenseCapError, DenseCapTrainer
 from densecap_d2.checkpoint import find_model
+from densecap_d2.modeling.detectors import ObjectDetector
 from densecap_d2.visualization.drawing import draw
 
 pytestmark = pytest.mark.usefixtures("quick_meteor")
@@ -182,3 +185,85 @@ def test_tensorboards_pictures_do_not_alter_the_training(go, tmp_path, monkeypat
         go(options={"SEED": 1})
         models.append(torch.load(tmp_path / "out/model_final.pth")["model"])
     assert all(value.equal(models[1][key]) for key, value in models[0].items())
+
+
+def test_a_run_keeps_its_detector_unless_another_is_named(go, copied, monkeypatch, capsys):
+    key, used = "MODEL.DENSECAP.DETECTOR", set()
+
+    def detect(self, bgr):
+        used.add((self.name, self.min_size))
+        nothing = {"pred_boxes": Boxes(torch.zeros(0, 4)), "scores": torch.zeros(0)}
+        return Instances(bgr.shape[:2], **nothing, labels=[])
+
+    def detectors(*flags, **more):
+        for file in list(copied.rglob("objects*.json*")):  # With the journals of earlier runs.
+            file.unlink()
+        used.clear()
+        go(*flags, data=copied, **more)
+        return used
+
+    monkeypatch.setattr(ObjectDetector, "__call__", detect)
+    own, scored = {f"{key}.NAME": "own", f"{key}.MIN_SIZE": 77}, {"DATASETS.TEST": ("data_val",)}
+    assert detectors(options=own, kill_at=2) == {("own", 77)}
+    assert detectors("--resume") == {("own", 77)}
+    assert "changes apply" not in capsys.readouterr().err
+    assert detectors("--eval-only", "--split", "test", "--resume", options=scored) == {("own", 77)}
+    assert detectors("--eval-only", options=scored | {f"{key}.MIN_SIZE": 5}) == {("own", 5)}
+    assert detectors("--eval-only", options=scored | {f"{key}.NAME": "new"}) == {("new", 384)}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_without_a_gradient_scaler_resumes_with_one(go, monkeypatch, tmp_path):
+    go(kill_at=2)
+    monkeypatch.setattr("densecap_d2.engine.trainer.needs_loss_scaling", lambda *_: True)
+    monkeypatch.setattr("torch.cuda.amp.GradScaler", lambda: torch.amp.GradScaler("cpu"))
+    resumed = []
+    monkeypatch.setattr(DenseCapTrainer, "train", lambda self: resumed.append(self))
+    go("--resume")
+    (trainer,) = resumed
+    assert trainer.start_iter == 2 and trainer._trainer.grad_scaler.get_scale() == 2**16
+    assert {state["step"].item() for state in trainer.optimizer.state.values()} == {2}
+
+
+def test_a_workers_error_is_one_message_and_is_logged(go, tmp_path, monkeypatch, capsys):
+    def unreadable(*_):
+        raise DenseCapError("1.png is cut short.")
+
+    monkeypatch.setattr("densecap_d2.data.mapper.read_picture", unreadable)
+    with pytest.raises(SystemExit, match=r"^error: 1\.png is cut short\.$"):
+        go(options={"DATALOADER.NUM_WORKERS": 1})
+    log = (tmp_path / "out/log.txt").read_text()
+    assert log.endswith("error: 1.png is cut short.\n")
+    assert "Traceback" not in log + capsys.readouterr().err
+
+
+def test_a_bug_is_logged_with_its_traceback(go, tmp_path, monkeypatch):
+    monkeypatch.setattr(DenseCapTrainer, "resume_or_load", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        go()
+    assert "ZeroDivisionError" in (tmp_path / "out/log.txt").read_text()
+
+
+def test_a_zoo_that_cannot_be_reached_is_one_message(go, tmp_path, monkeypatch, caplog):
+    def offline(*_, **__):
+        raise URLError("no network")
+
+    monkeypatch.setenv("FVCORE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("urllib.request.urlretrieve", offline)
+    with pytest.raises(SystemExit, match=r"Cannot download .*no network"):
+        go(options={"MODEL.BACKBONE.WEIGHTS": "detectron2://zoo/model.pkl"})
+    assert not [record for record in caplog.records if record.name.startswith("iopath")]
+
+
+def test_the_reports_count_what_the_model_gets(go, tmp_path, capsys):
+    dog, long = (1, 1, 30, 30, "a dog"), (5, 5, 30, 30, "a very " * 6 + "big dog")
+    data = write_dataset(tmp_path / "data", {1: [dog, long, (70, 9, 30, 9, "sky")], 2: [long]})
+    left = "2 of 4 regions, in 1 of 2 images (left out: 2 of over 10 words)"
+    run("prepare", data)
+    assert left in capsys.readouterr().out
+    options = {"INPUT.DENSECAP.EDGE_BOXES": "drop", "DATASETS.TEST": ("data_train",)}
+    go(data=data, options=options | {"SOLVER.MAX_ITER": 1})
+    log = capsys.readouterr().err
+    assert "learns from 1 of 4 regions, in 1 of 2 images" in log and "1 at the picture's" in log
+    assert f"protocol plain counts {left}" in log
+    assert read_json(tmp_path / "out/data_train/score.json")["regions"] == 2

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from helpers import tiny_model
+from helpers import model_input, tiny_model
 from safetensors.torch import load_file, save_file
 
-from densecap_d2.modeling.backbones.feature_cache import FeatureCache
+from densecap_d2.modeling.backbones.feature_cache import FeatureCache, with_fingerprint
 
 
 @pytest.fixture
@@ -38,3 +38,23 @@ def test_a_cache_that_cannot_be_written_is_skipped_with_one_warning(trunk, tmp_p
     found = FeatureCache(trunk, tmp_path / "file/cache", 16)(images)
     torch.testing.assert_close(found, FeatureCache(trunk, tmp_path, 16)(images))
     assert ["cannot be written" in message for message in caplog.messages] == [True]
+
+
+def test_forward_hashes_nothing_that_the_loader_has_hashed(tmp_path, storage, monkeypatch):
+    model, inputs = tiny_model().train(), [model_input(), model_input(height=48)]
+    model.use_feature_cache(tmp_path)
+    expected = model.propose(inputs, with_proposals=False).features
+    files = set(tmp_path.rglob("*.safetensors"))
+    from_loader = [with_fingerprint(dict, x) for x in inputs]
+    monkeypatch.setattr("hashlib.sha1", None)
+    torch.testing.assert_close(model.propose(from_loader, with_proposals=False).features, expected)
+    assert set(tmp_path.rglob("*.safetensors")) == files and len(files) == 2
+
+
+def test_another_normalisation_has_features_of_its_own(tmp_path):
+    x = [model_input()]
+    for options in ({}, {"MODEL.PIXEL_STD": [9.0] * 3}, {"INPUT.FORMAT": "RGB"}, {}):
+        model = tiny_model(options).train()
+        model.use_feature_cache(tmp_path)
+        model.propose(x, with_proposals=False)
+    assert len(list(tmp_path.rglob("*.safetensors"))) == 3

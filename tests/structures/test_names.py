@@ -26,6 +26,13 @@ def test_every_mention_is_found_and_a_name_counts_once():
     assert NAMES.mentions(words) == [slice(2, 3), slice(5, 7)] and len(NAMES) == 6
 
 
+def test_a_word_such_as_on_is_never_a_name():
+    phrases = [text.split() for text in ("a dog on", "a", "a red shirt", "under the", "a cat on a")]
+    assert [Names([]).guess(words) for words in phrases] == ["dog", "", "shirt", "", "cat"]
+    assert NAMES.guess(["a", "cat", "in", "black"]) == "cat"
+    assert Names([]).find_new([["on"], ["a"], ["pool"]], known=["a", "pool"]) == ["pool"]
+
+
 def test_new_names_are_what_phrases_are_about():
     phrases = ["a zorby blorp snarfing", "a blorp on the grass", "a dog glimming", "a zorby dog"]
     phrases += ["the blorp", "a pool", "in black", "a black dog", "a black and white dog"]

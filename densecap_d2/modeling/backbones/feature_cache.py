@@ -4,7 +4,7 @@ import hashlib
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -21,9 +21,21 @@ from ...files import atomic_write
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 
 Encode = Callable[[Tensor], dict[str, Tensor]]
+
+
+def fingerprint(image: Tensor) -> str:
+    """Return a name for these pixels. For a tensor on a GPU, that means to wait for a copy."""
+    digest = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()
+    return f"{image.shape[-2]}-{digest}"
+
+
+def with_fingerprint(mapper: Callable[[dict], dict], image: dict) -> dict:
+    """Map a dataset dict, and add its "fingerprint", so that a loader's worker does the hashing."""
+    mapped = mapper(image)
+    return mapped | {"fingerprint": fingerprint(mapped["image"])}
 
 
 def without_padding(encode: Encode, images: Tensor, divisibility: int) -> dict[str, Tensor]:
@@ -31,18 +43,22 @@ def without_padding(encode: Encode, images: Tensor, divisibility: int) -> dict[s
 
     Backbones are not told the images' sizes, but padding is the zeros at the right and bottom.
     """
-    step = max(divisibility, 1)
-    filled = images.ne(0).any(dim=1)
-    lines = filled.any(dim=2), filled.any(dim=1)
-    sides = torch.stack([a.shape[1] - a.flip(1).byte().argmax(dim=1) for a in lines], dim=1)
     groups = defaultdict(list)
-    for row, size in enumerate((-(-sides // step) * step).tolist()):
+    for row, size in enumerate(_own_sizes(images, divisibility)):
         groups[tuple(size)].append(row)
     results = [encode(images[rows, :, :height, :width]) for (height, width), rows in groups.items()]
     if len(results) == 1:
         return results[0]
     order = torch.tensor(list(chain(*groups.values()))).argsort()
     return {name: _stack([result[name] for result in results])[order] for name in results[0]}
+
+
+def _own_sizes(images: Tensor, divisibility: int) -> list[list[int]]:
+    step = max(divisibility, 1)
+    filled = images.ne(0).any(dim=1)
+    lines = filled.any(dim=2), filled.any(dim=1)
+    sides = torch.stack([a.shape[1] - a.flip(1).byte().argmax(dim=1) for a in lines], dim=1)
+    return (-(-sides // step) * step).tolist()
 
 
 def _stack(maps: list[Tensor]) -> Tensor:
@@ -74,10 +90,12 @@ class DiskCache:
         self.folder = folder / identity.hexdigest()[:16]
         self._warnings: set[str] = set()
 
-    def fetch(self, image: Tensor) -> dict[str, Tensor]:
-        """Return the features of one image (1, 3, H, W), which are computed only the first time."""
-        pixels = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()
-        file = self.folder / f"{image.shape[2]}-{pixels}.safetensors"
+    def fetch(self, image: Tensor, key: str = "") -> dict[str, Tensor]:
+        """Return the features of one image (1, 3, H, W), which are computed only the first time.
+
+        `key` names its pixels. Without one they are hashed here.
+        """
+        file = self.folder / f"{key or fingerprint(image)}.safetensors"
         if (features := self._read(file)) is None:
             features = {
                 name: (m if name in self.exact else m.half()).contiguous()
@@ -123,22 +141,27 @@ class DiskCache:
 class FeatureCache(DiskCache):
     """Stands in for a frozen trunk's `forward` during training."""
 
-    def __init__(self, trunk: Backbone, folder: Path, divisibility: int) -> None:
-        """`divisibility` is what the trunk's input is padded to."""
+    def __init__(
+        self, trunk: Backbone, folder: Path, divisibility: int, preparation: str = ""
+    ) -> None:
+        """The trunk's input is padded to `divisibility`. `preparation` says how else it is made."""
         weights = trunk.state_dict() | getattr(trunk, "frozen_state", dict)()
-        super().__init__(trunk.forward, folder, str(trunk), weights)
+        super().__init__(trunk.forward, folder, f"{trunk} {divisibility} {preparation}", weights)
         self.divisibility = divisibility
         self.trunk = trunk
+        self.next_keys: Sequence[str] = ()  # For the images of the next call, and of no other.
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> dict[str, Tensor]:
+        keys, self.next_keys = self.next_keys or [""] * len(images), ()
         if not self.trunk.training:
             return self.encode(images)
-        return without_padding(self._fetch_all, images, self.divisibility)
-
-    def _fetch_all(self, images: Tensor) -> dict[str, Tensor]:
-        each = [self.fetch(image) for image in images.split(1)]
-        return {name: torch.cat([features[name] for features in each]) for name in each[0]}
+        sizes = _own_sizes(images, self.divisibility)
+        each = [
+            self.fetch(image[None, :, :height, :width], key)
+            for image, (height, width), key in zip(images, sizes, keys, strict=True)
+        ]
+        return {name: _stack([features[name] for features in each]) for name in each[0]}
 
 
 def _checksum(features: dict[str, Tensor]) -> str:

@@ -1,6 +1,6 @@
 """What the rest of the package knows of a decoder. It speaks text, and keeps tokens to itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -55,8 +55,12 @@ class BoxTargets(NamedTuple):
     offsets: Tensor  # (R, 4)
     weight: float
     beta: float
+    # From predicted offsets to their boxes' summed loss, such as GIoU, in place of smooth L1.
+    overlap_loss: Callable[[Tensor], Tensor] | None = None
 
     def loss(self, predicted: Tensor) -> Tensor:
+        if self.overlap_loss:
+            return self.weight * self.overlap_loss(predicted)
         errors = F.smooth_l1_loss(predicted, self.offsets, beta=self.beta, reduction="sum")
         return self.weight * errors
 

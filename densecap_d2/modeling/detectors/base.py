@@ -16,13 +16,18 @@ class Detector:
     proposals: int
     # Whether the head reads its `features`. It then runs even on images whose objects are given.
     gives_features = False
+    # Whether `use_cache` has taken effect.
+    is_cached = False
 
-    def detect(self, images: Sequence[Tensor], queries: Tensor | None) -> list[Instances]:
+    def detect(
+        self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
+    ) -> list[Instances]:
         """Find the objects in a batch of images.
 
         Args:
             images: each (3, H, W), in BGR from 0 to 255, on the model's device.
             queries: for an open-vocabulary detector, the embeddings of the names to look for.
+            keys: if results are cached, a name for each image's pixels.
 
         Returns:
             Each image's objects by falling score, with `pred_boxes` and `scores`.

@@ -23,6 +23,7 @@ from ...checkpoint.detectron2_weights import load_detectron2_weights
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError, first_line
 from ...files import digest
+from ...settings.usage import note_idle
 from ...structures import Captions
 from ..precision import frozen_dtype
 from .base import Detector
@@ -55,6 +56,10 @@ class ObjectDetector(Detector):
                 f"A model with the open-vocabulary detector {options.NAME} always runs it itself, "
                 "and needs no objects.json. To make one all the same, leave out --config-file."
             )
+        if options.NAME.endswith(".yaml"):
+            note_idle(cfg, "*.DETECTOR.REVISION *.DETECTOR.BFLOAT16", "on Detectron2's detectors")
+        else:
+            note_idle(cfg, "*.DETECTOR.WEIGHTS", "on a detector from huggingface.co")
         own = {field.name for field in fields(cls)} - {"device"}
         return cls(**{name: options[name.upper()] for name in own}, device=cfg.MODEL.DEVICE)
 
@@ -73,7 +78,9 @@ class ObjectDetector(Detector):
         ]
         return f"{self.name} ({', '.join(settings)})"
 
-    def detect(self, images: Sequence[Tensor], queries: Tensor | None) -> list[Instances]:
+    def detect(
+        self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
+    ) -> list[Instances]:
         """Return each image's objects with their `labels`. They are resized as NumPy arrays."""
         return [
             self(image.permute(1, 2, 0).to("cpu", torch.uint8).numpy()).to(image.device)

@@ -144,7 +144,7 @@ class OwlViT(Detector):
     gives_features = True
 
     def __post_init__(self) -> None:
-        self.embed_image: Callable[[Tensor], dict[str, Tensor]] = self.network.embed_image
+        self.embed_image: Callable[..., dict[str, Tensor]] = self.network.embed_image
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "OwlViT":
@@ -153,7 +153,9 @@ class OwlViT(Detector):
         return cls(network, options.PROPOSALS, options.NMS_THRESH, options.SIZE_EXPONENT)
 
     @torch.no_grad()
-    def detect(self, images: Sequence[Tensor], queries: Tensor | None) -> list[Instances]:
+    def detect(
+        self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
+    ) -> list[Instances]:
         """Return all J boxes of each image, also with their `embeddings` and best `logits`.
 
         A box that NMS would remove stays as evidence, but comes last, with a score of 0.
@@ -163,7 +165,12 @@ class OwlViT(Detector):
                 "An open-vocabulary detector needs the names of a GroundedDecoder. Start from the "
                 "config cocg_siglip, or set MODEL.DENSECAP.DETECTOR.OPEN_VOCABULARY False."
             )
-        return [self._rank(image, queries) for image in images]
+        pictures = [image.flip(0)[None] for image in images]
+        if keys and self.is_cached:
+            found = map(self.embed_image, pictures, keys)
+        else:
+            found = map(self.embed_image, pictures)
+        return [self._rank(own, image, queries) for own, image in zip(found, images, strict=True)]
 
     def features(self, detections: Sequence[Any]) -> dict[str, Tensor]:
         return {
@@ -176,10 +183,9 @@ class OwlViT(Detector):
         network = self.network
         identity = repr(network), network.head_weights()
         cache = DiskCache(network.embed_image, folder, *identity, exact=["boxes"])
-        self.embed_image = cache.fetch
+        self.embed_image, self.is_cached = cache.fetch, True
 
-    def _rank(self, image: Tensor, queries: Tensor) -> Instances:
-        found = self.embed_image(image.flip(0)[None])
+    def _rank(self, found: dict[str, Tensor], image: Tensor, queries: Tensor) -> Instances:
         boxes, embeddings = found["boxes"][0], found["embeddings"][0]
         logits = (embeddings @ queries.T).amax(dim=1)
         scores = logits.sigmoid() * box_area(boxes) ** self.size_exponent

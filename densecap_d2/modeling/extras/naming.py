@@ -78,14 +78,14 @@ class NamingDecoder(HintedDecoder):
         counts, subjects = Counter(chain(*listed)), set()
         for words in phrases():
             counts.update([*words, NAME])
-            subjects.add(" ".join(words[names.subject(words)]))
+            subjects.add(names.guess(words))
         new = Vocabulary.from_counts(
             counts,
             size=options.VOCABULARY_SIZE,
             min_count=options.MIN_WORD_COUNT,
             tokenizer=options.TOKENIZER,
         )
-        more, taught = sorted(subjects), []
+        more, taught = sorted(subjects - {""}), []
         if old:  # A model that has names already learns what its new ones mean from their regions.
             found = names.find_new(list(phrases()), known=old["words"])
             more = [word for word in found if word in new.ids]

@@ -1,0 +1,28 @@
+"""Which keys of a config are the user's own."""
+
+from functools import cache
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..config import default_config, flatten, load_config, shipped_configs
+
+
+def users_keys(cfg: CfgNode) -> set[str]:
+    """The keys in which the config differs from the shipped one that is most like it.
+
+    Values tell, and not files, so that this also holds for a config that was made in Python, and
+    for a run's config.yaml, which lists every key.
+    """
+    values = dict(flatten(cfg))
+    differences = (
+        {key for key, value in values.items() if key not in shipped or shipped[key] != value}
+        for shipped in _shipped_values()
+    )
+    return min(differences, key=len)
+
+
+@cache
+def _shipped_values() -> list[dict[str, Any]]:
+    configs = [load_config(str(file)) for file in sorted(shipped_configs().glob("*.yaml"))]
+    return [dict(flatten(cfg)) for cfg in (default_config(), *configs)]

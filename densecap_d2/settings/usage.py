@@ -1,0 +1,126 @@
+"""Naming the keys that a user set and that have no effect.
+
+A run builds its parts from a config that notes each key as it is read. What the user set, and no
+part has read, is then named. So a new part has nothing to declare: it only has to read a key no
+sooner than it knows that the key matters.
+"""
+
+import copy
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from detectron2.config import CfgNode
+from torch import nn
+
+from ..config import flatten, matches
+
+logger = logging.getLogger(__name__)
+
+# The keys that mean nothing once a model is trained, although building it reads many of them.
+ONLY_TRAINING = """
+    SOLVER.*  DATALOADER.*  DATASETS.TRAIN  INPUT.*_TRAIN*  INPUT.CROP.*  INPUT.RANDOM_FLIP
+    INPUT.DENSECAP.*  TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  VIS_PERIOD  CUDNN_BENCHMARK
+    MODEL.BACKBONE.FREEZE_AT  MODEL.BACKBONE.*WEIGHTS  MODEL.RPN.*_TRAIN  MODEL.RPN.BOUNDARY_THRESH
+    MODEL.*LOSS_*  MODEL.*.SMOOTH_L1_BETA  MODEL.*.IOU_*  MODEL.*.BATCH_SIZE_PER_IMAGE
+    MODEL.*.POSITIVE_FRACTION  MODEL.ROI_HEADS.PROPOSAL_APPEND_GT  MODEL.DENSECAP.DROPOUT
+    MODEL.DENSECAP.INIT_STD  MODEL.DENSECAP.FAIR_MATCHING  MODEL.DENSECAP.GRADED_SCORES
+"""
+# The keys that every model reads for each picture, or when its weights are checked.
+_OF_EVERY_MODEL = "INPUT.M??_SIZE_TEST  TEST.SHOWN.*  MODEL.DENSECAP.FREE_KEYS  VERSION"
+
+
+class Usage:
+    """Watches what is read of `cfg`, which is a copy of the given config, and of its clones."""
+
+    def __init__(self, cfg: CfgNode, set_keys: Iterable[str]) -> None:
+        """`set_keys` are those that the user set. No other is ever named."""
+        self.read: set[str] = set()
+        self.idle: dict[str, str] = {}  # What `note_idle` was told.
+        self.cfg = _copy(cfg, _Watched, self)
+        self._unnamed = set(set_keys)
+
+    def name_unused(self, model: nn.Module, among: str = "*", but: str = "") -> None:
+        """Warn once of each set key that has had no effect, if it fits `among` and not `but`."""
+        maybe_later = " ".join([_OF_EVERY_MODEL, *_kept_by(model)])
+        reasons = _capped_sizes(dict(flatten(self.cfg))) | self.idle
+        for key in sorted(self._unnamed):
+            reason = next((text for keys, text in reasons.items() if matches(key, keys)), None)
+            if not (reason or key in self.read or matches(key, maybe_later)):
+                reason = "with this model and these settings"
+            if reason and matches(key, among) and not matches(key, but):
+                self._unnamed.remove(key)
+                name_idle(key, reason)
+
+
+def name_idle(setting: str, reason: str) -> None:
+    """Warn of a key, a flag or an argument. The reason is such as "on a CPU"."""
+    logger.warning("%s has no effect %s.", setting, reason)
+
+
+def note_idle(cfg: CfgNode, keys: str, reason: str) -> None:
+    """Declare that the keys which fit these patterns do nothing, even if some part reads them."""
+    if isinstance(cfg, _Watched) and cfg.usage:
+        cfg.usage.idle[keys] = reason
+
+
+def _capped_sizes(values: dict[str, Any]) -> dict[str, str]:
+    """A short side is never longer than the long side."""
+    reasons = {}
+    for key, value in values.items():
+        limit = key.replace(".MIN_SIZE", ".MAX_SIZE")
+        if limit != key and limit in values and value:
+            least = min(value) if isinstance(value, list) else value
+            if least > values[limit]:
+                reasons[key] = f"beyond {values[limit]}, where {limit} caps it. Raise that too"
+    return reasons
+
+
+def _kept_by(model: nn.Module) -> Iterator[str]:
+    """Yield a pattern for each section of the config that a part holds on to, to read later."""
+    for module in model.modules():
+        for attribute in vars(module).values():
+            for value in (attribute, *getattr(attribute, "__dict__", {}).values()):
+                if isinstance(value, _Watched):
+                    yield f"{value.prefix}*"
+
+
+class _Watched(CfgNode):
+    """Notes each key that is read. To copy, dump or `flatten` it is not to read it."""
+
+    usage: Usage | None = None
+    prefix = ""
+
+    def __getitem__(self, key: str) -> Any:
+        if self.usage:
+            self.usage.read.add(self.prefix + key)
+        return super().__getitem__(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()  # Without this, `**options` would go around `__getitem__`.
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        return {key: self[key] for key in self}.items()
+
+    def dump(self, **options: Any) -> str:
+        return _copy(self, CfgNode).dump(**options)
+
+    def __deepcopy__(self, _: dict) -> CfgNode:
+        return _copy(self, _Watched, self.usage, self.prefix)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return copy.copy, (_copy(self, CfgNode),)  # Another process gets a plain config.
+
+
+def _copy(node: CfgNode, kind: type, usage: Usage | None = None, prefix: str = "") -> CfgNode:
+    new = kind()
+    for key, value in dict.items(node):
+        is_node = isinstance(value, CfgNode)
+        new[key] = _copy(value, kind, usage, f"{prefix}{key}.") if is_node else copy.deepcopy(value)
+    vars(new).update({name: copy.copy(vars(node)[name]) for name in vars(new)})  # Such as frozen.
+    if usage:
+        vars(new).update(usage=usage, prefix=prefix)
+    return new
