@@ -28,6 +28,8 @@ class Parser(ArgumentParser):
             args.opts, rest = [*args.opts, *rest], []
         if "opts" in args and "inputs" in args:
             self._part_inputs_from_overrides(args)
+        if "opts" in args and args.opts and not args.opts[0][:1].isupper():  # It is no key.
+            args.opts, rest = [], [*args.opts, *rest]
         return args, rest
 
     def _part_inputs_from_overrides(self, args: Namespace) -> None:

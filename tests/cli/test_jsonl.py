@@ -34,9 +34,9 @@ def described(monkeypatch):
     """The stem and frame of each picture that reaches the model."""
     seen, original = [], captioner.predict
 
-    def spy(model, samples, options):
+    def spy(model, samples, *options):
         seen.extend((Path(s.picture.file_name).stem, s.picture.frame) for s in samples)
-        return original(model, samples, options)
+        return original(model, samples, *options)
 
     monkeypatch.setattr(captioner, "predict", spy)
     return seen

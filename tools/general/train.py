@@ -35,7 +35,6 @@ from densecap_d2.files import atomic_write, digest_of_file, read_text
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN, load_for_inference
-from densecap_d2.modeling.backbones.feature_cache import FeatureCache
 from densecap_d2.modeling.extras.siglip import LOGIT_SCALE, Siglip
 
 logger = logging.getLogger("densecap_d2")
@@ -50,11 +49,11 @@ def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
     They are scaled so that a product with a text's is in logits. This fills the feature cache.
     """
     model, siglip = DenseCapRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
-    trunk = FeatureCache(model.trunk, Path(cfg.SOLVER.FEATURE_CACHE), model.trunk.size_divisibility)
+    model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     embeddings = []
     for path, regions in tqdm(photos, "Embedding boxes", unit=" photos"):
         sample = Sample(cfg, to_picture(path))
-        patches = trunk(model.preprocess_image([sample.input]).tensor)["vit"][0, -siglip.width :]
+        patches = model.propose([sample.input], with_proposals=False).features["patches"][0]
         boxes: Boxes = sample.to_model(np.vstack([[0, 0, np.inf, np.inf], regions.boxes]))
         embeddings.append(siglip.embed_regions(siglip.pool(patches, boxes.to(model.device))).cpu())
     photo = torch.stack([each[0] for each in embeddings]).mean(dim=0)
