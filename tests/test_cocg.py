@@ -12,7 +12,7 @@ from PIL import Image
 
 from densecap_d2 import DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import ModelFile, local_path
-from densecap_d2.checkpoint.design import flatten
+from densecap_d2.config import flatten
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.modeling.context import ObjectLSTMContext

@@ -2,8 +2,8 @@ import pytest
 from helpers import ROOT
 
 from densecap_d2.checkpoint import SHIPPED, ModelFile, find_model
-from densecap_d2.checkpoint.design import flatten
 from densecap_d2.checkpoint.hub import pinned
+from densecap_d2.config import flatten
 
 
 @pytest.mark.parametrize("model", [*SHIPPED, ROOT / "tests/released/cocg.pth"])
