@@ -191,7 +191,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For a decoder of your own: a config file or an override may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
-    # How NamingDecoder and GroundedDecoder score a search. docs/predict.md explains the method.
+    # How NamingDecoder and GroundedDecoder score a search. docs/cocg-model.md explains the method.
     head.SEARCH = CfgNode()
     # A region is a hit by its name from this chance on that it fits a thing of that name.
     head.SEARCH.LEAST_CHANCE = 0.15

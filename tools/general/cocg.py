@@ -32,7 +32,7 @@ from densecap_d2.modeling.extras.siglip import LOGIT_SCALE
 from densecap_d2.modeling.parts import decoder_class
 from densecap_d2.structures import Corpus, Regions
 
-# How many photos of each source it takes. OWL-ViT needs 1.6 s for one on a core with AVX2.
+# How many photos of each source it takes. Each takes over a second on two cores with AVX2.
 PHOTOS = {"coco": 1050, "ade20k": 280, "flickr": 280}
 FOLDERS = {"coco": "everyday", "ade20k": "everyday", "flickr": "flickr-regions"}
 BLANK_PICTURES = 24
