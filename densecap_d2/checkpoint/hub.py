@@ -24,8 +24,14 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
     """`transformers.<kind>.from_pretrained(name)`, using the network only the first time."""
     import transformers  # Takes seconds, so only those who use it wait.
 
-    loader = getattr(transformers, kind).from_pretrained
-    load = partial(loader, name, revision=pinned(name, revision), **more)
+    def load(**where: bool) -> Any:
+        loader = getattr(transformers, kind).from_pretrained
+        loaded = loader(name, revision=pinned(name, revision), **where, **more)
+        # Where only the model's files are at hand, transformers makes up a tokenizer of no words.
+        if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_tokens):
+            raise OSError("its tokenizer's files are missing")
+        return loaded
+
     logs = transformers.utils.logging
     verbosity, shows_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()  # It warns of faults in hub configs, which no user can mend.

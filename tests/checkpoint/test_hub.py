@@ -1,8 +1,10 @@
+import huggingface_hub
 import pytest
 from helpers import ROOT
 
+from densecap_d2 import DenseCapError
 from densecap_d2.checkpoint import SHIPPED, ModelFile, find_model
-from densecap_d2.checkpoint.hub import pinned
+from densecap_d2.checkpoint.hub import load_pretrained, pinned
 from densecap_d2.config import flatten
 
 
@@ -13,3 +15,14 @@ def test_every_hub_model_that_a_shipped_model_names_is_pinned(model):
     assert names
     for key, name in names.items():
         assert len(pinned(name, options.get(key.removesuffix("NAME") + "REVISION", ""))) == 40, name
+
+
+def test_a_tokenizer_is_downloaded_after_its_model_and_never_made_up(tmp_path):
+    name = "google/owlvit-base-patch32"
+    config = huggingface_hub.hf_hub_download(
+        name, "config.json", revision=pinned(name), cache_dir=tmp_path
+    )
+    with pytest.raises(DenseCapError, match="tokenizer's files are missing"):
+        load_pretrained("AutoTokenizer", config.removesuffix("config.json"), "NAME")
+    tokenizer = load_pretrained("AutoTokenizer", name, "NAME", cache_dir=tmp_path)
+    assert tokenizer.tokenize("a red dog") == ["a</w>", "red</w>", "dog</w>"]
