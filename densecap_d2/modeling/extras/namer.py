@@ -88,14 +88,24 @@ class Namer(nn.Module):
         """Each region's best name (R,): the chance that either judge is right, and its number."""
         learned = self(regions, embeddings).float().softmax(dim=1)
         zero_shot = self.zero_shot(embeddings)
-        best = self._joint_logits(regions, learned, zero_shot).argmax(dim=1, keepdim=True)
+        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
+        joint = (learned + _FLOOR * area**2).log() + self.zero_shot_weight * area.sqrt() * zero_shot
+        best = joint.argmax(dim=1, keepdim=True)
         both_wrong = (1 - learned.gather(1, best)) * (1 - zero_shot.softmax(dim=1).gather(1, best))
         return 1 - both_wrong.squeeze(1), best.squeeze(1)
 
     def probabilities(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """Return the probability (R, names) of each name, by both judges together."""
+        """Mix the learned probabilities (R, names) with SigLIP's own.
+
+        SigLIP knows the names that no label had, and is right about large regions.
+        """
         learned = self(regions, embeddings).float().softmax(dim=1)
-        return self._joint_logits(regions, learned, self.zero_shot(embeddings)).softmax(dim=1)
+        share = self.zero_shot_share(regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1))
+        return (1 - share) * learned + share * self.zero_shot(embeddings).softmax(dim=1)
+
+    def zero_shot_share(self, area: Tensor) -> Tensor:
+        """Return SigLIP's share in `probabilities`, for regions of this share of their picture."""
+        return area / 2
 
     def zero_shot(self, embeddings: Tensor) -> Tensor:
         """Return SigLIP's own logits (R, names)."""
@@ -114,10 +124,6 @@ class Namer(nn.Module):
     def rivals(self, embeddings: Tensor) -> Tensor:
         """Likewise (R, 1) for the best of all names, softly."""
         return self.fit(embeddings, self.vectors).logsumexp(dim=1, keepdim=True)
-
-    def _joint_logits(self, regions: RegionCodes, learned: Tensor, zero_shot: Tensor) -> Tensor:
-        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
-        return (learned + _FLOOR * area**2).log() + self.zero_shot_weight * area.sqrt() * zero_shot
 
     def _directions(self) -> Tensor:
         return F.normalize(self.vectors - self.vectors.mean(dim=0))

@@ -48,15 +48,8 @@ class GroundedNamer(Namer):
         in_siglip, in_detector = (2 * self.trust(cues).sigmoid()).split(1, dim=1)
         return in_siglip * super().forward(seen, embeddings) + in_detector * self.evidence(regions)
 
-    def probabilities(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """Mix the learned probabilities (R, names) with SigLIP's own.
-
-        SigLIP knows the names that no label had, and is right about large regions.
-        """
-        learned = self(regions, embeddings).float().softmax(dim=1)
-        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
-        share = self.zero_shot_weight * area**self.area_power
-        return (1 - share) * learned + share * self.zero_shot(embeddings).softmax(dim=1)
+    def zero_shot_share(self, area: Tensor) -> Tensor:
+        return self.zero_shot_weight * area**self.area_power
 
     @torch.no_grad()
     def imprint(
