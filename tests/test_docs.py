@@ -25,8 +25,9 @@ def test_examples_run(page, tmp_path, monkeypatch, quick_meteor, forget):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "my_names.txt").write_text("capybara\n")
     (tmp_path / "my_phrases.txt").write_text("a capybara in the water\n")
-    for name in ("photo.jpg", "photos/1.jpg", *(f"my_data/images/{i}.jpg" for i in range(3))):
-        write_picture(tmp_path / name, (320, 60))
+    pictures = "photo.jpg", "photos/1.jpg", *(f"my_data/images/{i}.jpg" for i in range(3))
+    for seed, name in enumerate(pictures):
+        write_picture(tmp_path / name, (320, 60), seed)
     rows = [f"images/{i}.jpg,12,10,140,40,a brown dog" for i in range(3)]
     (tmp_path / "my_data/regions.csv").write_text(
         "\n".join(["file_name,x,y,width,height,caption", *rows])

@@ -20,7 +20,7 @@ def test_the_docs_state_the_limits_of_the_code():
         f"{jsonio.MAX_NAME:,} characters",
         f"{jsonio.MAX_BYTES // 2**30} GB, nested {jsonio.MAX_DEPTH} deep",
         f"{rows.MAX_BYTES // 2**30} GB",
-        f"{MAX_PHRASE_LENGTH} characters, of which `general` reads the first 63 tokens",
+        f"{MAX_PHRASE_LENGTH} characters, of which `cocg` and `general` read the first 63 tokens",
         f"{prediction.MAX_BEAM_SIZE}",
         f"{prediction.MAX_TOKENS:,}",
     ]

@@ -15,7 +15,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +132,7 @@ def read_regions(folder: str, start: int, end: int) -> Regions:
     return Regions(boxes[start:end].copy(), phrases)
 
 
-@cache
+@lru_cache(maxsize=64)  # Each entry holds three files open.
 def _arrays(folder: str) -> RegionArrays:
     files = [Path(folder, f"{name}.npy") for name in RegionArrays._fields]
     return RegionArrays(*(np.asarray(np.load(file, mmap_mode="r")) for file in files))

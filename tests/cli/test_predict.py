@@ -89,10 +89,10 @@ def test_an_unreadable_file_is_named_and_the_rest_are_done(predict, tmp_path, ca
 def test_an_interrupt_keeps_what_is_finished(predict, tmp_path, monkeypatch):
     files, original = [write_picture(tmp_path / f"{i}.jpg") for i in range(4)], captioner.predict
 
-    def interrupted(model, samples, options):
+    def interrupted(model, samples, *options):
         if samples[0].picture.file_name == str(files[2]):
             raise KeyboardInterrupt
-        return original(model, samples, options)
+        return original(model, samples, *options)
 
     command = *predict, *files, "--batch-size", 1, "--top-k", 1, "--html", "page.html"
     run(*command)
@@ -139,11 +139,11 @@ def test_a_cut_video_keeps_what_was_read_and_fails(predict, video, capsys):
 def test_an_interrupt_leaves_no_half_of_a_video(predict, video, monkeypatch):
     original = captioner.predict
 
-    def interrupted(model, samples, options):
+    def interrupted(model, samples, *options):
         if samples[0].picture.frame > 0:
             assert not Path("drawn/clip.avi.mp4").exists()  # Nor would a kill.
             raise KeyboardInterrupt
-        return original(model, samples, options)
+        return original(model, samples, *options)
 
     monkeypatch.setattr(captioner, "predict", interrupted)
     with pytest.raises(SystemExit, match="130"):

@@ -1,12 +1,11 @@
-import re
 from itertools import combinations
 
 import numpy as np
 import pytest
 from detectron2.structures import Boxes, Instances
+from detectron2.utils.visualizer import Visualizer
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
-from helpers import ROOT
 
 from densecap_d2 import Captions, DenseCapError, DenseCapVisualizer
 from densecap_d2.visualization import fonts
@@ -46,15 +45,11 @@ def test_labels_without_room_are_left_out():
     assert label_boxes((60, 90), []) == label_boxes((1, 1), [[0, 0, 1, 1]]) == []
 
 
-def test_the_manuals_line_draws_captions_with_the_stock_visualizer():
-    manual = (ROOT / "docs/predict.md").read_text()
-    (example,) = re.findall(
-        r"```python\n(from detectron2.utils.visualizer.*?)drawn.save", manual, re.S
-    )
+def test_the_stock_visualizer_takes_captions_as_labels():
     boxes = Boxes(np.array([[5, 5, 70, 70], [0, 80, 90, 160]]))
-    best = Instances((200, 90), pred_boxes=boxes, pred_captions=Captions(CAPTIONS[:2]))
-    exec(example, names := {"bgr": np.zeros((200, 90, 3), np.uint8), "best": best})
-    labels = {text.get_text(): text.get_position()[0] for text in names["drawn"].ax.texts}
+    visualizer = Visualizer(np.zeros((200, 90, 3), np.uint8))
+    drawn = visualizer.overlay_instances(boxes=boxes, labels=Captions(CAPTIONS[:2]))
+    labels = {text.get_text(): text.get_position()[0] for text in drawn.ax.texts}
     assert labels == {CAPTIONS[0]: 5, CAPTIONS[1]: 0}
 
 

@@ -33,7 +33,7 @@ from densecap_d2.modeling.parts import decoder_class
 from densecap_d2.structures import Corpus, Regions
 
 # How many photos of each source it takes. Each takes over a second on two cores with AVX2.
-PHOTOS = {"coco": 1050, "ade20k": 280, "flickr": 280}
+PHOTOS = {"coco": 750, "ade20k": 200, "flickr": 200}
 FOLDERS = {"coco": "everyday", "ade20k": "everyday", "flickr": "flickr-regions"}
 BLANK_PICTURES = 24
 ODD_COLOUR = 0.08
