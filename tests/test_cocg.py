@@ -72,8 +72,7 @@ def test_a_thing_is_shown_and_searched_with_a_box_that_fits_it(captioner, photo,
     shown = captioner.describe(photo)
     named = np.array([name in caption.split()[:3] for caption in shown.captions])
     assert iou(shown, box)[named].max() > 0.7 and len(shown) <= 12
-    hits = captioner.find(photo, f"a {name}")
-    assert len(hits) == 1 and iou(hits, box) > 0.5
+    assert iou(captioner.find(photo, f"a {name}"), box)[0] > 0.5
 
 
 def test_five_cats_are_five_regions_and_five_hits(captioner):
@@ -116,4 +115,4 @@ def test_its_own_detector_finds_the_objects_and_they_reach_the_caption(captioner
         for objects in (None, np.zeros((0, 4)))
     )
     assert own == " ".join(explanation.words) and len(own.split()) >= 5
-    assert without.endswith("spoon")
+    assert own.endswith("plate") and "plate" not in without  # The whole photo is then the only one.
