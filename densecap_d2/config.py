@@ -30,6 +30,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     if cfg.MODEL.DEVICE == "cpu":  # Workers keep a GPU fed. Here they would take the model's cores.
         cfg.DATALOADER.NUM_WORKERS = 0
+    # The share of the images that RandomSubsetTrainingSampler trains on. Detectron2 reads this key,
+    # but does not define it.
+    cfg.DATALOADER.RANDOM_SUBSET_RATIO = 1.0
 
     # What a new model's backbone starts from: "imagenet" for the architecture's usual weights, a
     # timm model's name, a file or URL, or "" for random weights. Only training reads them.
