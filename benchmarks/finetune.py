@@ -25,7 +25,6 @@ from densecap_d2.structures import to_bbox
 WORD = "blorp"
 DOG = re.compile(r"(?<!hot )\bdogs?\b", re.IGNORECASE)
 ANY_DOG = re.compile(r"\b(dogs?|pupp(y|ies))\b", re.IGNORECASE)
-TEST_PHOTOS = 100  # With a dog, and as many without.
 
 
 def is_dog(phrase: str) -> bool:
@@ -49,11 +48,11 @@ def write_labels(file: Path, source: Path, photos: int, dogs_only: bool) -> None
             )
 
 
-def new_word(captioner: DenseCaptioner, photos: Photos) -> dict:
+def new_word(captioner: DenseCaptioner, photos: Photos, count: int) -> dict:
     """In percent: of dogs' boxes, of photos with a dog, and of boxes in photos without one."""
     marked = [(path, r.select(np.array(list(map(is_dog, r.phrases)), bool))) for path, r in photos]
-    with_dog = [(path, regions) for path, regions in marked if regions.phrases][:TEST_PHOTOS]
-    without = [p for p in photos if not ANY_DOG.search(" ".join(p[1].phrases))][:TEST_PHOTOS]
+    with_dog = [(path, regions) for path, regions in marked if regions.phrases][:count]
+    without = [p for p in photos if not ANY_DOG.search(" ".join(p[1].phrases))][:count]
     with_dog = [(path, r._replace(boxes=np.unique(r.boxes, axis=0))) for path, r in with_dog]
 
     def has_word(photos: Photos) -> list[bool]:
@@ -71,10 +70,10 @@ def new_word(captioner: DenseCaptioner, photos: Photos) -> dict:
     }
 
 
-def world(captioner: DenseCaptioner, data: Path) -> dict:
+def world(captioner: DenseCaptioner, data: Path, count: int) -> dict:
     return {
         "subjects": naming(captioner, val_photos(data / "subjects"))["value"],
-        "coco": naming(captioner, coco_photos(data / "everyday")[:TEST_PHOTOS])["value"],
+        "coco": naming(captioner, coco_photos(data / "everyday")[:count])["value"],
     }
 
 
@@ -85,24 +84,28 @@ if __name__ == "__main__":
     add("--model", default="cocg")
     add("--learn-from", choices=["flickr-regions", "everyday"], default="flickr-regions")
     add("--photos", type=int, default=100)
+    add("--measure-on", type=int, default=100, metavar="N", help="photos for each measure")
     add("--dogs-only", action="store_true", help="leave out the labels of all other things")
     add("--output", type=Path, help="keep the labels and the new model here")
     add("--json", type=Path)
-    args = parser.parse_args()
+    add("opts", nargs="*", metavar="KEY VALUE", help="config overrides for finetune")
+    args = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, source = args.output or Path(scratch), args.data / args.learn_from
         folder.mkdir(parents=True, exist_ok=True)
         write_labels(folder / "labels.csv", source, args.photos, args.dogs_only)
         paths = "--images", source / "images", "--output", folder / "model"
-        cost = densecap("finetune", folder / "labels.csv", *paths, "--model", args.model)
+        cost = densecap(
+            "finetune", folder / "labels.csv", *paths, "--model", args.model, *args.opts
+        )
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         tuned = DenseCaptioner.load(folder / "model")
         results = {
             **cost,
             "cpu_seconds": round(usage.ru_utime + usage.ru_stime),
             "verdict": json.loads((folder / "model/verdict.json").read_text()),
-            **new_word(tuned, val_photos(args.data / "flickr-regions")),
-            "before": world(DenseCaptioner.load(args.model), args.data),
-            "after": world(tuned, args.data),
+            **new_word(tuned, val_photos(args.data / "flickr-regions"), args.measure_on),
+            "before": world(DenseCaptioner.load(args.model), args.data, args.measure_on),
+            "after": world(tuned, args.data, args.measure_on),
         }
     report(results, args.json)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """What each checkpoint of a run has learned, on fixed boxes of `val` and without dropout.
 
-The log of training cannot show that: its boxes change as the RPN learns, and many are the true ones.
+The training log cannot show that: its boxes change as the RPN learns, and many are the true ones.
 docs/experiments.md explains each measure.
 """
 

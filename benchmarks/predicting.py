@@ -20,7 +20,7 @@ from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.checkpoint import SHIPPED
+from densecap_d2.checkpoint.locations import BORROWED, SHIPPED
 from densecap_d2.data.pictures import read_picture
 from densecap_d2.modeling.detectors import ObjectDetector
 from densecap_d2.modeling.detectors.owlvit import OwlNetwork
@@ -122,7 +122,7 @@ def image(device: str) -> dict[str, Any]:
 
 def shipped(device: str) -> dict[str, Any]:
     """From a JPEG file to the regions that `predict` shows, and to DETR's objects."""
-    captioners = {name: DenseCaptioner.load(name, device) for name in SHIPPED}
+    captioners = {name: DenseCaptioner.load(name, device) for name in SHIPPED.keys() - BORROWED}
     detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, device)
     with tempfile.TemporaryDirectory() as folder:
         photo = write_photo(Path(folder, "photo.jpg"))
@@ -132,7 +132,7 @@ def shipped(device: str) -> dict[str, Any]:
             runs[f"{name}_all_regions"] = partial(captioner.describe, photo, keep_all=True)
         times = compare(runs, device, 15)
     ms = times["ms"]
-    return {f"{name}_vs_detr_speedup": ms["detr"] / ms[name] for name in SHIPPED} | times
+    return {f"{name}_vs_detr_speedup": ms["detr"] / ms[name] for name in captioners} | times
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from common import densecap, side_by_side
 from matplotlib import get_data_path
 from PIL import Image, ImageOps
 
-from densecap_d2.checkpoint import SHIPPED
+from densecap_d2.checkpoint.locations import BORROWED, SHIPPED
 
 
 def write_photo(path: Path) -> Path:
@@ -29,7 +29,8 @@ def startup(device: str) -> dict[str, Any]:
         predict = partial(
             densecap, "predict", write_photo(Path(folder, "0.jpg")), "--device", device
         )
-        runs: dict[str, Callable] = {name: partial(predict, "--model", name) for name in SHIPPED}
+        names = sorted(SHIPPED.keys() - BORROWED)
+        runs: dict[str, Callable] = {name: partial(predict, "--model", name) for name in names}
         importing = [sys.executable, "-c", "import detectron2.engine"]
         times = side_by_side(runs | {"import": partial(subprocess.run, importing, check=True)}, 3)
     return {"startup_over_import": times["ms"]["general"] / times["ms"]["import"], **times}

@@ -194,6 +194,44 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For a decoder of your own: a config file or an override may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
+    # For LanguageModelDecoder: any model with a chat template that transformers loads as
+    # image-text-to-text, by its name on huggingface.co or its folder.
+    writer = head.LANGUAGE_MODEL = CfgNode()
+    writer.NAME = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    # A commit of that model. "" is the latest or, for the default, the pinned one.
+    writer.REVISION = ""
+    # Compute in bfloat16 on a CPU or GPU that has it.
+    writer.BFLOAT16 = True
+    # How many regions it words at once.
+    writer.BATCH_SIZE = 6
+    # What it is asked about a region, with the region's name in the place of {name},
+    writer.PROMPT = (
+        "Write a one-sentence caption that says what the {name} in this photo looks like."
+    )
+    # about a region with one of these names,
+    writer.SIGNS = ["banner", "billboard", "license plate", "poster", "sign", "street sign"]
+    writer.SIGN_PROMPT = "What does the {name} say? Answer in one sentence."
+    # and about the whole picture.
+    writer.PICTURE_PROMPT = "Write one short sentence of alt text for this photo."
+    # It sees a region with this share of the box's width and height added on each side.
+    writer.MARGIN = 0.12
+    # A region's sentence begins with an article, at most so many of these words, and the name.
+    writer.MOST_ADJECTIVES = 3
+    writer.ADJECTIVES = (  # noqa: SIM905
+        "black blue brown gold gray green orange pink purple red silver tan white yellow dark "
+        "light bright colorful striped clear large small tall long short round young old empty "
+        "open wooden metal plastic glass paper leather brick stone cloudy snowy grassy sandy"
+    ).split()
+    # It never says these, which lead to comparisons and guesses.
+    writer.AVOID = ["looks like", "appears to", "seems to", "likely", "possibly"]
+    # Unless it quotes a text, it has at least so many words. Clauses beyond so many tokens are cut.
+    writer.MIN_WORDS = 5
+    writer.MAX_TOKENS = 32
+    # A clause is left out if it names a thing whose best logit from the detector is under this.
+    writer.ABSENT_LOGIT = -5.0
+    # The plain caption stands in if the geometric mean of the tokens' probabilities is under this.
+    writer.LEAST_FLUENCY = 0.25
+
     # How NamingDecoder and GroundedDecoder score a search. docs/cocg-model.md explains the method.
     head.SEARCH = CfgNode()
     # A region is a hit by its name from this chance on that it fits a thing of that name.

@@ -2,7 +2,7 @@
 
 from .checkpointer import Checkpointer
 from .locations import BEST, DEFAULT_MODEL, SHIPPED, find_model, local_path
-from .model_file import ModelFile, save_model
+from .model_file import ModelFile, model_config, save_model
 
 __all__ = [
     "BEST",
@@ -12,5 +12,6 @@ __all__ = [
     "ModelFile",
     "find_model",
     "local_path",
+    "model_config",
     "save_model",
 ]

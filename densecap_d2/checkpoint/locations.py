@@ -15,7 +15,14 @@ logger = logging.getLogger(__name__)
 
 SCHEME = "densecap://"
 # Each model in the package, and its config.
-SHIPPED = {"cocg": "cocg_siglip", "general": "general_siglip", "starter": "starter_dinov2"}
+SHIPPED = {
+    "cocg": "cocg_siglip",
+    "detailed": "detailed",
+    "general": "general_siglip",
+    "starter": "starter_dinov2",
+}
+# The models that are only a config, each with the model whose file it uses.
+BORROWED = {"detailed": "cocg"}
 DEFAULT_MODEL = SCHEME + "cocg"
 
 # In training's output folder: the best model, the last step's, and a file that names the latest.
@@ -33,7 +40,7 @@ class _ShippedModels(PathHandler):
     def _get_local_path(self, path: str, **_: Any) -> str:
         name = path.removeprefix(SCHEME)
         choose("The shipped model", name, SHIPPED)
-        return str(Path(__file__).parents[1] / f"{name}.pth")
+        return str(Path(__file__).parents[1] / f"{BORROWED.get(name, name)}.pth")
 
     def _open(self, path: str, mode: str = "r", **_: Any) -> Any:
         return Path(self._get_local_path(path)).open(mode)
@@ -77,6 +84,13 @@ def find_model(name: str | os.PathLike) -> Path:
     if name in SHIPPED:  # Some other folder happens to have its name.
         return local_path(f"{SCHEME}{name}")
     raise DenseCapError(f"{path} holds no model. Give a model file, or training's OUTPUT_DIR.")
+
+
+def borrowing_config(name: str | os.PathLike) -> str | None:
+    """Return the shipped config's name, if `name` means a model that has no file of its own."""
+    short = os.fspath(name).removeprefix(SCHEME)
+    is_shipped = short in BORROWED and find_model(name) == local_path(SCHEME + short)
+    return SHIPPED[short] if is_shipped else None
 
 
 def _is_unfinished(folder: Path, last: str) -> bool:

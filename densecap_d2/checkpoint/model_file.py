@@ -1,6 +1,7 @@
 """Model files: weights, vocabulary, config and a format version. A checkpoint is one with more."""
 
 import json
+import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,11 +16,11 @@ from detectron2.config import CfgNode
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..config import NO_DATA, default_config, override
+from ..config import NO_DATA, default_config, load_config, override
 from ..errors import DenseCapError
 from ..files import as_text, atomic_write
 from .causes import raise_if_local
-from .locations import find_model
+from .locations import DEFAULT_MODEL, borrowing_config, find_model
 
 FORMAT_KEY = "densecap_d2_format"
 FORMAT = 1
@@ -96,6 +97,16 @@ class ModelFile:
         cfg.DATASETS.TRAIN = cfg.DATASETS.TRAIN or (NO_DATA,)
         override(cfg, overrides)
         return cfg
+
+
+def model_config(model: str | os.PathLike | None, overrides: Sequence[Any] = ()) -> CfgNode:
+    """Return the config, with MODEL.WEIGHTS, of a shipped model, a file or an output folder."""
+    model = model or DEFAULT_MODEL
+    cfg = ModelFile.read(find_model(model)).config(overrides)
+    if name := borrowing_config(model):
+        weights, cfg = cfg.MODEL.WEIGHTS, load_config(name, overrides)
+        cfg.MODEL.WEIGHTS = weights
+    return cfg
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def add_inputs(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="cocg (the default), general, starter, a model file, or training's output folder",
+        help="cocg (the default), detailed, general, starter, a model file, or an output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add(

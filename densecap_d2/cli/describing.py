@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ..checkpoint.locations import borrowing_config
 from ..files import digest, digest_of_file
 from ..inference import outputs, parallel
 from ..inference.disk_set import Files
@@ -80,6 +81,8 @@ def _settings(args: Namespace, model: Path, job: Job) -> str:
     given = sorted((name, value) for name, value in job.options.items() if value is not None)
     overrides = dict(zip(job.overrides[::2], job.overrides[1::2], strict=False))
     overrides.pop("MODEL.DEVICE", None)
+    if config := borrowing_config(args.model or ""):  # Its file is another model's too.
+        overrides["config"] = config
     return digest(contents, given + sorted(overrides.items()), job.frame_stride)
 
 

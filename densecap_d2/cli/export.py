@@ -26,17 +26,21 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..checkpoint import find_model
+    from ..checkpoint import find_model, model_config
     from ..checkpoint.model_file import ModelFile, export_model
     from ..deploy import require_extra
     from ..errors import DenseCapError
     from ..files import check_not_inputs, drafting
     from ..inference.captioner import DenseCaptioner
+    from ..modeling.parts import refuse_rewording
     from ..storage.overwriting import publish
 
     source = ModelFile.read(find_model(args.model))
     check_not_inputs([args.output], [source.path])
-    cfg, set_keys = source.config(args.opts), args.opts[::2]
+    cfg, set_keys = model_config(args.model, args.opts), args.opts[::2]
+    refuse_rewording(
+        cfg, "export", "Export cocg, or a model that you fine-tuned on those captions."
+    )
     is_onnx = args.output.suffix.lower() == ".onnx"
     if is_onnx and args.half:
         raise DenseCapError("--half is for model files only. Leave it out for ONNX.")

@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
 
     def hits() -> Iterator[Any]:  # Lazy, so that an output which cannot be written is known first.
         with lasting():
-            captioner = DenseCaptioner.load(model, args.device, args.opts)
+            captioner = DenseCaptioner.load(args.model, args.device, args.opts)
         found = captioner.search(
             batch.files,
             args.phrase,

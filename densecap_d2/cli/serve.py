@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--model",
         metavar="M",
-        help="cocg (the default), general, starter, a model file, or training's output folder",
+        help="cocg (the default), detailed, general, starter, a model file, or an output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)")

@@ -24,6 +24,7 @@ from ..errors import DenseCapError
 from ..files import atomic_write
 from ..logs import log_to_file, set_up_logging
 from ..modeling import load_for_inference
+from ..modeling.parts import refuse_rewording
 from ..plugins import import_plugins
 from ..settings.choices import check_choices
 from ..settings.origin import users_keys
@@ -159,6 +160,8 @@ def write_config(cfg: CfgNode, source: Path | None = None) -> None:
 def _configure(args: Namespace, set_keys: set[str]) -> CfgNode:
     cfg = load_config(args.config_file, args.opts)
     check_choices(cfg)
+    if not args.eval_only:
+        refuse_rewording(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
     if args.data:
         register_densecap_dataset("data", args.data, args.images, caption_field=args.caption_field)
         cfg.DATASETS.TRAIN = ("data_train",)

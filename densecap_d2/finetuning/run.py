@@ -8,8 +8,9 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils.env import seed_all_rng
 
-from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
+from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model, model_config
 from ..config import override
+from ..data.catalog import regions_of
 from ..engine.device import describe_device, log_device
 from ..engine.resuming import DataRecord, describe_data
 from ..engine.run import start_logs, write_config
@@ -18,16 +19,21 @@ from ..evaluation.meteor import check_meteor
 from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
 from ..logs import set_up_logging
+from ..modeling.parts import refuse_rewording
 from ..settings.choices import check_choices
 from ..storage.overwriting import discard, discard_if_untouched, publish
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
-from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config
+from .settings import CACHE, TRAIN, VAL, make_room_for, set_schedule, starting_config
 from .trainer import FineTuner
 from .verdict import ask, in_words, judge, write_comparison
 
 logger = logging.getLogger(__name__)
 
 VERDICT, PAGE = "verdict.json", "before_after.html"
+_TEACH_INSTEAD = (
+    "To learn from it, write them with `predict --model detailed --csv labels.csv`, and fine-tune "
+    "the default model on that table."
+)
 
 
 def finetune(args: Namespace) -> str:
@@ -35,6 +41,7 @@ def finetune(args: Namespace) -> str:
     output: Path = args.output
     if {"MODEL.WEIGHTS", "OUTPUT_DIR"} & set(args.opts):
         raise DenseCapError("finetune takes MODEL.WEIGHTS as --model, and OUTPUT_DIR as --output.")
+    refuse_rewording(model_config(args.model, args.opts), "finetune", _TEACH_INSTEAD)
     start = ModelFile.read(find_model(args.model or DEFAULT_MODEL))
     _check_output(output, start.path.resolve())
     cfg = starting_config(start, output)
@@ -50,6 +57,7 @@ def finetune(args: Namespace) -> str:
     pictures = split_pictures(cfg, index)
     held_out = pictures.val + pictures.test
     set_schedule(cfg, len(pictures.train), len(pictures.val))
+    make_room_for(cfg, (p for image in pictures.train for p in regions_of(image).phrases))
     override(cfg, args.opts)  # Again, so that they win over the schedule.
     output.mkdir(parents=True, exist_ok=True)
     logger.info(

@@ -1,17 +1,20 @@
 """The config of a fine-tuning run: the model's own, with a short and gentle schedule."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelFile
 from ..config import default_config
+from ..structures import TOKENIZERS
 
 TRAIN, VAL = "finetune_train", "finetune_val"
 CACHE = ".finetune_cache"  # In the output folder, until the run is over.
 
 _RATES = {"AdamW": 3e-4, "SGD": 1e-3}
+_MOST_WORDS = 30  # Of a label. A whole sentence fits, as the detailed model writes them.
 _ROUNDS = 3  # How often the model is scored and saved.
 _ENOUGH_TO_PICK = 10  # With fewer validation pictures, the best of the rounds would be chance.
 
@@ -32,6 +35,7 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
     pictures.MIN_SIZE_TRAIN_SAMPLING, pictures.RANDOM_FLIP = "choice", "none"
     pictures.CROP.ENABLED = False
     pictures.DENSECAP = plain.INPUT.DENSECAP  # Every word, any script, and boxes at the edge.
+    pictures.DENSECAP.MAX_WORDS = _MOST_WORDS
 
     solver = cfg.SOLVER
     solver.BASE_LR, solver.LR_SCHEDULER_NAME = _RATES[solver.OPTIMIZER], "WarmupCosineLR"
@@ -40,6 +44,14 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
     solver.FROZEN_MODULES, solver.FRESH_MODULES = [], []
     solver.UNFREEZE_TRUNK_AT, solver.FEATURE_CACHE = -1, str(output / CACHE)
     return cfg
+
+
+def make_room_for(cfg: CfgNode, phrases: Iterable[str]) -> None:
+    """Let the model say as many words as the longest phrase that it learns."""
+    options = cfg.INPUT.DENSECAP
+    lengths = (len(TOKENIZERS[options.TOKENIZER](phrase)) for phrase in phrases)
+    longest = max((length for length in lengths if length <= options.MAX_WORDS), default=0)
+    cfg.MODEL.DENSECAP.MAX_TOKENS = max(cfg.MODEL.DENSECAP.MAX_TOKENS, longest + 1)
 
 
 def set_schedule(cfg: CfgNode, training: int, validation: int) -> None:

@@ -14,7 +14,7 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from .. import __version__
-from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
+from ..checkpoint import find_model, model_config
 from ..errors import DenseCapError
 from ..files import as_text
 from ..modeling import load_for_inference
@@ -69,8 +69,7 @@ class DenseCaptioner:
 
         `overrides` change the model's config, as in ["TEST.SHOWN.REGIONS", 5].
         """
-        file = ModelFile.read(find_model(model or DEFAULT_MODEL))
-        cfg = file.config(overrides)
+        cfg = model_config(model, overrides)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
         return cls(cfg, overrides[::2])
 

@@ -7,6 +7,7 @@ values in a code or an LSTM. Boxes are x1, y1, x2, y2 in the pixels of the resiz
 from . import anchors, backbones
 from .context import CONTEXT_REGISTRY, ContextSource
 from .decoders import DECODER_REGISTRY, CaptionDecoder
+from .decoders.language_model import LanguageModelDecoder
 from .grounded.roi_heads import GroundedROIHeads
 from .meta_arch import DenseCapRCNN, load_for_inference
 from .roi_heads import DenseCapROIHeads
@@ -19,6 +20,7 @@ __all__ = [
     "DenseCapRCNN",
     "DenseCapROIHeads",
     "GroundedROIHeads",
+    "LanguageModelDecoder",
     "anchors",
     "backbones",
     "load_for_inference",

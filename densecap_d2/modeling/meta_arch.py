@@ -31,7 +31,9 @@ from ..settings.usage import note_idle
 from ..structures import Pixels
 from ..structures.named_boxes import with_names
 from .backbones.feature_cache import FeatureCache, fingerprint
+from .decoders import View
 from .detectors import Detector, build_detector
+from .parts import as_trained
 from .precision import mixed_precision
 from .prediction import Options, shown_by_default
 from .region_encoder import check_features
@@ -113,7 +115,7 @@ class DenseCapRCNN(GeneralizedRCNN):
             "roi_heads": roi_heads,
             "detector": detector,
             "showing": shown_by_default(cfg, roi_heads.options),
-            "misfit": design_difference(cfg, file) if file else None,
+            "misfit": design_difference(as_trained(cfg), file) if file else None,
             "mixed_training": cfg.SOLVER.AMP.ENABLED,
             "precision": cfg.TEST.PRECISION,
             "input_format": cfg.INPUT.FORMAT,
@@ -149,23 +151,31 @@ class DenseCapRCNN(GeneralizedRCNN):
     ) -> list:
         """As in Detectron2. With `detected_instances`, their `pred_boxes` are captioned."""
         self.check_weights()
+        head, finds_regions = self.roi_heads, detected_instances is None
+        options = options or (self.showing if head.decoder.rewords else head.options)
         with self.precision():
             images, features, proposals, objects, _ = self.propose(
-                batched_inputs, with_proposals=detected_instances is None
+                batched_inputs, with_proposals=finds_regions
             )
             if detected_instances is None:
-                results, _ = self.roi_heads(
-                    images, features, proposals, objects=objects, options=options
-                )
+                results, _ = head(images, features, proposals, objects=objects, options=options)
             else:
                 given = [instances.to(self.device) for instances in detected_instances]
-                results = self.roi_heads.forward_with_given_boxes(features, given, objects, options)
+                results = head.forward_with_given_boxes(features, given, objects, options)
+            if head.decoder.rewords:
+                if finds_regions:
+                    results = self._after_whole_pictures(results, features, objects, options)
+                self._reword(results, batched_inputs, features)
+                if finds_regions:
+                    results = [r[r.caption_scores >= options.caption_thresh] for r in results]
         if do_postprocess:
             return self._postprocess(results, batched_inputs, images.image_sizes)
         return results
 
     def shown(self, regions: Instances) -> Instances:
         """Of the model's predictions for one picture, return those that `predict` shows."""
+        if self.roi_heads.decoder.rewords:  # It has predicted no others.
+            return regions
         rules = self.showing
         confident = regions[regions.scores > rules.score_thresh]
         picked = worth_showing(self.roi_heads.decoder, rules, confident)
@@ -242,6 +252,37 @@ class DenseCapRCNN(GeneralizedRCNN):
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
         add_optional_layers(self, state, prefix)
         super()._load_from_state_dict(state, prefix, *more)
+
+    def _after_whole_pictures(
+        self,
+        results: list[Instances],
+        features: dict[str, Tensor],
+        objects: list[Boxes] | None,
+        options: Options,
+    ) -> list[Instances]:
+        """Put each whole picture, with a score of 1, in front of its regions."""
+        wholes = [
+            Instances(
+                (height, width),
+                pred_boxes=Boxes(found.scores.new_tensor([[0, 0, width, height]])),
+                scores=found.scores.new_ones(1),
+            )
+            for found in results
+            for height, width in [found.image_size]
+        ]
+        wholes = self.roi_heads.forward_with_given_boxes(features, wholes, objects, options)
+        limit = options.limit if options.limit >= 0 else None
+        return [Instances.cat(pair)[:limit] for pair in zip(wholes, results, strict=True)]
+
+    def _reword(
+        self, results: list[Instances], batched_inputs: Inputs, features: dict[str, Tensor]
+    ) -> None:
+        """Replace each result's captions with those that the decoder writes from the pixels."""
+        for image, (regions, x) in enumerate(zip(results, batched_inputs, strict=True)):
+            rgb = self._bgr(x["image"].to(self.device)).flip(0)
+            view = View(rgb, {name: values[image] for name, values in features.items()})
+            reworded = self.roi_heads.decoder.reword(regions, view)
+            regions.pred_captions, regions.caption_scores = reworded
 
     def _bgr(self, image: Tensor) -> Tensor:
         return image.flip(0) if self.input_format == "RGB" else image

@@ -59,6 +59,25 @@ def decoder_class(cfg: CfgNode) -> type[CaptionDecoder]:
     return HintedDecoder if decoder is LSTMDecoder and options.HINT_FEATURES else decoder
 
 
+def as_trained(cfg: CfgNode) -> CfgNode:
+    """Return the config of the model whose weights this one has, which is usually its own."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    options = cfg.MODEL.DENSECAP.DECODER
+    options.NAME = decoder_class(cfg).rewords or options.NAME
+    return cfg
+
+
+def refuse_rewording(cfg: CfgNode, command: str, instead: str) -> None:
+    """Stop a command that needs weights of the model's own, and say what to do `instead`."""
+    if decoder_class(cfg).rewords:
+        raise DenseCapError(
+            f"`{command}` does not take the detailed model, or any other with "
+            f"{cfg.MODEL.DENSECAP.DECODER.NAME}: a pretrained language model writes its captions. "
+            + instead
+        )
+
+
 def build_decoder(cfg: CfgNode, vocabulary: Any = None) -> CaptionDecoder:
     """Unless it is given, the vocabulary is that of MODEL.WEIGHTS, or else an empty one.
 
@@ -67,7 +86,8 @@ def build_decoder(cfg: CfgNode, vocabulary: Any = None) -> CaptionDecoder:
     """
     decoder = decoder_class(cfg)
     if vocabulary is None:
-        vocabulary = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME)
+        trained_as = decoder.rewords or cfg.MODEL.DENSECAP.DECODER.NAME
+        vocabulary = ModelFile.named_by(cfg).vocabulary_for(trained_as)
     if vocabulary is None:
         vocabulary = decoder.learn_vocabulary(cfg, Corpus())
     return decoder(cfg, vocabulary)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 # English words that name nothing, although a phrase that was cut short may end in one.
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     """a about above across after against along also am among an and another any are around as at
     atop be because been before behind being below beneath beside between both but by down during
     each for from had has have he her here hers him his in inside into is it its my near next no not
@@ -47,7 +47,7 @@ class Names:
         """What the phrase is about: its first name, or else its last word that could be one."""
         if found := self.mentions(words):
             return " ".join(words[found[0]])
-        return next((word for word in reversed(words) if word not in _FUNCTION_WORDS), "")
+        return next((word for word in reversed(words) if word not in FUNCTION_WORDS), "")
 
     def find_new(self, phrases: Sequence[Sequence[str]], known: Iterable[str]) -> list[str]:
         """The words of these phrases that should be names too.
@@ -65,7 +65,7 @@ class Names:
         def mostly(votes: list[bool]) -> bool:
             return 2 * sum(votes) >= len(votes)
 
-        names, unknown = Names(self.names), uses.keys() - set(known) - _FUNCTION_WORDS
+        names, unknown = Names(self.names), uses.keys() - set(known) - FUNCTION_WORDS
         for word in sorted(unknown, key=lambda w: (-len(uses[w]), -uses[w][0][1], w)):
             trial = Names([*names.names, word])
             votes = [
@@ -75,6 +75,6 @@ class Names:
             if mostly(votes):
                 names = trial
         nameless = (words for words in phrases if words and not names.mentions(words))
-        last = sorted({words[-1] for words in nameless} - _FUNCTION_WORDS)
+        last = sorted({words[-1] for words in nameless} - FUNCTION_WORDS)
         endings = [w for w in last if mostly([i == len(words) - 1 for words, i in uses[w]])]
         return names.names[len(self) :] + endings

@@ -227,10 +227,11 @@ def test_pictures_without_labels_do_not_count_as_held_out(tmp_path):
 
 
 def test_long_phrases_are_named_as_the_cause_and_can_be_let_in(finetune, tmp_path):
-    write_dataset(tmp_path / "data", {i: [(9, 9, 44, 44, "big " * 11)] for i in (1, 2)}, split=None)
-    with pytest.raises(SystemExit, match=r"at most 10 words, or raise INPUT\.DENSECAP"):
+    write_dataset(tmp_path / "data", {i: [(9, 9, 44, 44, "big " * 31)] for i in (1, 2)}, split=None)
+    with pytest.raises(SystemExit, match=r"at most 30 words, or raise INPUT\.DENSECAP"):
         finetune()
-    assert finetune("INPUT.DENSECAP.MAX_WORDS", 11, "SOLVER.MAX_ITER", 1) == [0]
+    assert finetune("INPUT.DENSECAP.MAX_WORDS", 31, "SOLVER.MAX_ITER", 1) == [0]
+    assert DenseCaptioner.load(tmp_path / "my model é").cfg.MODEL.DENSECAP.MAX_TOKENS == 32
 
 
 def test_rehearsal_keeps_what_the_labels_do_not_overrule(tmp_path):

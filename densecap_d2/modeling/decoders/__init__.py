@@ -1,6 +1,6 @@
 """The fourth choice of a model: what turns a region into a caption and a box offset."""
 
 from . import lstm
-from .base import DECODER_REGISTRY, BoxTargets, CaptionDecoder, RegionCodes
+from .base import DECODER_REGISTRY, BoxTargets, CaptionDecoder, RegionCodes, View
 
-__all__ = ["DECODER_REGISTRY", "BoxTargets", "CaptionDecoder", "RegionCodes", "lstm"]
+__all__ = ["DECODER_REGISTRY", "BoxTargets", "CaptionDecoder", "RegionCodes", "View", "lstm"]

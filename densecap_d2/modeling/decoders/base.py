@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.structures import Instances
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...checkpoint.model_file import State, pack_json, unpack_json
 from ...errors import DenseCapError
-from ...structures import Corpus
+from ...structures import Captions, Corpus
 from ..prediction import Options
 
 DECODER_REGISTRY = Registry("DENSECAP_DECODER")
@@ -49,6 +50,13 @@ class Candidates(NamedTuple):
     pictures: Tensor  # (R,): the number of each one's picture, rising from 0
 
 
+class View(NamedTuple):
+    """One image, for a decoder that looks at it again to reword its captions."""
+
+    rgb: Tensor  # (3, H, W), from 0 to 255, in the frame of the boxes
+    features: dict[str, Tensor]  # The backbone's maps and the detector's features, of this image.
+
+
 class BoxTargets(NamedTuple):
     """The true offsets from R proposals to their regions, and how much an error counts."""
 
@@ -74,6 +82,9 @@ class CaptionDecoder(nn.Module):
 
     # Whether a search also tries each picture as a whole.
     searches_whole_pictures = False
+    # For a decoder that writes `reword`: the name of the decoder whose weights it has. Such a one
+    # only predicts. It is given the whole picture and the regions worth showing, or given boxes.
+    rewords = ""
 
     def __init__(self, cfg: CfgNode, vocabulary: Any) -> None:
         """`vocabulary` is what `learn_vocabulary` gave. It is saved with the weights."""
@@ -93,6 +104,10 @@ class CaptionDecoder(nn.Module):
 
     def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
         """Captions, their confidences (R,) from 0 to 1, and box offsets (R, 4)."""
+        raise NotImplementedError
+
+    def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
+        """Return better captions for one image's predictions, and their confidences (R,)."""
         raise NotImplementedError
 
     def generate_tokens(

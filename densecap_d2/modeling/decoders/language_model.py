@@ -1,0 +1,317 @@
+"""The detailed model's decoder, in which a vision-language model rewords the default's captions."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from ...checkpoint.hub import load_pretrained
+from ...errors import DenseCapError
+from ...structures import TOKENIZERS, Captions
+from ..grounded.decoder import GroundedDecoder
+from ..precision import frozen_dtype
+from .base import DECODER_REGISTRY, View
+
+_OPTION = "MODEL.DENSECAP.LANGUAGE_MODEL"
+_WHOLE_PICTURE = 0.999  # A box with this share of the picture's area is the picture itself.
+
+_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr))[.!?]\"?(?=\s|$)|\n")
+# Where a clause begins. The words before such a place are whole without it.
+_CLAUSE = re.compile(
+    r",? (?:and|with|while|which|that|wearing|holding|next to|in front of|on top of|near|beside"
+    r"|behind|against|under|over|on|in|at) |, "
+)
+# A caption that ends in one of these has lost what the word leads to.
+_DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
+_PICTURE = r"(?:image|photo|photograph|picture)"
+_ABOUT_THE_PICTURE = re.compile(
+    rf"^(?:(?:in )?(?:this|the) {_PICTURE},? (?:shows|depicts|features|is of|(?:we|i) can see) "
+    rf"|(?:this is |there (?:is|are) )"
+    rf"|(?:an? )?(?:[\w-]+ ){{0,3}}(?:{_PICTURE}|close[- ]?up(?: view| shot)?) (?:of|shows) )+"
+    rf"|,? (?:is shown |is seen |is visible )?in (?:this|the) {_PICTURE}\b",
+    re.IGNORECASE,
+)
+
+
+class Question(NamedTuple):
+    """What the language model is asked about one box."""
+
+    crop: Image.Image
+    prompt: str
+    name: str  # What the answer must be about, or "" for the whole picture.
+
+
+class Answer(NamedTuple):
+    text: str
+    fluency: float  # The geometric mean of its tokens' probabilities.
+
+
+@DECODER_REGISTRY.register()
+class LanguageModelDecoder(GroundedDecoder):
+    """Finds, names and scores regions with the weights of a `GroundedDecoder`, and has no others.
+
+    A pretrained language model then sees each region's crop, and writes a sentence that must begin
+    with the region's name. config.py explains its keys, under MODEL.DENSECAP.LANGUAGE_MODEL.
+    """
+
+    rewords = "GroundedDecoder"
+
+    def __init__(self, cfg: CfgNode, vocabulary: dict) -> None:
+        super().__init__(cfg, vocabulary)
+        self.options = cfg.MODEL.DENSECAP.LANGUAGE_MODEL
+        self.writer = Writer(self.options)
+
+    def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
+        """A caption's confidence is that of the caption it replaces, times the answer's fluency."""
+        picture = Image.fromarray(view.rgb.permute(1, 2, 0).byte().cpu().numpy())
+        questions = [
+            self._question(picture, box, caption)
+            for box, caption in zip(
+                regions.pred_boxes.tensor.tolist(), regions.pred_captions, strict=True
+            )
+        ]
+        answers = self.writer.answer(questions, view.rgb.device)
+
+        logits = (view.features["detector_embeddings"].float() @ self.namer.queries.T).amax(dim=0)
+        is_absent = (logits < self.options.ABSENT_LOGIT).tolist()
+        captions, confidences = list(regions.pred_captions), regions.caption_scores.clone()
+        for row, (question, answer) in enumerate(zip(questions, answers, strict=True)):
+            text = self._without_absent_things(whole_phrase(answer.text), question.name, is_absent)
+            if len(text.split()) > 2 and answer.fluency >= self.options.LEAST_FLUENCY:
+                captions[row] = text
+                confidences[row] = answer.fluency * (confidences[row] if question.name else 1)
+        return Captions(map(_as_sentence, captions)), confidences
+
+    def _question(self, picture: Image.Image, box: list[float], caption: str) -> Question:
+        x1, y1, x2, y2 = box
+        if (x2 - x1) * (y2 - y1) >= _WHOLE_PICTURE * picture.width * picture.height:
+            return Question(picture, self.options.PICTURE_PROMPT, "")
+        words = caption.split()
+        name = " ".join(words[self.names.subject(words)])
+        has_text = name in self.options.SIGNS
+        prompt = self.options.SIGN_PROMPT if has_text else self.options.PROMPT
+        return Question(
+            crop(picture, box, self.options.MARGIN), prompt.replace("{name}", name), name
+        )
+
+    def _without_absent_things(self, text: str, own_name: str, is_absent: list[bool]) -> str:
+        """Cut the text before the first clause that names something the detector does not see."""
+
+        def is_seen(beginning: str) -> bool:
+            words = TOKENIZERS["unicode"](beginning.partition('"')[0])
+            names = {" ".join(words[place]) for place in self.names.mentions(words)}
+            return not any(is_absent[self.names.ids[name]] for name in names - {own_name})
+
+        beginnings = [*(text[: clause.start()] for clause in _CLAUSE.finditer(text)), text]
+        seen = list(takewhile(is_seen, beginnings))
+        return _DANGLING.sub("", seen[-1]) if seen else ""
+
+
+class Writer:
+    """The pretrained language model. It is no module, so it stays out of model files."""
+
+    def __init__(self, options: CfgNode) -> None:
+        self.options = options
+        if min(options.BATCH_SIZE, options.MAX_TOKENS) < 1:
+            raise DenseCapError(f"BATCH_SIZE and MAX_TOKENS under {_OPTION} must be 1 or more.")
+
+    def answer(self, questions: Sequence[Question], device: torch.device) -> list[Answer]:
+        """Answer each question, in batches, with a progress bar on a terminal."""
+        answers: list[Answer] = []
+        size = self.options.BATCH_SIZE
+        with tqdm(
+            desc="Wording", total=len(questions), unit=" regions", leave=False, disable=None
+        ) as bar:
+            for start in range(0, len(questions), size):
+                answers += self._answer_batch(questions[start : start + size], device)
+                bar.update(len(answers) - start)
+        return answers
+
+    def inputs(self, questions: Sequence[Question]) -> Any:
+        """Return the tokens and pixels of these questions, as the network takes them."""
+        chats = [
+            [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": q.prompt}]}]
+            for q in questions
+        ]
+        texts = self.processor.apply_chat_template(chats, add_generation_prompt=True)
+        crops = [[question.crop] for question in questions]
+        return self.processor(text=texts, images=crops, padding=True, return_tensors="pt")
+
+    def _answer_batch(self, questions: Sequence[Question], device: torch.device) -> list[Answer]:
+        dtype = frozen_dtype(device, self.options.BFLOAT16)
+        inputs, network = self.inputs(questions).to(device, dtype), self.network.to(device, dtype)
+        ends = torch.tensor(network.generation_config.eos_token_id).flatten().tolist()
+        guides = [Guide(self.spelling, q.name, self.options, ends) for q in questions]
+        with torch.autocast(device.type, enabled=False):  # It has a precision of its own.
+            network.generate(
+                **inputs,
+                max_new_tokens=self.options.MAX_TOKENS,
+                do_sample=False,
+                num_beams=1,
+                logits_processor=[partial(_choose_tokens, guides)],
+            )
+        return [guide.answer() for guide in guides]
+
+    @cached_property
+    def spelling(self) -> "Spelling":
+        return Spelling(self.processor.tokenizer)
+
+    @cached_property
+    def processor(self) -> Any:
+        processor = self._load("AutoProcessor")
+        if not hasattr(processor, "image_processor") or not processor.chat_template:
+            raise DenseCapError(
+                f"{self.options.NAME} cannot be asked about a picture: it has no image processor "
+                f"or no chat template. Set {_OPTION}.NAME to an instruction-tuned model."
+            )
+        processor.tokenizer.padding_side = "left"
+        processor.image_processor.do_image_splitting = False  # A crop needs only one tile.
+        return processor
+
+    @cached_property
+    @torch.inference_mode(False)
+    def network(self) -> Any:
+        return self._load("AutoModelForImageTextToText", dtype=torch.float).eval()
+
+    def _load(self, kind: str, **more: Any) -> Any:
+        name, revision = self.options.NAME, self.options.REVISION
+        return load_pretrained(kind, name, f"{_OPTION}.NAME", revision, **more)
+
+
+class Spelling:
+    """Turns words into a tokenizer's tokens, and tells which tokens end the word before them."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.encode: Callable[[str], list[int]] = partial(
+            tokenizer.encode, add_special_tokens=False
+        )
+        self.decode: Callable[[list[int]], str] = partial(
+            tokenizer.decode, skip_special_tokens=True
+        )
+        self._before = self.encode("a")  # Some tokenizers spell the start of a text differently.
+        texts = tokenizer.batch_decode([[*self._before, i] for i in range(len(tokenizer))])
+        start = len(tokenizer.decode(self._before))
+        self.word_breaks = [i for i, text in enumerate(texts) if re.match(r"[ ,.]", text[start:])]
+
+    def next_word(self, word: str) -> list[int]:
+        """Return the tokens of a word that follows another."""
+        return self.encode(f"a {word}")[len(self._before) :]
+
+
+class Guide:
+    """Chooses one answer's tokens: an article, adjectives, the name, and the rest of a sentence.
+
+    Left alone, a language model describes whatever is most striking in the crop.
+    """
+
+    def __init__(self, spelling: Spelling, name: str, options: CfgNode, ends: list[int]) -> None:
+        self.spelling, self.name, self.options, self.ends = spelling, name, options, ends
+        self.tokens: list[int] = []
+        self.log_probs: list[float] = []
+        self.is_done = False
+        # The words that may come next, each with the tokens that it still needs.
+        self.choices = self._spell(["A", "An", "The"] if name else [])
+        self.adjectives = list(options.ADJECTIVES)
+        self.must_end_word = False
+
+    def choose(self, logits: Tensor) -> int:
+        """Return the next token, given the network's logits (tokens,)."""
+        if self.is_done:
+            return self.ends[0]
+        if self.choices:
+            token = _best(logits, [tokens[0] for tokens in self.choices.values()])
+            self._advance(token)
+        else:
+            token = self._choose_freely(logits)
+        self.tokens.append(token)
+        self.log_probs.append(logits.log_softmax(dim=0)[token].item())
+        self.is_done = token in self.ends or bool(_SENTENCE_END.search(self._text(self.tokens)))
+        return token
+
+    def answer(self) -> Answer:
+        """Return the text so far. It ends in a full stop unless it ran out of tokens."""
+        text = "" if self.choices else self._text(self.tokens)
+        if self.is_done and not _SENTENCE_END.search(text):
+            text += "."
+        return Answer(text, torch.tensor(self.log_probs).mean().exp().item())
+
+    def _choose_freely(self, logits: Tensor) -> int:
+        """Take the likeliest token, unless it ends the sentence too soon or says what to avoid."""
+        allowed = self.spelling.word_breaks if self.must_end_word else range(len(logits))
+        self.must_end_word = False  # Or "snow" could become "snowboarder".
+        ranked = logits[allowed].topk(min(8, len(allowed))).indices.tolist()
+        for token in (allowed[row] for row in ranked):
+            text = self._text([*self.tokens, token])
+            is_end = token in self.ends or _SENTENCE_END.search(text)
+            is_short = len(text.split()) < self.options.MIN_WORDS and '"' not in text
+            if not (is_end and is_short) and not text.endswith(tuple(self.options.AVOID)):
+                break
+        return token
+
+    def _advance(self, token: int) -> None:
+        """Follow the words that go on with this token, and at a word's end offer the next ones."""
+        left = {word: tokens[1:] for word, tokens in self.choices.items() if tokens[0] == token}
+        word = next((word for word, tokens in left.items() if not tokens), None)
+        if word is None:
+            self.choices = left
+        elif word == self.name:
+            self.choices, self.must_end_word = {}, True
+        else:
+            words = len(self._text([*self.tokens, token]).split())
+            self.adjectives = [other for other in self.adjectives if other != word]
+            more = self.adjectives if words <= self.options.MOST_ADJECTIVES else []
+            self.choices = self._spell([self.name, *more])
+
+    def _spell(self, words: list[str]) -> dict[str, list[int]]:
+        return {word: self.spelling.next_word(word) for word in words}
+
+    def _text(self, tokens: list[int]) -> str:
+        return self.spelling.decode(tokens).strip()
+
+
+def _choose_tokens(guides: list[Guide], _: Tensor, logits: Tensor) -> Tensor:
+    """Leave only each guide's choice among the logits (R, tokens), as a logits processor."""
+    chosen = [guide.choose(row) for guide, row in zip(guides, logits.float().cpu(), strict=True)]
+    only = torch.full_like(logits, -torch.inf)
+    only[range(len(guides)), chosen] = 0
+    return only
+
+
+def _best(logits: Tensor, tokens: list[int]) -> int:
+    return tokens[int(logits[tokens].argmax())]
+
+
+def crop(picture: Image.Image, box: Sequence[float], margin: float) -> Image.Image:
+    """Cut out a box with a margin. A thin box is widened to half its length, to show what it is."""
+    x1, y1, x2, y2 = box
+    width, height = (max(side * (1 + 2 * margin), 8) for side in (x2 - x1, y2 - y1))
+    width, height = max(width, height / 2), max(height, width / 2)
+    left, top = (x1 + x2 - width) / 2, (y1 + y2 - height) / 2
+    right, bottom = min(left + width, picture.width), min(top + height, picture.height)
+    return picture.crop((max(left, 0), max(top, 0), right, bottom))
+
+
+def whole_phrase(answer: str) -> str:
+    """Return an answer's first sentence, without its full stop or any talk of the picture.
+
+    If the answer was cut off, only its whole clauses are kept.
+    """
+    if end := _SENTENCE_END.search(answer):
+        text = answer[: end.start()] + '"' * ('"' in end[0])
+    else:
+        clauses = list(_CLAUSE.finditer(answer))
+        text = _DANGLING.sub("", answer[: clauses[-1].start()]) if clauses else ""
+    text = _ABOUT_THE_PICTURE.sub("", text.strip()).rstrip(",;: ")
+    return text + '"' * (text.count('"') % 2)
+
+
+def _as_sentence(phrase: str) -> str:
+    return phrase and f"{phrase[0].upper()}{phrase[1:]}."
