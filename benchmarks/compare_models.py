@@ -18,11 +18,11 @@ import probe_objects
 from common import report
 
 from densecap_d2.cli import main
-from densecap_d2.config import load_config
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.precision import interval
 from densecap_d2.evaluation.scoring import Score
+from densecap_d2.settings.reading import load_config
 
 CONTEXT = "MODEL.DENSECAP.CONTEXT"
 FIRST = "first_stage"

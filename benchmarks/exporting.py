@@ -17,9 +17,9 @@ import torch
 from common import densecap, report, side_by_side
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.data.pictures import read_picture
 from densecap_d2.deploy.export import plain_float32, same_regions
-from densecap_d2.modeling.fast_cpu import has_native_bfloat16
+from densecap_d2.io.pictures import read_picture
+from densecap_d2.modeling.fast_cpu.kernels import has_native_bfloat16
 
 
 def measure(model: str, file: Path, photos: list[np.ndarray], repeats: int) -> dict[str, Any]:

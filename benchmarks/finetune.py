@@ -18,8 +18,8 @@ from general import coco_photos, naming, on_true_boxes, val_photos
 from starter import Photos, words
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.structures import to_bbox
 
 WORD = "blorp"

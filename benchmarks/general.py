@@ -15,12 +15,12 @@ from starter import Photos, colours, words
 from tabulate import tabulate
 
 from densecap_d2 import DenseCapError, DenseCaptioner
-from densecap_d2.data.index import open_index
-from densecap_d2.data.jsonio import read_entries
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.protocols import PROTOCOLS
 from densecap_d2.evaluation.scoring import Predicted, Truth, score
 from densecap_d2.inference.result import Description
+from densecap_d2.io.jsonio import read_entries
 from densecap_d2.structures import Regions, to_corners
 
 CONSTANT = "a man in a white shirt"

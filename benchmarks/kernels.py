@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Each trick of fast_cpu.py beside its plain path, on the shapes that `cocg_vgg16` gives it."""
+"""Each trick of kernels.py beside its plain path, on the shapes that `cocg_vgg16` gives it."""
 
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -10,15 +10,15 @@ import torch
 from common import report, side_by_side
 from torch import nn
 
-from densecap_d2.modeling import fast_cpu
 from densecap_d2.modeling.decoders.lstm.cell import GuidedLSTM
+from densecap_d2.modeling.fast_cpu import kernels
 from densecap_d2.modeling.layers import Conv3x3, Linear, MaxPool2x2
 
 REGIONS, DIM, WORDS = 300, 512, 10001
 
 
 def switched(enabled: bool, run: Callable) -> None:
-    fast_cpu.enabled = enabled
+    kernels.enabled = enabled
     run()
 
 
@@ -34,11 +34,11 @@ if __name__ == "__main__":
     tricks: dict[str, Callable] = {
         "linear": partial(Linear(DIM, WORDS), codes),
         "map_rows": partial(lstm.project_words, embedding, tokens),
-        "row_maxima": partial(fast_cpu.row_maxima, torch.randn(REGIONS, WORDS)),
-        "tanh": partial(fast_cpu.tanh, codes),
-        "gelu": partial(fast_cpu.gelu, torch.randn(192, 3072)),  # In the general model's trunk.
+        "row_maxima": partial(kernels.row_maxima, torch.randn(REGIONS, WORDS)),
+        "tanh": partial(kernels.tanh, codes),
+        "gelu": partial(kernels.gelu, torch.randn(192, 3072)),  # In the general model's trunk.
         "conv3x3": partial(Conv3x3(256, 256), maps),
-        "in_strips": partial(fast_cpu.in_strips, stage, torch.randn(1, 3, 540, 720), 2, 2),
+        "in_strips": partial(kernels.in_strips, stage, torch.randn(1, 3, 540, 720), 2, 2),
     }
     results = {}
     for name, run in tricks.items():

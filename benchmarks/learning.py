@@ -15,9 +15,9 @@ from common import report
 from torch.nn import functional as F
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.data.index import Index, open_index
-from densecap_d2.data.objects import NO_OBJECTS, objects_file, read_objects
-from densecap_d2.data.source import find_source
+from densecap_d2.data.objects.objects_file import NO_OBJECTS, objects_file, read_objects
+from densecap_d2.data.prepare.index import Index, open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.inference.runner import Sample, encode
 from densecap_d2.inference.sources import Picture, to_picture

@@ -5,10 +5,10 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes
 from torch import nn
 
-from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.decoders.lstm.search import greedy_search
-from densecap_d2.modeling.roi_heads import Encoded
+from densecap_d2.modeling.roi_heads.head import Encoded
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import END, Vocabulary
 
 SIZE = 540, 720

@@ -8,10 +8,10 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from densecap_d2.modeling import DenseCapROIHeads
-from densecap_d2.modeling.context import ObjectContext
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
 from densecap_d2.modeling.layers import linear
-from densecap_d2.modeling.roi_heads import Encoded
+from densecap_d2.modeling.roi_heads.context import ObjectContext
+from densecap_d2.modeling.roi_heads.head import Encoded
 from densecap_d2.structures import END, Captions
 
 

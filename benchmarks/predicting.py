@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint.locations import BORROWED, SHIPPED
-from densecap_d2.data.pictures import read_picture
+from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling.detectors import ObjectDetector
 from densecap_d2.modeling.detectors.owlvit import OwlNetwork
 from densecap_d2.modeling.layers import Linear

@@ -12,16 +12,16 @@ import numpy as np
 from common import report
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.data.index import Index, open_index
 from densecap_d2.data.mapper import region_filter
-from densecap_d2.data.objects import NO_OBJECTS, objects_file, read_objects
-from densecap_d2.data.source import find_source
+from densecap_d2.data.objects.objects_file import NO_OBJECTS, objects_file, read_objects
+from densecap_d2.data.prepare.index import Index, open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.files import score_files
 from densecap_d2.evaluation.protocols import PROTOCOLS
 from densecap_d2.evaluation.scoring import Score
-from densecap_d2.files import write_json
 from densecap_d2.inference.runner import Sample, encode
 from densecap_d2.inference.sources import to_picture
+from densecap_d2.io.files import write_json
 from densecap_d2.modeling.decoders import BoxTargets
 from densecap_d2.structures import Regions, prediction_dicts
 

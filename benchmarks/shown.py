@@ -16,11 +16,11 @@ from common import report
 from starter import Photos, words
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.inference.result import Description
-from densecap_d2.modeling.extras.retrieval import COLOURS
+from densecap_d2.modeling.decoders.naming.retrieval import COLOURS
 from densecap_d2.structures import Names
 
 # Other words that can only mean a thing of the class.

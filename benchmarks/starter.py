@@ -14,15 +14,15 @@ from common import report, side_by_side
 from PIL import Image, ImageChops
 
 from densecap_d2 import DenseCapError, DenseCaptioner
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.evaluation.protocols import PROTOCOLS
 from densecap_d2.evaluation.scoring import Predicted, Truth, score
-from densecap_d2.inference.phrase_search import Query, best_hits, find_candidates
 from densecap_d2.inference.runner import Sample
+from densecap_d2.inference.search import Query, best_hits, find_candidates
 from densecap_d2.inference.sources import to_picture
-from densecap_d2.modeling.extras.retrieval import COLOURS
+from densecap_d2.modeling.decoders.naming.retrieval import COLOURS
 from densecap_d2.structures import TOKENIZERS, Regions
 
 Photos = list[tuple[str, Regions]]

@@ -9,9 +9,9 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from .checkpoint.locations import SCHEME, SHIPPED
-from .config import find_config, load_config
 from .errors import DenseCapError
 from .modeling import DenseCapRCNN, load_for_inference
+from .settings.reading import find_config, load_config
 
 __all__ = ["get", "get_checkpoint_url", "get_config", "get_config_file"]
 

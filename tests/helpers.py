@@ -12,9 +12,9 @@ from PIL import Image
 
 from densecap_d2 import Captions
 from densecap_d2.cli import main
-from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.detectors import ObjectDetector
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
 ROOT = Path(__file__).parents[1]

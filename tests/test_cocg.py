@@ -12,10 +12,10 @@ from PIL import Image
 
 from densecap_d2 import DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import ModelFile, local_path
-from densecap_d2.config import flatten
-from densecap_d2.data.pictures import read_picture
 from densecap_d2.evaluation.matching import pairwise_iou
-from densecap_d2.modeling.context import ObjectLSTMContext
+from densecap_d2.io.pictures import read_picture
+from densecap_d2.modeling.roi_heads.context import ObjectLSTMContext
+from densecap_d2.settings.reading import flatten
 
 COFFEE, ASTRONAUT, CAT = (
     Path(skimage.data_dir, name) for name in ("coffee.png", "astronaut.png", "chelsea.png")

@@ -8,8 +8,8 @@ import pytest
 import torch
 from helpers import ROOT, WORDS, run, write_json, write_picture
 
-from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,9 +11,9 @@ from helpers import ROOT, TINY, flat, model_input, read_json, refusal, run, tiny
 from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.checkpoint import save_model
 from densecap_d2.checkpoint.warm_start import initialise
-from densecap_d2.data.pictures import read_picture
+from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.parts import decoder_class
+from densecap_d2.modeling.roi_heads.parts import decoder_class
 from densecap_d2.plugins import import_plugins
 from densecap_d2.structures import Corpus
 

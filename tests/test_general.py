@@ -16,12 +16,12 @@ from helpers import flat, refusal, run, write_dataset
 
 from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import local_path
-from densecap_d2.config import load_config
-from densecap_d2.data.pictures import read_picture
+from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling.backbones import base_siglip
 from densecap_d2.modeling.backbones.hub_vit import HubViT
-from densecap_d2.modeling.extras import siglip
-from densecap_d2.modeling.extras.naming import NamingDecoder
+from densecap_d2.modeling.decoders.naming import siglip
+from densecap_d2.modeling.decoders.naming.decoder import NamingDecoder
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Corpus
 
 CPU = torch.device("cpu")

@@ -4,9 +4,9 @@ import numpy as np
 from helpers import CONTEXT, flat, read_json, run
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.data.index import open_index
-from densecap_d2.data.objects import read_objects
-from densecap_d2.data.source import find_source
+from densecap_d2.data.objects.objects_file import read_objects
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 
 
 def far_colour_accuracy(model, scenes):

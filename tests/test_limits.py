@@ -2,10 +2,11 @@ import re
 
 from helpers import ROOT
 
-from densecap_d2.data import jsonio, pictures, records
+from densecap_d2.data import records
 from densecap_d2.data.formats import rows, xml_files
 from densecap_d2.inference.captioner import MAX_PHRASE_LENGTH
-from densecap_d2.modeling import prediction
+from densecap_d2.io import jsonio, pictures
+from densecap_d2.modeling.roi_heads import prediction
 
 
 def test_the_docs_state_the_limits_of_the_code():

@@ -14,8 +14,8 @@ from densecap_d2.cli import COMMANDS
 
 LAYERS = [
     {"errors"},
-    {"structures", "files", "logs", "config", "plugins"},
-    {"storage", "settings"},
+    {"structures", "logs", "config", "plugins"},
+    {"io", "settings"},
     {"data", "checkpoint"},
     {"modeling", "evaluation"},
     {"visualization", "model_zoo"},
@@ -50,17 +50,10 @@ def test_imports_point_one_way():
         assert not [name for name in used - {own} if level[name] >= level[own]], file
 
 
-def test_only_two_files_know_of_the_extras():
-    shipped = "extras", "grounded"
-    files = [f for f in (ROOT / "densecap_d2").rglob("*.py") if f.parent.name not in shipped]
-    users = {f.name for f in files if any(".extras." in name for name in imports_of(f))}
-    assert users == {"parts.py", "neck.py"}
-
-
 def test_one_file_has_all_private_torch_operators():
     private = re.compile(r"torch(\.\w+)*\._[a-z]|torch\.ops\.|getattr\(torch|\._version\b")
     files = [f.name for f in (ROOT / "densecap_d2").rglob("*.py") if private.search(f.read_text())]
-    assert files == ["fast_cpu.py"]
+    assert files == ["kernels.py"]
 
 
 def test_every_public_name_loads_and_has_a_docstring():

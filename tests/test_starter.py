@@ -14,9 +14,9 @@ from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint import ModelFile, local_path
 from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.checkpoint.warm_start import initialise
-from densecap_d2.config import load_config
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
 
@@ -56,7 +56,7 @@ def test_the_recipe_stops_its_first_stage_early_and_ends_with_a_model(tmp_path, 
     data = write_dataset(tmp_path / "data", {1: [(5, 5, 50, 20, "a dog")]}, size=(256, 32))
     options = {"SOLVER.MAX_ITER": 3, "SOLVER.IMS_PER_BATCH": 1, "OUTPUT_DIR": tmp_path}
     options["SOLVER.FEATURE_CACHE"] = tmp_path / "cache"
-    recipe = runpy.run_path(str(ROOT / "tools/train_starter.py"))["run"]
+    recipe = runpy.run_path(str(ROOT / "projects/shipped/train_starter.py"))["run"]
     recipe(Namespace(data=data, opts=list(map(str, flat(options)))))
 
     first = ModelFile.read(tmp_path / "first/model_final.pth")

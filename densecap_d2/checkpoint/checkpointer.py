@@ -10,8 +10,8 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from torch import nn
 
-from ..files import Publish, atomic_write, drafting
-from ..storage.overwriting import publish
+from ..io.files import Publish, atomic_write, drafting
+from ..io.overwriting import publish
 from .locations import BEST, FINAL, LAST, STARTED_ANEW
 from .model_file import save_model
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..config import default_config, flatten
+from ..settings.reading import default_config, flatten
 from .hub import pinned
 from .model_file import ModelFile
 

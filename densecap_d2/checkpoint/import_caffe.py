@@ -9,8 +9,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ..config import load_config
 from ..errors import DenseCapError
+from ..settings.reading import load_config
 from ..structures import UNKNOWN, Vocabulary
 from .caffemodel import read_caffemodel
 from .causes import raise_if_local

@@ -16,9 +16,10 @@ from detectron2.config import CfgNode
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..config import NO_DATA, default_config, load_config, override
+from ..config import NO_DATA
 from ..errors import DenseCapError
-from ..files import as_text, atomic_write
+from ..io.files import as_text, atomic_write
+from ..settings.reading import default_config, load_config, override
 from .causes import raise_if_local
 from .locations import DEFAULT_MODEL, borrowing_config, find_model
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..errors import printable
 
 if TYPE_CHECKING:
-    from ..data.index import Index
+    from ..data.prepare.index import Index
 
 
 SPLITS = ("train", "val", "test")
@@ -109,7 +109,7 @@ def add_dataset(parser: ArgumentParser) -> None:
 
 
 def open_dataset(args: Namespace) -> "Index":
-    from ..data.index import open_index
-    from ..data.source import find_source
+    from ..data.prepare.index import open_index
+    from ..data.prepare.source import find_source
 
     return open_index(find_source(args.dataset, args.images, args.vg_version, args.caption_field))

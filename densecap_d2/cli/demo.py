@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DenseCapError
-from ..files import check_not_inputs
+from ..io.files import check_not_inputs
 from . import execute
 from .arguments import Parser, add_imports, positive
 
@@ -33,10 +33,12 @@ def main() -> None:
 
 def run(args: Namespace) -> None:
     from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
-    from ..config import load_config, override
-    from ..inference import outputs, sources, video
+    from ..inference import sources
+    from ..inference.batch import outputs
+    from ..inference.batch.inputs import Batch, printer
     from ..inference.captioner import DenseCaptioner
-    from .batch import Batch, printer
+    from ..io import video
+    from ..settings.reading import load_config, override
 
     if args.config_file:
         cfg = load_config(args.config_file, args.opts)
@@ -72,7 +74,7 @@ def _is_one_file(output: Path | None, files: list[Path]) -> bool:
 
 def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = "") -> Any:
     """A window; or the file `output` for one input; or the folder, with `name` for the drawing."""
-    from ..inference.outputs import drawing_paths, drawing_sink
+    from ..inference.batch.outputs import drawing_paths, drawing_sink
 
     if output is None:
         return nullcontext(_window())
@@ -88,7 +90,7 @@ def _window() -> Any:
     """A function that shows a result, and waits for a key unless it is a video's. Esc stops."""
     import numpy as np
 
-    from ..inference.video import opencv
+    from ..io.video import opencv
 
     cv2 = opencv()
     no_window = DenseCapError("No window can be opened here. Pass --output FILE or --output DIR.")

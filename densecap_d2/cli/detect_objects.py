@@ -33,13 +33,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..config import default_config, load_config, override
-    from ..data.objects import detect_objects, objects_file
-    from ..data.objects_origin import Origin
+    from ..data.objects.objects_file import detect_objects, objects_file
+    from ..data.objects.origin import Origin
     from ..engine.device import log_device
     from ..errors import DenseCapError
-    from ..files import check_not_inputs
+    from ..io.files import check_not_inputs
     from ..modeling.detectors import ObjectDetector
+    from ..settings.reading import default_config, load_config, override
 
     cfg = load_config(args.config_file) if args.config_file else default_config()
     override(cfg, args.opts)

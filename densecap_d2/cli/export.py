@@ -30,10 +30,10 @@ def run(args: Namespace) -> None:
     from ..checkpoint.model_file import ModelFile, export_model
     from ..deploy import require_extra
     from ..errors import DenseCapError
-    from ..files import check_not_inputs, drafting
     from ..inference.captioner import DenseCaptioner
-    from ..modeling.parts import refuse_rewording
-    from ..storage.overwriting import publish
+    from ..io.files import check_not_inputs, drafting
+    from ..io.overwriting import publish
+    from ..modeling.roi_heads.parts import refuse_rewording
 
     source = ModelFile.read(find_model(args.model))
     check_not_inputs([args.output], [source.path])

@@ -22,9 +22,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..checkpoint.import_caffe import import_caffe
-    from ..files import check_not_inputs, drafting
+    from ..io.files import check_not_inputs, drafting
+    from ..io.overwriting import publish
     from ..modeling import DenseCapRCNN
-    from ..storage.overwriting import publish
 
     check_not_inputs([args.output], [args.file, args.vocabulary])
     with drafting(args.output, partial(publish, source=str(args.file.resolve()))) as draft:

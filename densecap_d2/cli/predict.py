@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..inference.startup import lasting
+from ..inference.batch.startup import lasting
 from .arguments import add_inputs, positive
 
 
@@ -59,8 +59,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     with lasting():
-        from ..inference import parallel
-        from .describing import describe
+        from ..inference.batch import parallel
+        from ..inference.batch.predict import describe
 
     if parallel.is_assistant():
         parallel.assist()

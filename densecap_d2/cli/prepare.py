@@ -8,7 +8,7 @@ from ..errors import DenseCapError
 from .arguments import SPLITS, add_dataset, open_dataset
 
 if TYPE_CHECKING:
-    from ..data.index import Index
+    from ..data.prepare.index import Index
 
 PREVIEWS, PREVIEW_REGIONS = 6, 12
 
@@ -36,7 +36,7 @@ def run(args: Namespace) -> None:
     from ..data.download import download_visual_genome
     from ..data.formats import VISUAL_GENOME
     from ..data.formats.parquet import is_parquet
-    from ..data.splits import compare_with_published
+    from ..data.prepare.splits import compare_with_published
 
     if args.download:
         download_visual_genome(Path(args.dataset), args.vg_version or "1.2", args.mirror)
@@ -84,8 +84,8 @@ def _print_what_is_left(index: "Index") -> None:
 
 
 def _preview(index: "Index", folder: Path) -> None:
-    from ..data.pictures import read_picture
-    from ..files import check_not_inputs
+    from ..io.files import check_not_inputs
+    from ..io.pictures import read_picture
     from ..visualization.drawing import draw, save
 
     images = index.with_pictures()

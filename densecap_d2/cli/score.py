@@ -11,7 +11,7 @@ from ..errors import DenseCapError
 from .arguments import PROTOCOLS, add_dataset, add_split, open_dataset
 
 if TYPE_CHECKING:
-    from ..data.index import Index
+    from ..data.prepare.index import Index
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -39,8 +39,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..evaluation.results import settings_file
-    from ..files import check_not_inputs
-    from ..storage.overwriting import superseding
+    from ..io.files import check_not_inputs
+    from ..io.overwriting import superseding
 
     if args.true_boxes and (args.against or args.plot):
         raise DenseCapError("--true-boxes gives no mAP, so it cannot go with --against or --plot.")
@@ -59,7 +59,7 @@ def run(args: Namespace) -> None:
 
 
 def _is_score(file: Path) -> bool:
-    from ..data.jsonio import key_paths
+    from ..io.jsonio import key_paths
 
     with suppress(DenseCapError):
         return file.is_file() and {"protocol", "mean_METEOR"} <= set(key_paths(file))
@@ -69,7 +69,7 @@ def _is_score(file: Path) -> bool:
 def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
     from ..evaluation.files import score_files
     from ..evaluation.protocols import PROTOCOLS
-    from ..files import as_text, write_json
+    from ..io.files import as_text, write_json
 
     protocol = PROTOCOLS[args.protocol]
     scores = score_files(index, files, args.split, protocol, args.coco_only, args.true_boxes)

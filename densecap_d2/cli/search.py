@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..inference.startup import lasting
+from ..inference.batch.startup import lasting
 from .arguments import add_inputs, positive
 
 logger = logging.getLogger(__name__)
@@ -35,9 +35,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     with lasting():
-        from ..inference import outputs
+        from ..inference.batch import outputs
+        from ..inference.batch.inputs import Batch, check_not_media, model_file, printer
         from ..inference.captioner import DenseCaptioner
-        from .batch import Batch, check_not_media, model_file, printer
 
     batch, model = Batch(args.inputs, args.output), model_file(args)
     drawings = outputs.drawing_paths(batch.files, args.output) if args.output else {}

@@ -16,12 +16,12 @@ from detectron2.structures import BoxMode
 
 from ..config import NO_DATA
 from ..errors import DenseCapError
-from ..files import digest, write_json
+from ..io.files import digest, write_json
 from ..structures import TOKENIZERS, ImageId, RegionFilter, Regions
-from .index import Index, open_index, read_regions
+from .prepare.index import Index, open_index, read_regions
+from .prepare.source import Source, find_source, visual_genome_source
+from .prepare.splits import compare_with_published
 from .records import SPLITS
-from .source import Source, find_source, visual_genome_source
-from .splits import compare_with_published
 from .tally import Tally
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..errors import DenseCapError
 from .formats.visual_genome import IMAGES, REGIONS, download_name, find_file
-from .source import visual_genome_parquet
+from .prepare.source import visual_genome_parquet
 
 ANNOTATIONS_URL = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset"
 PICTURES_URL = "https://cs.stanford.edu/people/rak248/VG_100K_2"

@@ -11,11 +11,11 @@ from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
 from detectron2.structures import Boxes, Instances
 
+from ..io.pictures import read_picture
 from ..settings.choices import check_choices
 from ..structures import Captions, RegionFilter
 from ..structures.named_boxes import with_names
 from .catalog import DatasetDict, regions_of
-from .pictures import read_picture
 
 _OPPOSITE = {"left": "right", "right": "left"}
 

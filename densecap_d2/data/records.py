@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DenseCapError
+from ..io.cells import is_spreadsheet_error
 from ..structures import ImageId
-from .cells import is_spreadsheet_error
 
 SPLITS = ("train", "val", "test")
 MAX_REGIONS = 10_000  # For one image. Visual Genome's have about 50.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from ..files import write_json
+from ..io.files import write_json
 from ..structures import to_bbox
 
 SIZE = 128

@@ -15,13 +15,14 @@ from detectron2.config import CfgNode
 from matplotlib import get_data_path
 
 from .. import __version__
-from ..data.pictures import read_picture
 from ..errors import DenseCapError, first_line, is_out_of_memory
-from ..files import atomic_write, naming
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
-from ..modeling import DenseCapRCNN, fast_cpu
+from ..io.files import atomic_write, naming
+from ..io.pictures import read_picture
+from ..modeling import DenseCapRCNN
 from ..modeling.detectors import OwlViT
+from ..modeling.fast_cpu import kernels
 from .graph import OUTPUTS, PARTS, Graph
 from .tracing import Traceable, quietly
 
@@ -74,12 +75,12 @@ def same_regions(
 @contextmanager
 def plain_float32() -> Iterator[None]:
     """PyTorch's stock kernels at full precision, which are what ONNX has."""
-    before, fast_cpu.enabled = fast_cpu.enabled, False
+    before, kernels.enabled = kernels.enabled, False
     try:
         with torch.no_grad():
             yield
     finally:
-        fast_cpu.enabled = before
+        kernels.enabled = before
 
 
 def _check_parts(model: DenseCapRCNN) -> None:

@@ -12,18 +12,18 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..data.catalog import DatasetDict, count_words, index_of, load_dataset, regions_of
-from ..data.coco import read_coco_objects
-from ..data.index import Index
 from ..data.mapper import region_filter
-from ..data.objects import NO_OBJECTS, detect_objects, objects_file, read_objects
-from ..data.objects_origin import Origin
+from ..data.objects.coco import read_coco_objects
+from ..data.objects.objects_file import NO_OBJECTS, detect_objects, objects_file, read_objects
+from ..data.objects.origin import Origin
+from ..data.prepare.index import Index
 from ..data.tally import Tally
 from ..errors import DenseCapError, choose
 from ..evaluation.protocols import PROTOCOLS
-from ..modeling.context import build_context
+from ..io.identity import identity_of
 from ..modeling.detectors import ObjectDetector
-from ..modeling.parts import decoder_class
-from ..storage.identity import identity_of
+from ..modeling.roi_heads.context import build_context
+from ..modeling.roi_heads.parts import decoder_class
 from ..structures import Corpus, ImageId, RegionFilter
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..config import check_device
+from ..settings.reading import check_device
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from detectron2.evaluation import inference_context
 
 from ..data.catalog import DatasetDict
 from ..data.mapper import DenseCapMapper
-from ..data.pictures import read_picture
+from ..io.pictures import read_picture
 from ..modeling import DenseCapRCNN
 from ..visualization.drawing import draw
 from .datasets import with_objects

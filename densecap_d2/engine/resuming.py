@@ -9,9 +9,9 @@ from typing import TypedDict
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelFile
-from ..config import default_config, flatten, matches, override
 from ..data.catalog import index_of, load_dataset, regions_of
-from ..storage.identity import identity_of
+from ..io.identity import identity_of
+from ..settings.reading import default_config, flatten, matches, override
 
 logger = logging.getLogger(__name__)
 

@@ -18,18 +18,19 @@ from detectron2.utils.collect_env import collect_env_info
 from detectron2.utils.env import seed_all_rng
 
 from ..checkpoint import Checkpointer, ModelFile, find_model
-from ..config import NO_DATA, find_config, load_config
+from ..config import NO_DATA
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
-from ..files import atomic_write
+from ..io.files import atomic_write
+from ..io.overwriting import prepare_to_append, publish, superseding
 from ..logs import log_to_file, set_up_logging
 from ..modeling import load_for_inference
-from ..modeling.parts import refuse_rewording
+from ..modeling.roi_heads.parts import refuse_rewording
 from ..plugins import import_plugins
 from ..settings.choices import check_choices
 from ..settings.origin import users_keys
+from ..settings.reading import find_config, load_config
 from ..settings.usage import ONLY_TRAINING, Usage
-from ..storage.overwriting import prepare_to_append, publish, superseding
 from .datasets import report_scored
 from .device import describe_device, log_device
 from .resuming import recall_objects

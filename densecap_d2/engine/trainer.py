@@ -28,15 +28,15 @@ from ..checkpoint import Checkpointer, ModelFile
 from ..checkpoint.design import design_difference
 from ..checkpoint.model_file import WORDS_KEY
 from ..checkpoint.warm_start import initialise, submodules
-from ..config import check_device
 from ..data.mapper import DenseCapMapper
 from ..errors import DenseCapError, first_line, registered, system_message
 from ..evaluation.evaluator import DenseCapEvaluator
-from ..files import digest
+from ..io.files import digest
 from ..modeling import DenseCapRCNN
 from ..modeling.backbones.feature_cache import with_fingerprint
 from ..settings.choices import check_choices
 from ..settings.origin import users_keys
+from ..settings.reading import check_device
 from ..settings.usage import Usage, note_idle
 from .datasets import build_vocabulary, report_scored, training_images, with_objects
 from .hooks import KeepBest, KeepStatistics, Stages

@@ -14,8 +14,8 @@ from detectron2.utils import comm
 
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..errors import DenseCapError, choose
-from ..files import as_text, write_json
-from ..storage.overwriting import publish, superseding
+from ..io.files import as_text, write_json
+from ..io.overwriting import publish, superseding
 from ..structures import prediction_dicts, to_corners
 from .meteor import check_meteor
 from .overlap import NAMES

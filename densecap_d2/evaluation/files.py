@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..data.index import Index
+from ..data.prepare.index import Index
 from ..errors import DenseCapError
 from .predictions import read_predictions
 from .protocols import Protocol

@@ -8,8 +8,8 @@ from typing import Any
 from ..data.formats import TABLE_SUFFIXES
 from ..data.formats.prefix_suffix import model_of
 from ..data.formats.shapes import around_points, from_corners
-from ..data.jsonio import expecting, key_paths, read_lines, to_box, to_id, to_number, to_text
 from ..data.records import Box
+from ..io.jsonio import expecting, key_paths, read_lines, to_box, to_id, to_number, to_text
 from .results import Frame, Row
 
 FRACTIONS = Frame(0, 0)  # Marks a box that is in fractions of the picture's width and height.

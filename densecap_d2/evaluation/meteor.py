@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..errors import DenseCapError
-from ..files import naming
+from ..io.files import naming
 from .java import find_jar, find_java, run_java
 
 METEOR_JAR = "meteor/meteor-1.5.jar"

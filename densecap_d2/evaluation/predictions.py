@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.identity import id_from_name
-from ..data.namesakes import could_have_moved
+from ..data.prepare.identity import id_from_name
+from ..data.prepare.namesakes import could_have_moved
 from ..data.records import Entry, check_caption, check_region_count
 from ..errors import DenseCapError
 from ..structures import ImageId, to_corners

@@ -10,7 +10,8 @@ from ..data.formats.box_list import regions_in
 from ..data.formats.captions import plain
 from ..data.formats.shapes import from_corners
 from ..data.formats.table import read_box_rows
-from ..data.jsonio import (
+from ..data.records import Box
+from ..io.jsonio import (
     expecting,
     first_of,
     is_list,
@@ -21,7 +22,6 @@ from ..data.jsonio import (
     to_number,
     to_text,
 )
-from ..data.records import Box
 from ..structures import ImageId
 from .protocols import FCLN_SIDE
 

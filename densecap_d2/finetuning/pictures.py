@@ -11,20 +11,20 @@ from detectron2.structures import BoxMode
 from tqdm import tqdm
 
 from ..data.catalog import DatasetDict, index_of, regions_of, register_densecap_dataset
-from ..data.copies import group_copies
-from ..data.index import Index
 from ..data.mapper import region_filter
-from ..data.own_table import listed_identities
-from ..data.pictures import read_picture
+from ..data.prepare.copies import group_copies
+from ..data.prepare.index import Index
+from ..data.prepare.own_table import listed_identities
 from ..data.records import SPLITS
 from ..engine.datasets import with_objects
 from ..errors import DenseCapError
 from ..evaluation.matching import pairwise_iou
-from ..files import digest
 from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
-from ..storage.identity import identity_of
+from ..io.files import digest
+from ..io.identity import identity_of
+from ..io.pictures import read_picture
 from ..structures import Regions
 
 logger = logging.getLogger(__name__)

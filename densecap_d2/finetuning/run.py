@@ -9,19 +9,19 @@ from detectron2.config import CfgNode
 from detectron2.utils.env import seed_all_rng
 
 from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model, model_config
-from ..config import override
 from ..data.catalog import regions_of
 from ..engine.device import describe_device, log_device
 from ..engine.resuming import DataRecord, describe_data
 from ..engine.run import start_logs, write_config
 from ..errors import DenseCapError
 from ..evaluation.meteor import check_meteor
-from ..files import check_not_inputs, digest, digest_of_file, write_json
 from ..inference.captioner import DenseCaptioner
+from ..io.files import check_not_inputs, digest, digest_of_file, write_json
+from ..io.overwriting import discard, discard_if_untouched, publish
 from ..logs import set_up_logging
-from ..modeling.parts import refuse_rewording
+from ..modeling.roi_heads.parts import refuse_rewording
 from ..settings.choices import check_choices
-from ..storage.overwriting import discard, discard_if_untouched, publish
+from ..settings.reading import override
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
 from .settings import CACHE, TRAIN, VAL, make_room_for, set_schedule, starting_config
 from .trainer import FineTuner

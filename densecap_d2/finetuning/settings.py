@@ -7,7 +7,7 @@ from pathlib import Path
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelFile
-from ..config import default_config
+from ..settings.reading import default_config
 from ..structures import TOKENIZERS
 
 TRAIN, VAL = "finetune_train", "finetune_val"

@@ -9,11 +9,11 @@ import numpy as np
 from tqdm import tqdm
 
 from ..data.catalog import DatasetDict, regions_of
-from ..data.pictures import read_picture
 from ..evaluation.protocols import PROTOCOLS
 from ..evaluation.scoring import Predicted, Truth, score
 from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
+from ..io.pictures import read_picture
 from ..structures import TOKENIZERS, Regions
 from ..visualization.report import rows, write_page
 from .pictures import count_own_boxes, describe

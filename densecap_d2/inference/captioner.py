@@ -16,20 +16,20 @@ from tqdm import tqdm
 from .. import __version__
 from ..checkpoint import find_model, model_config
 from ..errors import DenseCapError
-from ..files import as_text
+from ..io.files import as_text
+from ..io.identity import revision_of
+from ..io.listing import OnError
+from ..io.video import is_video
 from ..modeling import load_for_inference
-from ..modeling.prediction import Options, Repeats
+from ..modeling.options import Options, Repeats
 from ..settings.usage import ONLY_TRAINING, Usage, name_idle, note_idle
-from ..storage.identity import revision_of
 from . import sources
 from .explanation import Explanation, explain
-from .listing import OnError
-from .phrase_search import Candidates, Query, best_hits, find_candidates
 from .region_cache import RegionCache
 from .result import Description
 from .runner import Sample, predict
+from .search import Candidates, Query, best_hits, find_candidates
 from .sources import Input, fail, to_picture
-from .video import is_video
 
 MAX_PHRASE_LENGTH = 500  # Characters.
 _GPU_WINDOW = 4  # On a GPU, pictures of one size are sought among so many batches.

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
-from ..modeling.context import ObjectLSTMContext
+from ..modeling.roi_heads.context import ObjectLSTMContext
 from .runner import Sample, encode
 
 

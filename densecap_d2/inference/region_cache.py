@@ -12,10 +12,10 @@ from typing import Any
 from platformdirs import user_cache_path
 from safetensors.numpy import load, save
 
-from ..files import digest
-from ..storage.identity import identity_of
-from ..storage.notes import open_private_database
-from .phrase_search import Candidates
+from ..io.files import digest
+from ..io.identity import identity_of
+from ..io.notes import open_private_database
+from .search import Candidates
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.jsonio import to_id
 from ..errors import DenseCapError, printable
-from ..files import as_text
+from ..io.files import as_text
+from ..io.jsonio import to_id
 from ..structures import ImageId, prediction_dicts
 
 

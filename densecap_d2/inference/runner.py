@@ -14,8 +14,8 @@ from ..data.records import MAX_REGIONS
 from ..errors import DenseCapError
 from ..modeling import DenseCapRCNN
 from ..modeling.detectors.fixed_classes import resize
-from ..modeling.prediction import Options
-from ..modeling.roi_heads import Encoded
+from ..modeling.options import Options
+from ..modeling.roi_heads.head import Encoded
 from ..structures import Regions
 from ..structures.named_boxes import with_names
 from .box_faults import check_boxes, usable_objects, warn_of_overhang

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.pictures import MAX_PIXELS, check_shape, is_metadata, read_reduced
-from ..data.pixels import to_bgr
 from ..errors import DenseCapError, system_message
-from .listing import LeftOut, Listing, OnError
-from .video import VIDEO_SUFFIXES, is_video, read_video
+from ..io.listing import LeftOut, Listing, OnError
+from ..io.pictures import MAX_PIXELS, check_shape, is_metadata, read_reduced
+from ..io.pixels import to_bgr
+from ..io.video import VIDEO_SUFFIXES, is_video, read_video
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ values in a code or an LSTM. Boxes are x1, y1, x2, y2 in the pixels of the resiz
 """
 
 from . import anchors, backbones
-from .context import CONTEXT_REGISTRY, ContextSource
 from .decoders import DECODER_REGISTRY, CaptionDecoder
 from .decoders.language_model import LanguageModelDecoder
-from .grounded.roi_heads import GroundedROIHeads
 from .meta_arch import DenseCapRCNN, load_for_inference
-from .roi_heads import DenseCapROIHeads
+from .roi_heads.context import CONTEXT_REGISTRY, ContextSource
+from .roi_heads.grounded.head import GroundedROIHeads
+from .roi_heads.head import DenseCapROIHeads
 
 __all__ = [
     "CONTEXT_REGISTRY",

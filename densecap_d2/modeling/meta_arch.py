@@ -24,20 +24,20 @@ from torch import Tensor
 from ..checkpoint import ModelFile, local_path
 from ..checkpoint.design import design_difference
 from ..checkpoint.fit import Fit, add_optional_layers, load_what_fits
-from ..config import check_device
 from ..errors import DenseCapError, choose, registered
 from ..settings.choices import check_choices
+from ..settings.reading import check_device
 from ..settings.usage import note_idle
 from ..structures import Pixels
 from ..structures.named_boxes import with_names
 from .backbones.feature_cache import FeatureCache, fingerprint
 from .decoders import View
 from .detectors import Detector, build_detector
-from .parts import as_trained
+from .options import Options, shown_by_default
 from .precision import mixed_precision
-from .prediction import Options, shown_by_default
-from .region_encoder import check_features
-from .showing import worth_showing
+from .roi_heads.encoder import check_features
+from .roi_heads.parts import as_trained
+from .roi_heads.selection import worth_showing
 
 Inputs = list[dict[str, Any]]
 

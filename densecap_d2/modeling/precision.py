@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from .fast_cpu import has_native_bfloat16
+from .fast_cpu.kernels import has_native_bfloat16
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -7,8 +7,8 @@ from detectron2.modeling import (
     RPN_HEAD_REGISTRY,
 )
 
-from ..config import flatten
 from ..errors import choose, registered
+from .reading import flatten
 
 _NORMS = ("", "BN", "SyncBN", "FrozenBN", "GN", "nnSyncBN", "naiveSyncBN", "naiveSyncBN_N")
 _BOX_LOSSES = ("smooth_l1", "giou", "diou", "ciou")

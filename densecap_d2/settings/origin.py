@@ -5,7 +5,7 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..config import default_config, flatten, load_config, shipped_configs
+from .reading import default_config, flatten, load_config, shipped_configs
 
 
 def users_keys(cfg: CfgNode) -> set[str]:

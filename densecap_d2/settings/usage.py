@@ -13,7 +13,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import nn
 
-from ..config import flatten, matches
+from .reading import flatten, matches
 
 logger = logging.getLogger(__name__)
 

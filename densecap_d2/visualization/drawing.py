@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from ..errors import DenseCapError
-from ..files import atomic_write
-from ..storage.overwriting import publish
+from ..io.files import atomic_write
+from ..io.overwriting import publish
 from .visualizer import DenseCapVisualizer
 
 # The limits of a drawing's long side: room for captions on a small picture, speed on a large one.

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from ..errors import DenseCapError, printable
 from ..evaluation.protocols import IOU_THRESHOLDS, METEOR_THRESHOLDS
-from ..files import atomic_write
-from ..storage.overwriting import publish
+from ..io.files import atomic_write
+from ..io.overwriting import publish
 from .fonts import families_for
 
 

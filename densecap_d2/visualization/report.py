@@ -11,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from ..files import Publish, as_text, atomic_write
-from ..storage import overwriting
+from ..io import overwriting
+from ..io.files import Publish, as_text, atomic_write
 
 THUMBNAIL = 512  # The long side of an embedded picture.
 

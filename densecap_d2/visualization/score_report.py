@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.index import Index
-from ..data.pictures import read_picture
+from ..data.prepare.index import Index
 from ..evaluation.protocols import IOU_THRESHOLDS, METEOR_THRESHOLDS, Protocol
 from ..evaluation.scoring import Judged, Score
+from ..io.pictures import read_picture
 from .report import rows, write_page
 
 BEST_UNMATCHED = 30  # Besides every match, an image shows its best predictions down to this rank.

@@ -13,7 +13,7 @@ from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import ModelFile, local_path, save_model
 from densecap_d2.checkpoint.design import design_difference
 from densecap_d2.checkpoint.hub import PINNED
-from densecap_d2.config import load_config
+from densecap_d2.settings.reading import load_config
 
 PICTURE = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
 

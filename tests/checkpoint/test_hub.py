@@ -5,7 +5,7 @@ from helpers import ROOT
 from densecap_d2 import DenseCapError
 from densecap_d2.checkpoint import SHIPPED, model_config
 from densecap_d2.checkpoint.hub import load_pretrained, pinned
-from densecap_d2.config import flatten
+from densecap_d2.settings.reading import flatten
 
 
 @pytest.mark.parametrize("model", [*SHIPPED, ROOT / "tests/released/cocg.pth"])

@@ -10,8 +10,8 @@ from helpers import WORDS, flat, reference, tiny_config
 
 from densecap_d2 import DenseCapError
 from densecap_d2.checkpoint.imagenet import load_imagenet
-from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
 RGB = torch.randint(256, (3, 112, 112), generator=torch.Generator().manual_seed(0)).float()

@@ -7,7 +7,7 @@ from helpers import read_json, reference, refusal, run
 from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint import import_caffe
 from densecap_d2.checkpoint.caffemodel import read_caffemodel
-from densecap_d2.data.pictures import read_picture
+from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling.decoders.lstm.search import greedy_search
 
 INCLUSIVE = np.array([0, 0, 1, 1])  # Caffe's x2 and y2 are the last pixel inside a box.

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from helpers import read_json, refusal, run, write_picture
 
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 from densecap_d2.inference import captioner
 
 CAPTIONS = ["=1+1", "-5 degrees", "+ sign", "@home", "'=quoted", 'a "café", एक; b', "it's"]

@@ -15,7 +15,7 @@ from filelock import FileLock
 from helpers import read_json, refusal, run, write_picture
 
 from densecap_d2.inference import captioner
-from densecap_d2.inference.video_writer import write_video
+from densecap_d2.io.video_writer import write_video
 
 OUT = Path("out.jsonl")
 

@@ -29,9 +29,9 @@ from data.writers import (
 from helpers import read_json, reference, write_json, write_picture
 
 from densecap_d2 import DenseCapError
-from densecap_d2.data.cells import escape_cell, unescape_cell
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
+from densecap_d2.io.cells import escape_cell, unescape_cell
 
 
 def random_regions(rng):

@@ -6,8 +6,8 @@ from helpers import read_json, refusal, run, write_dataset, write_json, write_pi
 from PIL import Image
 
 from densecap_d2 import DenseCapError, register_densecap_dataset
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 
 DOG = (10, 10, 30, 30, "a dog")
 
@@ -87,7 +87,7 @@ def test_the_index_is_kept_until_something_changes(tmp_path, monkeypatch):
     assert rebuilt() and len(index_of(tmp_path).with_pictures()) == 1
     next(folders[0].parent.glob("index-*.json")).write_text("{damaged")
     assert rebuilt()
-    monkeypatch.setattr("densecap_d2.data.index.FORMAT", 99)
+    monkeypatch.setattr("densecap_d2.data.prepare.index.FORMAT", 99)
     assert rebuilt()
     assert [folder for folder in set(folders) if folder.exists()] == folders[-1:]
 
@@ -96,7 +96,7 @@ def test_the_index_is_kept_until_something_changes(tmp_path, monkeypatch):
 def test_an_index_of_a_release_is_read_anew_from_its_labels(released, tmp_path, monkeypatch):
     write_dataset(tmp_path, {1: [DOG]})
     with monkeypatch.context() as patch:
-        patch.setattr("densecap_d2.data.index.FORMAT", released)
+        patch.setattr("densecap_d2.data.prepare.index.FORMAT", released)
         patch.setattr("densecap_d2.data.formats.captions._texts", lambda value: ["misread"])
         assert list((old := index_of(tmp_path)).phrases()) == ["misread"]
     assert list(index_of(tmp_path).phrases()) == ["a dog"] and not old.folder.exists()

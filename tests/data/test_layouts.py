@@ -13,9 +13,9 @@ from PIL import Image
 
 from densecap_d2 import DenseCapError, register_densecap_dataset
 from densecap_d2.data.catalog import count_words, index_of
-from densecap_d2.data.index import open_index
-from densecap_d2.data.pictures import read_picture
-from densecap_d2.data.source import find_source, visual_genome_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source, visual_genome_source
+from densecap_d2.io.pictures import read_picture
 from densecap_d2.structures import RegionFilter
 
 HEADER = "file_name,x,y,width,height,caption\n"

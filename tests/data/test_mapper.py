@@ -6,7 +6,7 @@ from helpers import tiny_config, write_picture
 from PIL import Image
 
 from densecap_d2 import DenseCapMapper
-from densecap_d2.data.pictures import read_picture
+from densecap_d2.io.pictures import read_picture
 
 
 @pytest.fixture

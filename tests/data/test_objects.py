@@ -13,9 +13,9 @@ from helpers import (
 )
 
 from densecap_d2 import Captions, DenseCapError, register_densecap_dataset
-from densecap_d2.data.objects import read_objects
+from densecap_d2.data.objects.objects_file import read_objects
 from densecap_d2.engine.datasets import training_images, with_objects
-from densecap_d2.inference.given_objects import read_given_objects
+from densecap_d2.inference.batch.given_objects import read_given_objects
 from densecap_d2.modeling.detectors import ObjectDetector
 
 

@@ -24,9 +24,9 @@ from data.writers import (
 from helpers import write_json
 
 from densecap_d2 import DenseCapError
-from densecap_d2.data.index import open_index
-from densecap_d2.data.pictures import read_picture
-from densecap_d2.data.source import visual_genome_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import visual_genome_source
+from densecap_d2.io.pictures import read_picture
 
 BOX = (20, 10, 60, 40)
 DOGS = [(f"{i}.jpg", BOX, "a brown dog") for i in (1, 2)]

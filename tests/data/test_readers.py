@@ -9,9 +9,9 @@ import pytest
 from helpers import read_json, reference, write_dataset, write_json, write_picture
 
 from densecap_d2 import DenseCapError
-from densecap_d2.data import jsonio
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
+from densecap_d2.io import jsonio
 
 HEADER = ["file_name", "x", "y", "width", "height", "caption"]
 

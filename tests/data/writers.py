@@ -11,8 +11,8 @@ import pytest
 from helpers import write_picture
 from PIL import Image
 
-from densecap_d2.data.index import open_index
-from densecap_d2.data.source import find_source
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
 
 WIDTH, HEIGHT = 200, 100
 SIZE = {"width": WIDTH, "height": HEIGHT}

@@ -13,12 +13,12 @@ from PIL import Image
 
 from densecap_d2 import DECODER_REGISTRY, DenseCapROIHeads, DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
-from densecap_d2.config import load_config
 from densecap_d2.deploy.graph import _model_size
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.context import ImageContext
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
 from densecap_d2.modeling.detectors.fixed_classes import resize
+from densecap_d2.modeling.roi_heads.context import ImageContext
+from densecap_d2.settings.reading import load_config
 
 JIVC = {f"{CONTEXT}.SOURCE": "ImageContext", f"{CONTEXT}.ENTRY": "late_concat"}
 SHORT = {"MODEL.DENSECAP.MAX_TOKENS": 1}

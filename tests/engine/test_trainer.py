@@ -7,8 +7,8 @@ from helpers import CONTEXT, WORDS, flat, read_json, refusal, run, tiny_config, 
 from densecap_d2 import DenseCapError, DenseCapTrainer, register_densecap_dataset
 from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.checkpoint.warm_start import initialise
-from densecap_d2.config import load_config
 from densecap_d2.engine.solver import build_optimizer, build_schedule
+from densecap_d2.settings.reading import load_config
 
 pytestmark = pytest.mark.usefixtures("quick_meteor")
 

@@ -8,7 +8,7 @@ from detectron2.utils import comm
 
 from densecap_d2 import DenseCapMapper, DenseCapTrainer
 from densecap_d2.cli import main
-from densecap_d2.data import index
+from densecap_d2.data.prepare import index
 
 folder = Path(sys.argv[1])
 mapper, train, prepare = DenseCapMapper.__call__, DenseCapTrainer.train, index.prepare

@@ -23,12 +23,12 @@ from PIL import Image
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
-from densecap_d2.config import load_config
 from densecap_d2.evaluation.scoring import Predicted
 from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
 from densecap_d2.finetuning.settings import TRAIN, set_schedule
 from densecap_d2.finetuning.trainer import FineTuner
 from densecap_d2.finetuning.verdict import Said, in_words, judge
+from densecap_d2.settings.reading import load_config
 
 PLAIN = {
     f"{CONTEXT}.SOURCE": "",
@@ -120,7 +120,7 @@ def test_the_users_files_in_the_output_folder_are_kept(finetune, tmp_path):
 def test_a_rerun_keeps_an_edited_score_and_needs_no_notes(finetune, tmp_path, monkeypatch):
     finetune(output=tmp_path / "mine")
     write_json(tmp_path / "mine/finetune_val/score.json", "edited")
-    monkeypatch.setattr("densecap_d2.storage.overwriting.recall", lambda _: None)
+    monkeypatch.setattr("densecap_d2.io.overwriting.recall", lambda _: None)
     finetune(output=tmp_path / "mine")
     kept = {file.name: file.read_text() for file in tmp_path.glob("mine/**/*.kept*")}
     assert kept == {"score.kept.json": '"edited"'}

@@ -8,9 +8,9 @@ from helpers import write_picture
 from PIL import Image
 
 from densecap_d2 import DenseCapError, DenseCaptioner
-from densecap_d2.data.pictures import read_picture
 from densecap_d2.inference.runner import Sample, encode
 from densecap_d2.inference.sources import to_picture
+from densecap_d2.io.pictures import read_picture
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 from helpers import refusal, write_json, write_picture
 
 from densecap_d2 import DenseCapError, DenseCaptioner
-from densecap_d2.inference.given_boxes import read_given_boxes
+from densecap_d2.inference.batch.given_boxes import read_given_boxes
 from densecap_d2.structures import to_corners
 
 

@@ -6,12 +6,12 @@ from detectron2.utils.events import EventStorage
 from helpers import CONTEXT, ROOT, WORDS, flat, model_input, tiny_model
 
 from densecap_d2 import DenseCapError
-from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache, without_padding
 from densecap_d2.modeling.backbones.timm import TimmBackbone
 from densecap_d2.modeling.backbones.vgg import VGG
-from densecap_d2.modeling.parts import decoder_class
+from densecap_d2.modeling.roi_heads.parts import decoder_class
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Corpus, Vocabulary
 
 PAPER_MODELS = ["baseline", "slstm", "sclstm", "tlstm", "jivc", "imgg", "maxpool", "cocd", "cocg"]

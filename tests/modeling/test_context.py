@@ -16,7 +16,7 @@ from helpers import (
 )
 
 from densecap_d2 import Captions, DenseCapError, DenseCapMapper
-from densecap_d2.modeling.context import Scene, build_context
+from densecap_d2.modeling.roi_heads.context import Scene, build_context
 from densecap_d2.structures.named_boxes import with_names
 
 NAMES = {f"{CONTEXT}.CLASS_NAMES": True}

@@ -11,9 +11,9 @@ from detectron2.modeling import build_model
 from helpers import read_json, reference, tiny_config, tiny_model
 
 from densecap_d2 import DenseCapError
-from densecap_d2.config import default_config
-from densecap_d2.data.pictures import read_picture
+from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling.detectors import ObjectDetector
+from densecap_d2.settings.reading import default_config
 
 DETECTOR = "MODEL.DENSECAP.DETECTOR"
 ZOO = default_config().MODEL.DENSECAP.DETECTOR.NAME

@@ -2,8 +2,8 @@ import pytest
 import torch
 from helpers import model_input, tiny_model
 
-from densecap_d2.modeling import fast_cpu
 from densecap_d2.modeling.backbones.vgg import VGG
+from densecap_d2.modeling.fast_cpu import kernels
 from densecap_d2.modeling.layers import Conv3x3, Linear
 
 x86 = pytest.mark.skipif(
@@ -13,9 +13,9 @@ x86 = pytest.mark.skipif(
 
 @pytest.fixture(autouse=True)
 def every_trick(monkeypatch):
-    monkeypatch.setattr(fast_cpu, "enabled", True)
+    monkeypatch.setattr(kernels, "enabled", True)
     yield
-    fast_cpu._works.cache_clear()
+    kernels._works.cache_clear()
 
 
 def operators(run):
@@ -33,15 +33,15 @@ def operators(run):
             (Conv3x3(256, 9), (n, 256, *size))
             for n, *size in [(1, 70, 61), (2, 8, 4), (1, 1, 1100)]
         ),
-        (fast_cpu.tanh, (30, 20)),
-        (fast_cpu.gelu, (30, 20)),
-        *((lambda x: tuple(fast_cpu.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
+        (kernels.tanh, (30, 20)),
+        (kernels.gelu, (30, 20)),
+        *((lambda x: tuple(kernels.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
     ],
 )
 def test_each_trick_agrees_with_the_plain_path(layer, shape):
     inputs = torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))  # Not contiguous.
     fast = layer(inputs)
-    fast_cpu.enabled = False
+    kernels.enabled = False
     torch.testing.assert_close(fast, layer(inputs), atol=1e-4, rtol=0)
 
 
@@ -59,10 +59,10 @@ def test_strips_leave_no_seams(depths, rows):
 def test_the_switch_removes_the_private_operators_and_changes_no_result():
     model, inputs, found = tiny_model({"MODEL.VGG.WIDTHS": [4, 4, 256, 8]}), [model_input()], []
     fast = operators(lambda: found.extend(model(inputs)))
-    fast_cpu.enabled = False
-    fast_cpu.forget_derived(model)
+    kernels.enabled = False
+    kernels.forget_derived(model)
     plain = operators(lambda: found.extend(model(inputs)))
-    assert not any(weight in fast_cpu._derived for weight in model.parameters())
+    assert not any(weight in kernels._derived for weight in model.parameters())
     assert "_linear_pointwise" in fast and "aten::kron" in fast
     assert "_linear_pointwise" not in plain and "aten::kron" not in plain
     a, b = (output["instances"] for output in found)
@@ -73,7 +73,7 @@ def test_the_switch_removes_the_private_operators_and_changes_no_result():
 @torch.no_grad()
 @pytest.mark.parametrize("changed", [None, lambda inputs, *_: torch.zeros(len(inputs), 4)])
 def test_an_operator_that_is_gone_or_has_changed_is_not_used(changed, monkeypatch):
-    fast_cpu._works.cache_clear()
+    kernels._works.cache_clear()
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed, raising=False)
     layer, inputs = Linear(5, 4), torch.randn(3, 5)
     torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)
@@ -95,5 +95,5 @@ def test_a_model_forgets_only_its_own_tables():
     for model in (first, second):
         model([model_input()])
     first.eval()
-    kept = [any(p in fast_cpu._derived for p in model.parameters()) for model in (first, second)]
+    kept = [any(p in kernels._derived for p in model.parameters()) for model in (first, second)]
     assert kept == [False, True]

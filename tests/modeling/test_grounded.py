@@ -14,11 +14,11 @@ from densecap_d2.checkpoint import ModelFile
 from densecap_d2.checkpoint.design import design_difference
 from densecap_d2.checkpoint.hub import load_pretrained
 from densecap_d2.checkpoint.model_file import save_model
-from densecap_d2.config import load_config
 from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.modeling.decoders.grounded.relations import layout, nearness
 from densecap_d2.modeling.detectors import owlvit
 from densecap_d2.modeling.detectors.owlvit import OwlNetwork
-from densecap_d2.modeling.grounded.relations import layout, nearness
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
 DETECTOR = "MODEL.DENSECAP.DETECTOR"

@@ -13,7 +13,6 @@ from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import find_model, model_config
 from densecap_d2.checkpoint.hub import load_pretrained
 from densecap_d2.checkpoint.model_file import save_model
-from densecap_d2.config import default_config
 from densecap_d2.modeling.decoders.language_model import (
     Answer,
     Guide,
@@ -22,6 +21,7 @@ from densecap_d2.modeling.decoders.language_model import (
     crop,
     whole_phrase,
 )
+from densecap_d2.settings.reading import default_config
 
 WRITER = "MODEL.DENSECAP.LANGUAGE_MODEL"
 OPTIONS = default_config().MODEL.DENSECAP.LANGUAGE_MODEL

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from densecap_d2 import DenseCapError
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.context import geometry_of
 from densecap_d2.modeling.decoders.lstm import search
 from densecap_d2.modeling.decoders.lstm.search import beam_search, greedy_search, phrase_scores
+from densecap_d2.modeling.roi_heads.context import geometry_of
 from densecap_d2.structures import Vocabulary
 
 FUSIONS = [f"{when}_{how}" for when in ("early", "late") for how in ("concat", "sum", "product")]
@@ -249,7 +249,7 @@ def test_checking_for_ended_captions_less_often_changes_nothing(monkeypatch):
 @torch.no_grad()
 @pytest.mark.parametrize(("limit", "readable"), product([-1, 0, 1, 7, 999], [False, True]))
 def test_stopping_early_gives_the_regions_of_a_full_run(limit, readable, monkeypatch):
-    monkeypatch.setattr("densecap_d2.modeling.prediction.CHUNK", 16)
+    monkeypatch.setattr("densecap_d2.modeling.roi_heads.prediction.CHUNK", 16)
     head = tiny_model().roi_heads
     features, objects = {"conv4": torch.randn(1, 8, 8, 8)}, [random_boxes(3)]
     boxes = (proposals := proposals_of(90)).proposal_boxes
@@ -352,7 +352,7 @@ def test_encoding_in_chunks_changes_nothing(training, monkeypatch):
     encoder = tiny_model(options).roi_heads.encoder.train(training)
     inputs = {"conv4": torch.randn(4, 8, 8, 8)}, [random_boxes(n) for n in (21, 0, 3, 9)]
     expected = encoder(*inputs)
-    monkeypatch.setattr("densecap_d2.modeling.region_encoder.CHUNK", 2)
+    monkeypatch.setattr("densecap_d2.modeling.roi_heads.encoder.CHUNK", 2)
     torch.testing.assert_close(encoder(*inputs), expected, atol=1e-4, rtol=0)
 
 

@@ -6,9 +6,9 @@ from detectron2.structures import Boxes, Instances
 from helpers import tiny_model
 
 from densecap_d2 import Captions
-from densecap_d2.config import default_config
-from densecap_d2.modeling.prediction import Repeats
-from densecap_d2.modeling.showing import worth_showing
+from densecap_d2.modeling.options import Repeats
+from densecap_d2.modeling.roi_heads.selection import worth_showing
+from densecap_d2.settings.reading import default_config
 
 REGIONS = [
     ("a dog", [0, 0, 40, 40], 0.9),

@@ -1,7 +1,6 @@
 """What a release offered keeps working, and gives the same results."""
 
 import shutil
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -68,17 +67,3 @@ def test_released_names_keys_and_flags_remain():
     now = interface()
     for kind, released in read_json(HERE / "interface.json").items():
         assert not set(released) - set(now[kind]), kind
-
-
-@pytest.mark.parametrize(
-    ("module", "names"),
-    [
-        ("config", "add_densecap_config default_config find_config load_config"),
-        ("modeling.context", "CONTEXT_REGISTRY ContextSource ObjectLSTMContext Scene"),
-        ("modeling.entry", "EarlyFusion Entry Guidance LateFusion RegionCodes build_entry"),
-        ("modeling.locator", "BOX_INPUTS Locator build_locator"),
-        ("modeling.layers", "Conv3x3 Linear MaxPool2x2 linear"),
-    ],
-)
-def test_modules_that_released_docs_name_import(module, names):
-    assert set(names.split()) <= set(dir(import_module(f"densecap_d2.{module}")))

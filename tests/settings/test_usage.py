@@ -26,11 +26,11 @@ from modeling.test_hub_vit import save as save_network
 
 from densecap_d2 import DenseCapError, DenseCaptioner, DenseCapTrainer, register_densecap_dataset
 from densecap_d2.checkpoint import ModelFile, save_model
-from densecap_d2.config import flatten, load_config
 from densecap_d2.modeling import DECODER_REGISTRY
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
 from densecap_d2.settings.choices import CHOICES
 from densecap_d2.settings.origin import users_keys
+from densecap_d2.settings.reading import flatten, load_config
 from densecap_d2.settings.usage import Usage
 
 pytestmark = pytest.mark.usefixtures("quick_meteor")

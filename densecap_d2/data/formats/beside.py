@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
-from ...files import read_text
+from ...io.files import read_text
 from ..records import SPLITS
 from .reading import Reading
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import to_box
+from ...io.jsonio import to_box
 from ..records import Record, check_region_count
 from .entries import entries
 from .entry_picture import shared_record_of

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..jsonio import to_text
+from ...io.jsonio import to_text
 from ..records import Record
 from .entry_picture import record_of
 from .reading import Reading

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DenseCapError
+from ...io.jsonio import first_of, read_entries, to_id, to_name, to_number, to_size
 from ...structures import ImageId
-from ..jsonio import first_of, read_entries, to_id, to_name, to_number, to_size
 from ..records import Box, Record, check_region_count
 from .reading import Reading
 from .shapes import area_shows_corners, around_points, around_turned, from_corners, sized_box

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..jsonio import first_of, to_name
+from ...io.jsonio import first_of, to_name
 from ..records import Record
 from .entries import entries
 from .reading import Reading

@@ -5,9 +5,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...errors import DenseCapError
-from ..jsonio import to_name, to_number, to_size
+from ...io.jsonio import to_name, to_number, to_size
+from ..prepare.splits import split_named
 from ..records import Box, Record
-from ..splits import split_named
 from . import xml_files
 from .reading import Reading
 from .shapes import around_ellipse, around_points, around_turned, from_corners

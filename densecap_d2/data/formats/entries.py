@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DenseCapError
-from ..jsonio import MAX_DEPTH, key_paths, read_lines, text_lines
+from ...io.jsonio import MAX_DEPTH, key_paths, read_lines, text_lines
 from . import parquet
 from .reading import Reading
 

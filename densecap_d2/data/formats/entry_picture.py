@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...errors import DenseCapError, system_message
-from ...files import atomic_write
-from ..jsonio import first_of, to_name, to_size
+from ...io.files import atomic_write
+from ...io.jsonio import first_of, to_name, to_size
 from ..records import Record
 from .reading import Reading
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..jsonio import first_of
+from ...io.jsonio import first_of
 from ..records import Record
 from .entries import as_objects, entries
 from .entry_picture import record_of

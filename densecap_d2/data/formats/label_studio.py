@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import first_of, to_number, to_size
+from ...io.jsonio import first_of, to_number, to_size
 from ..records import Box, Record
 from .entries import entries
 from .label_studio_data import file_name, picture_keys

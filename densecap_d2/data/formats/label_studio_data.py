@@ -5,8 +5,8 @@ from base64 import urlsafe_b64decode
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from ..jsonio import to_name
-from ..pictures import SUFFIXES
+from ...io.jsonio import to_name
+from ...io.pictures import SUFFIXES
 
 _PICTURE_ADDRESS = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))})(\?|$)", re.IGNORECASE)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import parse_cell
+from ...io.jsonio import parse_cell
 from ..records import Record
 from .entries import entries
 from .label_studio import UNLABELLED, Shape, fields_of, geometry, record_with

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import expecting, read_json, to_name, to_number, to_size
+from ...io.jsonio import expecting, read_json, to_name, to_number, to_size
 from ..records import Box, Record
 from .beside import picture_named
 from .reading import Reading

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..jsonio import first_of, to_box
+from ...io.jsonio import first_of, to_box
 from ..records import Record
 from .entries import entries
 from .entry_picture import record_of

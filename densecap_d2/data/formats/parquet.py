@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DenseCapError, first_line
-from ..jsonio import opened
+from ...io.jsonio import opened
 
 _BATCH = 16  # Rows, each of which may hold a picture.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from ..jsonio import to_text
+from ...io.jsonio import to_text
 from ..records import Record
 from . import florence, paligemma, qwen
 from .entries import entries

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import parse_cell, to_box
+from ...io.jsonio import parse_cell, to_box
 from ..records import Record
 from . import chat
 from .entries import entries

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...errors import DenseCapError
-from ..jsonio import MALFORMED, misfit
+from ...io.jsonio import MALFORMED, misfit
+from ..prepare.report import Report
 from ..records import Box, Record
-from ..report import Report
 from .captions import Captions, Choice
 
 T = TypeVar("T")

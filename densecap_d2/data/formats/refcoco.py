@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ...errors import DenseCapError, first_line
+from ...io.jsonio import opened, read_entries, read_json, to_id
 from ...structures import ImageId
-from ..jsonio import opened, read_entries, read_json, to_id
+from ..prepare.splits import one_split, split_named
 from ..records import Box, Record
-from ..splits import one_split, split_named
 from .coco import read_images
 from .reading import Reading
 from .shapes import sized_box

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import parse_cell, to_box, to_id, to_name, to_size
+from ...io.jsonio import parse_cell, to_box, to_id, to_name, to_size
+from ..prepare.splits import one_split, split_named
 from ..records import Record
-from ..splits import one_split, split_named
 from .entries import as_objects, entries
 from .reading import Reading
 from .shapes import from_corners, sized_box

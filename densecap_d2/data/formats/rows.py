@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import DenseCapError
-from ...files import decode
-from ..jsonio import opened
+from ...io.files import decode
+from ...io.jsonio import opened
 from .reading import Reading
 
 MAX_BYTES = 2 * 2**30

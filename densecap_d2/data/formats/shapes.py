@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..jsonio import first_of, to_box, to_number
+from ...io.jsonio import first_of, to_box, to_number
 from ..records import Box
 
 _UNITS = {"real": None, "norm1": 1, "norm1000": 1000}  # ms-swift's names.

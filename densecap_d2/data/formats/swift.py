@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import to_box
+from ...io.jsonio import to_box
 from ..records import Record
 from . import chat
 from .entries import entries

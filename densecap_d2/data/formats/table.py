@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ...errors import DenseCapError
-from ..cells import unescape_cell
-from ..jsonio import to_id, to_name, to_number, to_size
+from ...io.cells import unescape_cell
+from ...io.jsonio import to_id, to_name, to_number, to_size
+from ..prepare.splits import split_named
 from ..records import Box, Record, check_region_count
-from ..splits import split_named
 from .captions import plain
 from .reading import Reading
 from .rows import DELIMITERS, HEADER_WITHIN, Row, read_text_lines, split_header, split_rows

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..jsonio import expecting, parse_cell, read_json, to_name, to_number
+from ...io.jsonio import expecting, parse_cell, read_json, to_name, to_number
 from ..records import Box, Record
 from .reading import Reading
 from .rows import named_rows

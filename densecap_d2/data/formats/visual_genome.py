@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ...io.jsonio import MALFORMED, first_of, misfit, read_entries, to_id, to_number
 from ...structures import ImageId
-from ..jsonio import MALFORMED, first_of, misfit, read_entries, to_id, to_number
 from ..records import Record
 from .captions import is_filled
 from .entries import as_objects, entries

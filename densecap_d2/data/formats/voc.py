@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...errors import DenseCapError
-from ..jsonio import expecting, to_name, to_number, to_size
+from ...io.jsonio import expecting, to_name, to_number, to_size
 from ..records import Box, Record
 from . import xml_files
 from .beside import listed_split, picture_named, split_lists

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from ...errors import DenseCapError, first_line
-from ..jsonio import opened
+from ...io.jsonio import opened
 
 MAX_BYTES = 2 * 2**30
 EXPORT = 'Export the labels as "CVAT for images 1.1", Pascal VOC or COCO.'

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from ...checkpoint.hub import hub_file
 from ...errors import DenseCapError
 from ...structures import Pixels
-from ..fast_cpu import gelu, linear
+from ..fast_cpu.kernels import gelu, linear
 from ..precision import frozen_dtype
 from .hub_vit import STRIDE, HubViT
 

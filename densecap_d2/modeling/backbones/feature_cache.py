@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from ...checkpoint.model_file import State
 from ...errors import first_line
-from ...files import atomic_write
+from ...io.files import atomic_write
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from ...errors import choose
 from ...structures import Pixels
-from ..extras.colour import ColourMap
 from . import base_siglip
+from .colour import ColourMap
 from .hub_vit import STRIDE, HubViT
 
 

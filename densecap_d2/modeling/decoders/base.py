@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from ...checkpoint.model_file import State, pack_json, unpack_json
 from ...errors import DenseCapError
 from ...structures import Captions, Corpus
-from ..prediction import Options
+from ..options import Options
 
 DECODER_REGISTRY = Registry("DENSECAP_DECODER")
 DECODER_REGISTRY.__doc__ = "Subclasses of `CaptionDecoder`, each built as `cls(cfg, vocabulary)`."

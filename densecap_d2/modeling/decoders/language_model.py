@@ -16,9 +16,9 @@ from tqdm import tqdm
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError
 from ...structures import TOKENIZERS, Captions
-from ..grounded.decoder import GroundedDecoder
 from ..precision import frozen_dtype
 from .base import DECODER_REGISTRY, View
+from .grounded.decoder import GroundedDecoder
 
 _OPTION = "MODEL.DENSECAP.LANGUAGE_MODEL"
 _WHOLE_PICTURE = 0.999  # A box with this share of the picture's area is the picture itself.

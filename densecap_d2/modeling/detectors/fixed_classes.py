@@ -22,7 +22,7 @@ from ...checkpoint import local_path
 from ...checkpoint.detectron2_weights import load_detectron2_weights
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError, first_line
-from ...files import digest
+from ...io.files import digest
 from ...settings.usage import note_idle
 from ...structures import Captions
 from ..precision import frozen_dtype

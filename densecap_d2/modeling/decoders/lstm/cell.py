@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from ...fast_cpu import linear, map_rows, tanh
+from ...fast_cpu.kernels import linear, map_rows, tanh
 
 
 class State(NamedTuple):

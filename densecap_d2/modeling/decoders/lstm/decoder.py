@@ -11,7 +11,7 @@ from ....checkpoint.model_file import State, unpack_json
 from ....errors import DenseCapError
 from ....structures import END, UNKNOWN, Corpus, Vocabulary
 from ...layers import draw_normal
-from ...prediction import Options
+from ...options import Options
 from ..base import DECODER_REGISTRY, BoxTargets, RegionCodes
 from .network import LSTMNetwork
 from .query import known_words

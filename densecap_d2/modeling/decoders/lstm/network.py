@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ....structures import END, UNKNOWN, Vocabulary
-from ...fast_cpu import linear
+from ...fast_cpu.kernels import linear
 from ..base import CaptionDecoder, RegionCodes
 from .cell import GuidedLSTM, State
 from .entry import build_entry

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ....structures import END
-from ...fast_cpu import row_maxima
+from ...fast_cpu.kernels import row_maxima
 from ..base import RegionCodes
 from .network import LSTMNetwork
 

@@ -1,0 +1,1 @@
+"""A dataset's context objects, which COCG reads."""

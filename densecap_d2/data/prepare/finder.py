@@ -1,0 +1,165 @@
+"""Finding the pictures that label files name, often by a path on another machine."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from stat import S_ISREG
+from typing import NamedTuple
+from unicodedata import category, normalize
+from urllib.parse import unquote
+
+from ...io.files import as_text, digest
+from ...io.identity import revision_of
+from ...io.pictures import SUFFIXES
+from .discovery import split_of, walk
+from .namesakes import UPLOAD_PREFIX, could_have_moved
+from .source import PICTURE_FOLDERS, Source
+
+PICTURE_DEPTH = 5  # Folders below the dataset's.
+
+
+class Mention(NamedTuple):
+    """A picture as a label file names it."""
+
+    name: str
+    origin: int  # Which of the source's `labels` does.
+    split: str | None
+    unpacked: bool = False  # Whether the picture came out of that file.
+
+
+class Found(NamedTuple):
+    name: str  # One that leads to the picture from the usual folders: the mention's, if it does.
+    path: str | None = None
+    stat: tuple[int, ...] | None = None  # As `revision_of` gives it.
+    agreement: int | None = None  # Of its path with the name, if it took a search.
+    ambiguous: bool = False
+
+
+def locate_pictures(source: Source, mentions: Sequence[Mention]) -> tuple[list[Found], str]:
+    """What was found for each mention, and a stamp that changes when any of that does."""
+    finder = _Finder(source)
+    found = [finder.follow(mention) or finder.search(mention) for mention in mentions]
+
+    # A search must not give a picture to one name when another has as good a claim.
+    claims: dict[str, dict[str, float]] = {f.path: {} for f in found if f.path and f.agreement}
+    for mention, picture in zip(mentions, found, strict=True):
+        if picture.path in claims:
+            claims[picture.path][mention.name] = picture.agreement or float("inf")
+    for i, (mention, picture) in enumerate(zip(mentions, found, strict=True)):
+        if picture.path and picture.agreement:
+            rivals = [claim for name, claim in claims[picture.path].items() if name != mention.name]
+            if max(rivals, default=0) >= picture.agreement:
+                found[i] = Found(mention.name, ambiguous=max(rivals) == picture.agreement)
+    return found, digest([(f.name, f.stat, f.ambiguous) for f in found])
+
+
+def agreement(name: str, file: Path) -> int:
+    """How many parts of a name, counted from the end, are those of a file that it might mean."""
+    folders = file.parent.parts[::-1], PurePosixPath(name).parent.parts[::-1]
+    return 1 + len(os.path.commonprefix(folders))
+
+
+def spellings(name: str) -> list[str]:
+    """What a picture's file may be called, in the form of `loosely`, the likeliest first."""
+    base = PurePosixPath(name).name
+    names = [base, unquote(base.partition("?")[0])]
+    return list(dict.fromkeys(map(loosely, [*names, UPLOAD_PREFIX.sub("", names[-1])])))
+
+
+def loosely(name: str) -> str:
+    """A file name without what systems and uploads change: case, spaces and odd characters."""
+    text = normalize("NFC", as_text(name)).casefold().replace(" ", "_")
+    return "".join(c for c in text if c in "._-" or category(c)[0] in "LMN")
+
+
+class _Finder:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.usual = [str(folder) for folder in source.picture_folders]
+        self.starts: dict[int, list[str]] = {}
+
+    def follow(self, mention: Mention) -> Found | None:
+        """The name as a path, from the label file's folder or from the usual ones."""
+        if mention.unpacked:
+            path = str(self.source.unpacked / mention.name)
+            return Found(mention.name, path if (stat := _stat(path)) else None, stat)
+        if mention.origin not in self.starts:
+            self.starts[mention.origin] = self._starts(self.source.labels[mention.origin])
+        # Systems differ in how they spell accents.
+        forms = normalize("NFC", mention.name), normalize("NFD", mention.name)
+        unquoted = unquote(mention.name, errors="surrogateescape")  # The reverse of `as_text`.
+        for name in dict.fromkeys([mention.name, *forms, unquoted]):
+            for folder in self.starts[mention.origin]:
+                path = os.path.normpath(os.path.join(folder, name))  # noqa: PTH118 (pathlib is slow)
+                if stat := _stat(path):
+                    if folder in self.usual:
+                        return Found(mention.name, path, stat)
+                    return Found(as_text(os.path.relpath(path, self.source.image_root)), path, stat)
+        return None
+
+    def search(self, mention: Mention) -> Found:
+        """The one picture of that name, anywhere below the pictures' folder, that fits best."""
+        by_name, folders, splits = self._tree
+        parts = PurePosixPath(mention.name).parts
+        files = next(filter(None, map(by_name.get, spellings(mention.name))), [])
+        files = [file for file in files if could_have_moved(mention.name, file.parent.parts)]
+        # Where the folder that it should be in exists, a namesake elsewhere is another picture.
+        if len(parts) > 1 and parts[-2] in folders:
+            files = [file for file in files if file.parent.name == parts[-2]]
+        if mention.split and mention.split in splits:
+            files = [file for file in files if split_of(file.parent) in (mention.split, None)]
+        labels = self.source.labels[mention.origin].relative_to(self.source.root)
+        named = _words(str(labels.with_suffix("")))  # As instances_june.json names images/june.
+
+        def fit(file: Path) -> tuple[int, ...]:
+            return (
+                agreement(mention.name, file),
+                bool(mention.split) and split_of(file.parent) == mention.split,
+                sum(_words(folder) <= named for folder in file.parent.parts),
+                parts[-1] in (file.name, file.stem),
+                file.parts[0] == "images",
+            )
+
+        fits = [fit(file) for file in files]
+        if not files or fits.count(max(fits)) > 1:
+            return Found(mention.name, ambiguous=bool(files))
+        file = files[fits.index(max(fits))]
+        path = str(self.source.image_root / file)
+        return Found(as_text(file.as_posix()), path, _stat(path), agreement=max(fits)[0])
+
+    def _starts(self, labels: Path) -> list[str]:
+        beside, pictures = labels.parent, self.source.image_root
+        if not beside.is_relative_to(pictures):
+            beside = pictures / beside.relative_to(self.source.root)
+        near = [beside / name for name in (f"{labels.stem}.images", *PICTURE_FOLDERS)]
+        return list(dict.fromkeys([*(str(f) for f in near if f.is_dir()), *self.usual]))
+
+    @cached_property
+    def _tree(self) -> tuple[dict[str, list[Path]], set[str], set[str | None]]:
+        """All pictures by loose name and stem, and the names and splits of their folders."""
+        by_name, folders, splits = defaultdict(list), set(), set()
+        for folder, names in walk(self.source.image_root, PICTURE_DEPTH):
+            within = folder.relative_to(self.source.image_root)
+            files = [within / name for name in names if name.lower().endswith(tuple(SUFFIXES))]
+            for file in files:
+                by_name[name := loosely(file.name)].append(file)
+                by_name[name.rpartition(".")[0]].append(file)
+            if files:
+                folders.add(within.name)
+                splits.add(split_of(within))
+        return by_name, folders, splits
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", name.lower()))
+
+
+def _stat(path: str) -> tuple[int, ...] | None:
+    try:
+        stat = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    return revision_of(stat) if S_ISREG(stat.st_mode) else None

@@ -1,0 +1,74 @@
+"""One image for each picture, and one id for each image."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from ...io.jsonio import to_id
+from ...structures import ImageId
+from ..records import Entry, RegionArrays
+from .report import Report
+from .splits import one_split
+
+
+def id_from_name(file_name: str) -> ImageId:
+    """The id of a picture whose labels give it none is its stem, as in predictions."""
+    return to_id(PurePosixPath(file_name).stem.strip() or file_name)
+
+
+def group_by_picture(pictures: Sequence[Hashable]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for number, picture in enumerate(pictures):
+        groups.setdefault(picture, []).append(number)
+    return list(groups.values())
+
+
+def merge_images(
+    images: list[Entry], groups: list[list[int]], arrays: RegionArrays, report: Report
+) -> tuple[list[Entry], RegionArrays]:
+    """One image for each group, with the regions of all. What a listing repeats counts once."""
+    if len(groups) == len(images):
+        return images, arrays
+    merged, rows = [], list[int]()
+    for group in groups:
+        first, *others = listings = [images[number] for number in group]
+        start, seen = len(rows), set[tuple]()
+        for image in listings:
+            if image.width and image.height and first.width and first.height:
+                scale = np.tile([first.width / image.width, first.height / image.height], 2)
+                arrays.boxes[image.start : image.end] *= scale
+            own = range(image.start, image.end)
+            contents = [(*arrays.boxes[row].tolist(), arrays.phrase(row)) for row in own]
+            rows += (row for row, content in zip(own, contents, strict=True) if content not in seen)
+            seen.update(contents)
+        if others:
+            report.add("pictures that are listed more than once: joined", first.file_name)
+        merged.append(
+            first._replace(
+                start=start,
+                end=len(rows),
+                split=one_split((image.split for image in listings), first.file_name, report),
+                aliases=tuple(dict.fromkeys(image.id for image in others if image.id != first.id)),
+            )
+        )
+    return merged, arrays.take(rows)
+
+
+def with_distinct_ids(images: list[Entry]) -> list[Entry]:
+    """Images that share an id, as when each split counts from 1, take their stems or paths."""
+    ids = [image.id for image in images]
+    for fallback in (
+        lambda image, _: id_from_name(image.file_name),
+        lambda image, _: image.file_name,
+        lambda image, number: f"{image.file_name}#{number}",
+    ):
+        uses = Counter(ids)
+        for number, image in enumerate(images):
+            if uses[ids[number]] > 1:
+                ids[number] = fallback(image, number)
+    return [
+        image if new == image.id else image._replace(id=new, aliases=(image.id, *image.aliases))
+        for image, new in zip(images, ids, strict=True)
+    ]

@@ -1,0 +1,140 @@
+"""Which images are for training, validation and test."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ...errors import DenseCapError
+from ...io.files import digest
+from ...io.jsonio import expecting, read_json, to_id
+from ...structures import ImageId
+from ..records import SPLITS, Entry
+from .copies import group_copies
+from .report import Report
+
+SEED = 0
+MAX_HELD_OUT = 5000
+_SPELLINGS = re.compile(
+    r"(?:(?P<train>train|training)|(?P<val>val|valid|validation|dev)|(?P<test>test[ab]?|testing))"
+    r"(?:20\d\d)?"
+)
+
+_DENSECAP = {"train": 77_398, "val": 5_000, "test": 5_000}
+PUBLISHED_COUNTS = {
+    "vg_v1.0": _DENSECAP,
+    "vg_v1.2": _DENSECAP,
+    "vg_coco": {"train": 38_080, "val": 2_489, "test": 2_476},
+}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a word stands for, as "Validation" and "val2017" do for val."""
+    found = _SPELLINGS.fullmatch(name.strip().lower())
+    return found.lastgroup if found else None
+
+
+def split_in(name: str) -> str | None:
+    """The split that the name of a file or folder mentions, if it mentions just one."""
+    found = set(map(split_named, re.split(r"[\W_]+", name))) - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def assign_splits(
+    images: list[Entry], paths: Sequence[str | None], file: Path | None, report: Report
+) -> tuple[list[Entry], list[str]]:
+    """The images, whose pictures are at `paths`, with their splits, and a note on any drawn."""
+    notes = []
+    if file:
+        splits = _listed_splits(images, file, report)
+    else:
+        splits = {image.id: image.split or "train" for image in images}
+        held_out = [split for split in ("val", "test") if split not in splits.values()]
+        pool = [image for image in images if splits[image.id] == "train"]
+        if "val" in held_out and pool:
+            # A few bad pictures must not move others between splits. Only where most are absent,
+            # as in a sample of a dataset, are the rest split among themselves.
+            if 0 < len(usable := [image for image in pool if image.readable]) < len(pool) / 2:
+                pool = usable
+                splits = {image.id: image.split for image in images if image.split}
+            originals = _originals(pool, dict(zip((i.id for i in images), paths, strict=True)))
+            drawn = seeded_splits(list(set(originals.values())), held_out)
+            splits |= {image_id: drawn[original] for image_id, original in originals.items()}
+            copies = [image.file_name for image in pool if originals[image.id] != image.id]
+            report.add_many("copies of another picture: kept in its split", len(copies), copies)
+            notes.append(
+                f"There is no splits.json, so {' and '.join(held_out)} got a tenth of the images, "
+                f"drawn with seed {SEED}."
+            )
+    return [image._replace(split=splits.get(image.id)) for image in images], notes
+
+
+def _originals(images: list[Entry], paths: dict[ImageId, str | None]) -> dict[ImageId, ImageId]:
+    """Return for each image's id the one id that stands for its picture and all of its copies."""
+    readable = sorted((image.id for image in images if image.readable), key=str)
+    groups = group_copies([str(paths[image_id]) for image_id in readable])
+    originals, first = {image.id: image.id for image in images}, dict[int, ImageId]()
+    for image_id, group in zip(readable, groups, strict=True):
+        originals[image_id] = first.setdefault(group, image_id)
+    return originals
+
+
+def one_split(splits: Iterable[str | None], picture: str, report: Report) -> str | None:
+    """Where a picture goes that is listed in these splits. What is trained on cannot measure."""
+    found = sorted(set(filter(None, splits)), key=SPLITS.index)
+    if len(found) > 1:
+        report.add(
+            "pictures that are in several splits: kept in the first",
+            f"{picture}: {', '.join(found)}",
+        )
+    return found[0] if found else None
+
+
+def _listed_splits(images: list[Entry], file: Path, report: Report) -> dict[ImageId, str]:
+    """The file lists an image by its id or, failing that, by its file name or an alias."""
+    listed, ids = read_splits(file), {image.id for image in images}
+    splits, known = {}, set(ids)
+    for image in images:
+        names = [image.id, *({image.file_name, *image.aliases} - ids)]
+        known.update(names)
+        if split := one_split(map(listed.get, names), image.file_name, report):
+            splits[image.id] = split
+    absent = sorted(listed.keys() - known, key=str)
+    report.add_many(f"ids in {file.name} without annotations: ignored", len(absent), absent)
+    unlisted = [image.id for image in images if image.id not in splits]
+    report.add_many("images in no split: unused", len(unlisted), unlisted)
+    return splits
+
+
+def read_splits(file: Path) -> dict[ImageId, str]:
+    splits: dict[ImageId, str] = {}
+    content = read_json(file)
+    with expecting(file, "as a whole", 'like {"train": [ids], "val": [ids], "test": [ids]}'):
+        for name, ids in content.items():
+            if not (split := split_named(name)) or not isinstance(ids, list):
+                raise ValueError(f"{name!r} is not a split with a list of ids")
+            for image_id in map(to_id, ids):
+                if splits.setdefault(image_id, split) != split:
+                    raise DenseCapError(
+                        f"{file}: image {image_id} is in both {splits[image_id]} and {split}. "
+                        "Keep it in one."
+                    )
+    return splits
+
+
+def seeded_splits(ids: Sequence[ImageId], held_out: Sequence[str]) -> dict[ImageId, str]:
+    """A tenth of the images for each of `held_out`, and the rest for training.
+
+    A hash of the id decides, so the order of the files does not matter.
+    """
+    ranked = sorted(ids, key=lambda image_id: digest(SEED, image_id))
+    size = min(max(len(ids) // 10, 1), MAX_HELD_OUT)
+    names = [split for split in held_out for _ in range(size)][: max(len(ids) - 1, 0)]
+    return dict(zip(ranked, names + ["train"] * (len(ids) - len(names)), strict=True))
+
+
+def compare_with_published(dataset: str, split: str, count: int) -> str | None:
+    """A remark, if the split was published with another number of images."""
+    published = PUBLISHED_COUNTS.get(dataset, {}).get(split, count)
+    name = "VG-COCO" if dataset == "vg_coco" else "Visual Genome"
+    remark = f"{name} {split} has {count:,} usable images here, and {published:,} as published."
+    return remark if count != published else None

@@ -1,0 +1,1 @@
+"""Running `predict` and `search` over many files, and writing the results."""

@@ -1,0 +1,180 @@
+"""Reading the boxes that a user wants captioned."""
+
+import logging
+import math
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from ...data.formats import BOX_LIST, Format, Reading, recognise
+from ...data.prepare.finder import agreement, loosely, spellings
+from ...data.prepare.namesakes import could_have_moved
+from ...data.prepare.own_table import CHANGED, check_names
+from ...data.records import Record, check_region_count
+from ...errors import DenseCapError
+from ...io.files import as_text
+from ...io.identity import identity_of
+from ...io.pictures import inspect_picture
+from ...structures import to_bbox, to_corners
+from ..box_faults import check_boxes
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarray]:
+    """The boxes (R, 4) of each of `pictures`, in the file's order.
+
+    The file is a list of {file_name, bbox}, or labels in any format. An entry's name is a base
+    name that only one picture has, or a path from the current folder or from the file's.
+    """
+    reading, layout = Reading(), _format_of(file)
+    found = list(layout.read(file, reading))
+    if reading.report.counts:
+        logger.warning("Not all of %s is read as it stands:\n%s", file, reading.report)
+    if any(record.maybe_thousandths for record in found):
+        raise DenseCapError(
+            f"{file} does not say whether its boxes are pixels or thousandths of the picture. "
+            'Give each entry "bbox_type": "real" for pixels, or "norm1000" for thousandths.'
+        )
+    matches = _Inputs(pictures).match({record.file_name for record in found}, file)
+    if layout is not BOX_LIST:  # Labels name their pictures from their own folder.
+        matches = {n: p for n, p in matches.items() if not _is_another(file.parent / n, p)}
+    if changed := check_names(file, matches):
+        logger.warning("%s has %d %s, such as %s.", file, len(changed), CHANGED, changed[0])
+    records = defaultdict(list)
+    for record in found:
+        records[matches.get(record.file_name)].append(record)
+    strays = list(dict.fromkeys(record.file_name for record in records[None]))
+    if strays:
+        logger.warning(
+            "%s has boxes for %d pictures that are not among the inputs, such as %s. "
+            "They are ignored.",
+            file,
+            len(strays),
+            strays[0],
+        )
+    return {str(picture): _boxes(file, picture, records[picture]) for picture in pictures}
+
+
+class _Inputs:
+    def __init__(self, pictures: Sequence[Path]) -> None:
+        self.by_path = {_real(picture): picture for picture in pictures}
+        self.by_name, self.by_loose_name = defaultdict(list), defaultdict(list)
+        for picture in dict.fromkeys(pictures):
+            self.by_name[_normal(picture.name)].append(picture)
+            for name in {picture.name, picture.stem}:
+                self.by_loose_name[loosely(name)].append(picture)
+
+    def match(self, names: set[str], file: Path) -> dict[str, Path]:
+        """The picture of each name that has one."""
+        matches, guesses = {}, defaultdict(list)
+        for name in sorted(names):
+            paths = [start / name for start in (Path(), file.parent)]
+            at_path = [self.by_path[path] for path in map(_real, paths) if path in self.by_path]
+            if found := self.by_name.get(_normal(name)) or at_path[:1]:
+                matches[name] = _only(found, name, file)
+            # A path that leads nowhere may be from another machine. Any other is another picture.
+            elif not any(map(os.path.isfile, paths)):
+                found = next(filter(None, map(self.by_loose_name.get, spellings(name))), [])
+                found = [p for p in found if could_have_moved(name, _folders(p, file))]
+                if found := _likeliest({p: agreement(name, p.absolute()) for p in found}):
+                    guesses[_only(found, name, file)].append(name)
+        for picture in guesses.keys() - matches.values():
+            best = _likeliest(
+                {name: agreement(name, picture.absolute()) for name in guesses[picture]}
+            )
+            if len(best) == 1:
+                matches[best[0]] = picture
+        return matches
+
+
+def _is_another(named: Path, picture: Path) -> bool:
+    """Tell whether a label's own picture is there, and this one only has its name."""
+    try:
+        return not named.samefile(picture) and identity_of(named) != identity_of(picture)
+    except (OSError, ValueError):
+        return False
+
+
+def _folders(picture: Path, file: Path) -> tuple[str, ...]:
+    """Return the folders from the boxes' file down to the picture, or else the picture's own."""
+    folder, top = picture.parent.resolve(), file.parent.resolve()
+    return folder.relative_to(top).parts if folder.is_relative_to(top) else (folder.name,)
+
+
+def _likeliest(fits: dict[T, int]) -> list[T]:
+    best = max(fits.values(), default=0)
+    return [candidate for candidate, fit in fits.items() if fit == best]
+
+
+def _only(found: list[Path], name: str, file: Path) -> Path:
+    if len(found) > 1:
+        raise DenseCapError(
+            f"{file} has boxes for {name}, but {len(found)} inputs have that name. "
+            "Give the path of one input."
+        )
+    return found[0]
+
+
+def _format_of(file: Path) -> Format:
+    try:
+        return recognise(file)
+    except DenseCapError:
+        if file.suffix.lower() == ".json":  # An empty list is fine. Its reader explains the rest.
+            return BOX_LIST
+        raise
+
+
+def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
+    check_region_count(file, picture, sum(len(record.regions) for record in records))
+    size = _size(picture) if records else None
+    parts = [to_corners([])]
+    for record in records:
+        scale = _scale(file, record, size) if size else (1, 1)
+        parts.append(to_corners([region[1:5] for region in record.regions]) * (scale * 2))
+    boxes = np.concatenate(parts)
+    if (backwards := (boxes[:, 2:] < boxes[:, :2]).any(axis=1)).any():
+        raise DenseCapError(
+            f"{file}: the box {to_bbox(boxes[backwards][0])} of {picture} has a negative size. "
+            "Write boxes as x, y, width, height."
+        )
+    if size:
+        check_boxes(boxes, size, f"{file}: {picture}")
+    return boxes
+
+
+def _scale(file: Path, record: Record, size: tuple[int, int]) -> tuple[float, float]:
+    """From the frame that the boxes were drawn in to the picture's."""
+    if record.relative:
+        return size
+    if record.width and record.height:
+        across, down = size[0] / record.width, size[1] / record.height
+        if math.isclose(across, down, rel_tol=0.02):
+            return across, down
+        logger.warning(
+            "%s has %s as %d x %d pixels, but upright it is %d x %d. Its boxes may be misplaced.",
+            *(file, record.file_name, record.width, record.height, *size),
+        )
+    return 1, 1
+
+
+def _size(picture: Path) -> tuple[int, int] | None:
+    try:
+        return inspect_picture(picture)[1]
+    except DenseCapError:  # A video, or a picture that is reported when its turn comes.
+        return None
+
+
+def _real(path: Path) -> str:
+    return _normal(os.path.realpath(path))
+
+
+def _normal(name: str) -> str:
+    return unicodedata.normalize("NFC", as_text(name))

@@ -1,0 +1,115 @@
+"""What `predict` and `search` share: skipping bad inputs, and writing results."""
+
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ...checkpoint import DEFAULT_MODEL, find_model
+from ...errors import DenseCapError
+from ...io.files import check_not_inputs
+from ...io.listing import MEDIA_SUFFIXES, LeftOut
+from ...io.overwriting import is_untouched_output
+from .. import sources
+from ..result import Description
+from . import outputs
+from .disk_set import Files
+
+logger = logging.getLogger(__name__)
+
+DRAWINGS_MARK = ".densecap_d2_drawings"  # In a folder that held nothing before it got drawings.
+
+
+class Batch:
+    """A command's input files. One that cannot be read is named and skipped, and fails the run."""
+
+    def __init__(self, inputs: Sequence[str], drawings: Path | None = None) -> None:
+        self.skipped = 0
+        self.ending = outputs.Ending()
+        errors: list[DenseCapError] = []
+        left_out = LeftOut()
+        found = sources.expand(inputs, errors.append, left_out)
+        # An earlier run's drawings inside an input folder are no inputs.
+        if drawings and drawings.is_dir():
+            inner = drawings.resolve()
+            if not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
+                found = (file for file in found if not _is_drawing(file, inner))
+        self.files = Files(found)
+        if not (self.files or errors):
+            raise DenseCapError(
+                f"{inputs[0]} holds only macOS's metadata or earlier drawings. Name the pictures."
+            )
+        if not self.files:
+            raise errors[0]
+        self._remarks = [str(left_out)] if left_out else []  # For the HTML page.
+        for error in errors:
+            self.skip(error)
+        self.new_folder = drawings if drawings and not any(drawings.glob("*")) else None
+
+    def protect(self, outputs: Iterable[Path | None], others: Iterable[str | Path | None]) -> None:
+        """Refuse outputs that would overwrite one of the files, or of the command's `others`."""
+        check_not_inputs(outputs, chain(self.files, (Path(name) for name in others if name)))
+
+    def skip(self, error: DenseCapError) -> None:
+        self.skipped += 1
+        logger.error("skipped: %s", error)
+        self._remarks.append(f"Skipped: {error}")
+
+    def report_sinks(self, args: Namespace, title: str) -> list[Any]:
+        """Return the sinks of --json and --html, where those are given."""
+        sinks = [outputs.json_sink(args.json, self.ending)] if args.json else []
+        return sinks + (
+            [outputs.html_sink(args.html, title, self.ending, self._remarks)] if args.html else []
+        )
+
+    def write(self, results: Iterable[Description], sinks: list[Any], drawings: Any = None) -> None:
+        outputs.write_all(self._marking(results), sinks, drawings, self.ending)
+        if self.skipped:
+            raise DenseCapError(
+                f"{self.skipped} of the inputs could not be read. The rest are done."
+            )
+
+    def _marking(self, results: Iterable[Description]) -> Iterator[Description]:
+        """The mark comes before the first drawing, since the run may be killed."""
+        for result in results:
+            if self.new_folder:
+                self.new_folder.mkdir(parents=True, exist_ok=True)
+                (self.new_folder / DRAWINGS_MARK).touch()
+                self.new_folder = None
+            yield result
+
+
+def _is_drawing(file: Path, folder: Path) -> bool:
+    return file.resolve().is_relative_to(folder) and (
+        (folder / DRAWINGS_MARK).exists() or is_untouched_output(file)
+    )
+
+
+def model_file(args: Namespace) -> Path:
+    return find_model(args.model or DEFAULT_MODEL)
+
+
+def check_not_media(reports: Iterable[Path | None]) -> None:
+    """With its own name forgotten, `--json *.jpg` would take the first photo's."""
+    for path in reports:
+        if path and path.suffix.lower() in MEDIA_SUFFIXES:
+            raise DenseCapError(
+                f"{path} is the name of a picture or video, and would get text. "
+                "Give --json, --jsonl, --csv or --html a file of its own."
+            )
+
+
+def printer(is_all_there_is: bool) -> Any:
+    """If files are being written too, they are finished even when nobody reads on."""
+
+    def show(result: Description) -> None:
+        with nullcontext() if is_all_there_is else suppress(BrokenPipeError):
+            tqdm.write(result.to_text(with_confidence=sys.stdout.isatty()))
+
+    return nullcontext(show)

@@ -1,0 +1,102 @@
+"""The file of `predict --jsonl`: a line for each picture, from which a later run goes on."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from filelock import FileLock, Timeout
+
+from ...errors import DenseCapError
+from ...io.files import as_text, naming
+from ..sources import Picture
+from .disk_set import DiskSet
+from .job import Failure, Outcome
+from .journal_file import FORMAT, read_lines
+from .journal_update import Update, identity_at, names_of, place_of
+
+_OF_THE_PICTURE = ("file_name", "image_id", "frame")
+
+
+class Journal:
+    def __init__(self, path: Path, settings: str) -> None:
+        """`settings` stands for the model and its options. Lines with others are not added to."""
+        self._path, self._settings = path, settings
+        self._done, self._failed = DiskSet(), DiskSet()
+        self._file: IO[str] = sys.stdout
+
+    @contextmanager
+    def open(self, files: Iterable[Path]) -> Iterator["Journal"]:
+        """Take up what earlier runs left, to go on with `files`. "-" is standard output."""
+        if str(self._path) == "-":
+            yield self
+            return
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._alone():
+            if self._path.is_file():
+                self._resume(files)
+            self._file = self._path.open("a", encoding="utf-8", newline="\n")
+            try:
+                yield self
+            finally:
+                with naming(self._path):
+                    self._file.close()
+
+    def has(self, file: Path) -> bool:
+        """Whether the picture is described. Of a video, ask `lacks` for each frame."""
+        return _key(place_of(file)) in self._done
+
+    def lacks(self, picture: Picture) -> bool:
+        return _key(place_of(picture.file_name or ""), picture.frame) not in self._done
+
+    def add(self, outcome: Outcome) -> None:
+        """Write its line, unless an earlier run has."""
+        file = outcome.file_name or ""
+        line, place = names_of(file), place_of(file)
+        if isinstance(outcome, Failure):
+            if place in self._failed:
+                return
+            line["error"] = as_text(str(outcome.error))
+        else:
+            if _key(place, outcome.frame) in self._done:
+                return
+            if outcome.frame is not None:
+                line["frame"] = outcome.frame
+            line["regions"] = [
+                {key: value for key, value in entry.items() if key not in _OF_THE_PICTURE}
+                for entry in outcome.to_dicts()
+            ]
+        line |= {"path": place, "settings": self._settings, "format": FORMAT}
+        if "regions" in line:
+            line["picture"] = identity_at(place)
+        with naming(self._path):
+            print(json.dumps(line), file=self._file, flush=True)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if self._path.exists() and not self._path.is_file():  # A pipe or a device.
+            yield
+            return
+        real = self._path.resolve()
+        try:
+            lock = FileLock(real.with_name(f".{real.name}.lock")).acquire(timeout=0)
+        except Timeout as error:
+            raise DenseCapError(
+                f"Another run is writing {self._path}. Wait for it, or stop it."
+            ) from error
+        with lock:
+            yield
+
+    def _resume(self, files: Iterable[Path]) -> None:
+        Update(self._path, self._settings).apply(files)
+        for _, line in read_lines(self._path, self._settings):
+            if "error" in line:
+                self._failed.add(line["path"])
+            elif line:
+                self._done.add(_key(line["path"], line.get("frame")))
+
+
+def _key(place: str, frame: int | None = None) -> str:
+    return f"{frame} {place}"

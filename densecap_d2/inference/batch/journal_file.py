@@ -1,0 +1,52 @@
+"""Reading the lines that earlier runs left in a file of `predict --jsonl`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ...errors import DenseCapError
+
+FORMAT = 1
+_START = b'{"file_name": '  # Of every line.
+_LONGEST_LINE = 2**26  # Bytes. It stops the reading of some other, huge file.
+
+Line = dict[str, Any]
+
+
+def read_lines(path: Path, settings: str) -> Iterator[tuple[bytes, Line]]:
+    """Yield each finished line as it stands and as read, and refuse one of other `settings`.
+
+    A blank line reads as {}. A last line that a kill tore is left out.
+    """
+    with path.open("rb") as file:
+        for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+            line: Any = {}
+            if text.strip():
+                try:
+                    line = json.loads(text)
+                except (ValueError, RecursionError):
+                    if _is_torn(text, is_first=number == 1):
+                        return
+                _check(path, number, line, settings)
+            yield text, line
+
+
+def _check(path: Path, number: int, line: Any, settings: str) -> None:
+    if not (isinstance(line, dict) and "settings" in line and type(line.get("path")) is str):
+        raise DenseCapError(
+            f"{path}, line {number}, is not a line of `predict --jsonl`. "
+            "Name a new file or, if this one is damaged, delete that line."
+        )
+    if (line["settings"], line.get("format")) != (settings, FORMAT):
+        raise DenseCapError(
+            f"{path} was begun with another model, other options or another version. "
+            "Use the same to go on with it, or name a new file."
+        )
+
+
+def _is_torn(text: bytes, is_first: bool) -> bool:
+    """Tell whether this can be the beginning of one line of ours, at the end of the file."""
+    is_last = not text.endswith(b"\n") and len(text) < _LONGEST_LINE
+    is_ours = not is_first or _START.startswith(text[: len(_START)])
+    return is_last and is_ours and text.count(_START) <= 1

@@ -1,0 +1,158 @@
+"""Bringing a file of `predict --jsonl` up to date with pictures that were moved or changed."""
+
+import json
+import logging
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import unquote
+
+from ...errors import DenseCapError
+from ...io.files import as_text, atomic_write
+from ...io.identity import identity_of
+from ...io.overwriting import name_to_keep
+from ..result import image_id_of
+from ..sources import read_file
+from .disk_set import DiskSet
+from .journal_file import Line, read_lines
+
+logger = logging.getLogger(__name__)
+
+
+def place_of(file: str | Path) -> str:
+    """Return the `path` of a file's lines."""
+    return as_text(os.path.abspath(file))  # noqa: PTH100
+
+
+def names_of(file: str | Path) -> Line:
+    """Return the `file_name` and the `image_id` of a file's lines."""
+    name = as_text(str(file))
+    return {"file_name": name, "image_id": image_id_of(name)}
+
+
+def identity_at(place: str) -> str | None:
+    """Return the identity of the file at a line's `path`, or None if none can be read there."""
+    try:
+        return identity_of(_file_at(place))
+    except (OSError, ValueError):
+        return None
+
+
+class Update:
+    """Makes each line true of the picture that is at its path now.
+
+    The lines of a picture that is among the inputs under a new name get that name. Those of a
+    picture that was replaced or edited go to a file beside. Those of a deleted one stay. An error
+    stays for as long as its file is there and cannot be read.
+    """
+
+    def __init__(self, path: Path, settings: str) -> None:
+        self._path, self._settings = path, settings
+        self._written_at = path.stat().st_mtime_ns
+        self._described, self._failed = DiskSet(), DiskSet()  # The places whose lines hold.
+        self._displaced: dict[str, deque[str]] = defaultdict(deque)  # Old places, by identity.
+        self._moved: dict[tuple[str, str], Path] = {}  # By identity and old place.
+        self._has_come_along = False  # Whether the file was moved or copied with its pictures.
+
+    def apply(self, files: Iterable[Path]) -> None:
+        """Rewrite the file if any line needs it. `files` are this run's inputs."""
+        is_current = self._survey()
+        for file in files if self._displaced or self._failed else ():
+            place = place_of(file)
+            if place in self._failed and _is_readable(file):
+                self._failed.remove(place)
+                is_current = False
+            if self._displaced and place not in self._described:
+                identity = identity_at(place) or ""
+                if old_places := self._displaced.get(identity):
+                    self._moved[identity, old_places.popleft()] = file
+        if self._moved or self._has_come_along or not is_current:
+            self._rewrite()
+
+    def _lines(self) -> Iterator[tuple[bytes, Line]]:
+        """Yield what `read_lines` does, with the paths of a moved or copied folder put right."""
+        for text, line in read_lines(self._path, self._settings):
+            if ("picture" in line or "error" in line) and (place := self._new_place(line)):
+                line["path"], self._has_come_along = place, True
+            yield text, line
+
+    def _new_place(self, line: Line) -> str | None:
+        """Return where `file_name` leads now, if the current folder was elsewhere for this line."""
+        name, old = str(line.get("file_name")), line["path"]
+        if (new := place_of(name)) == old or not old.endswith(os.sep + name):
+            return None
+        if not (own := self._path.resolve()).is_relative_to(Path.cwd()):
+            return None
+        original = _file_at(old.removesuffix(name)) / own.relative_to(Path.cwd())
+        is_moved = not os.path.lexists(_file_at(old)) and os.path.lexists(_file_at(new))
+        return new if is_moved or os.path.lexists(original) else None
+
+    def _survey(self) -> bool:
+        """Sort the lines by what is at their paths, and tell whether all can stay as they are."""
+        is_current, length = True, 0
+        for text, line in self._lines():
+            length += len(text) * text.endswith(b"\n")
+            if not line:
+                continue
+            place, now = line["path"], identity_at(line["path"])
+            if "error" in line:
+                if os.path.lexists(_file_at(place)):
+                    self._failed.add(place)
+                else:
+                    is_current = False
+                continue
+            if now and self._describes(line, now):
+                self._described.add(place)
+            elif (then := line.get("picture")) and place not in self._displaced[then]:
+                self._displaced[then].append(place)
+            is_current &= now is None or now == line.get("picture")
+        return is_current and length == self._path.stat().st_size
+
+    def _describes(self, line: Line, identity: str) -> bool:
+        if "picture" in line:
+            return line["picture"] == identity
+        # Version 0.1 recorded no identity. Its line holds if the file was not touched since.
+        return _file_at(line["path"]).stat().st_ctime_ns <= self._written_at
+
+    def _rewrite(self) -> None:
+        kept, outdated = name_to_keep(self._path), 0
+        with atomic_write(self._path) as current, ExitStack() as stack:
+            for text, line in self._lines():
+                if not line or ("error" in line and line["path"] not in self._failed):
+                    continue
+                if revised := self._revised(line):
+                    current.write(json.dumps(revised).encode() + b"\n")
+                    continue
+                if not outdated:
+                    aside = stack.enter_context(atomic_write(kept))
+                aside.write(text.rstrip() + b"\n")
+                outdated += 1
+        if self._moved:
+            logger.info("%d pictures have moved, and their lines have too.", len(self._moved))
+        if outdated:
+            logger.warning(
+                "%d lines of %s were of pictures that have changed since. They are kept in %s.",
+                *(outdated, self._path, kept.name),
+            )
+
+    def _revised(self, line: Line) -> Line | None:
+        """Return the line as it should read now, or None if it would describe another picture."""
+        if file := self._moved.get((line.get("picture", ""), line["path"])):
+            return line | names_of(file) | {"path": place_of(file)}
+        if "error" in line or (now := identity_at(line["path"])) is None:
+            return line
+        return line | {"picture": now} if self._describes(line, now) else None
+
+
+def _file_at(place: str) -> Path:
+    """Undo `as_text`, unless the file's name really has what looks like its escapes."""
+    return Path(place if os.path.lexists(place) else unquote(place, errors="surrogateescape"))
+
+
+def _is_readable(file: Path) -> bool:
+    try:
+        return all(read_file(file))
+    except DenseCapError:
+        return False

@@ -1,0 +1,1 @@
+"""Reading and writing files, pictures and videos, and what is noted about them between runs."""

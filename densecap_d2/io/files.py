@@ -1,0 +1,163 @@
+"""Reading text, writing files whole, and finding a place for what is derived from a dataset."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from platformdirs import user_cache_path
+
+from ..errors import DenseCapError
+
+Publish = Callable[[Path, Path], None]  # Moves a finished draft to its path.
+
+
+class _Written(io.FileIO):
+    """Remembers a failed write, which a library may hide or report as something else."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation  # Or Pillow and NumPy would go around `write`.
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """An OSError inside is about `path`, and says so."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
+def drafting(path: Path, publish: Publish = os.replace) -> Iterator[Path]:
+    """Yield a hidden path to write to, which `publish` moves to `path` unless there is an error."""
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        yield path
+        return
+    target = path.resolve()
+    if not target.parent.exists():
+        with naming(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name:.40}.{secrets.token_hex(4)}.tmp")
+    try:
+        yield draft
+        with naming(path):
+            with draft.open("ab") as written:
+                os.fsync(written.fileno())
+            publish(draft, target)
+    except OSError as error:
+        if error.filename == str(draft):
+            error.filename = str(path)
+        raise
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def atomic_write(path: Path, publish: Publish = os.replace) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is complete."""
+    with drafting(path, publish) as draft, _writing(draft, path) as file:
+        yield file
+
+
+@contextmanager
+def _writing(file: Path, name: Path) -> Iterator[IO[bytes]]:
+    with naming(name):
+        raw = _Written(file, "w")
+    try:
+        with io.BufferedWriter(raw) as buffered:
+            yield buffered
+    finally:
+        if raw.failure:
+            with naming(name):
+                raise raw.failure
+
+
+def as_text(name: str) -> str:
+    """A file's name that UTF-8 can hold. A byte that was not UTF-8 is written as in a URL: %E9."""
+    return re.sub(r"[\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
+
+
+def read_text(file: Path) -> str:
+    """A user's text file, as editors and spreadsheets save one."""
+    return decode(file.read_bytes(), file)[0]
+
+
+def decode(data: bytes, file: Path) -> tuple[str, str]:
+    """The text in a file's bytes, and the name of its encoding."""
+    from bs4 import UnicodeDammit  # Most runs never need it.
+
+    if not data:  # It would warn of that.
+        return "", "utf-8"
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text = found.unicode_markup or ""
+    if "\0" in text or (text and found.contains_replacement_characters):
+        raise DenseCapError(f"{file} is not text in a known encoding. Save it in UTF-8.")
+    return text, found.original_encoding or "utf-8"
+
+
+def write_json(path: Path, value: Any, publish: Publish = os.replace) -> None:
+    with atomic_write(path, publish) as file:
+        file.write(json.dumps(value).encode() + b"\n")
+
+
+def digest(*values: object) -> str:
+    """A short name for the values, the same in every process."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def digest_of_file(path: Path) -> str:
+    """A short name for the file's contents."""
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            hashed.update(chunk)
+    return hashed.hexdigest()[:16]
+
+
+def is_writable(folder: Path) -> bool:
+    # Root may write anywhere, but a folder without write bits is not meant to be written to.
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)
+
+
+def cache_folder(dataset: Path) -> Path:
+    """A hidden folder in the dataset's folder or, if that is read-only, in the user's cache."""
+    if is_writable(dataset):
+        return dataset / ".densecap_d2"
+    return user_cache_path("densecap_d2") / f"{dataset.name}-{digest(str(dataset.resolve()))}"
+
+
+def check_not_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse outputs that would overwrite an input or each other. "-" is standard output."""
+
+    def identity(path: Path) -> object:  # Sees through links, and case where it is ignored.
+        return (path.stat().st_dev, path.stat().st_ino) if os.path.isfile(path) else None  # noqa: PTH113
+
+    places, existing = set(), {}
+    for path in filter(None, outputs):
+        if path.is_dir():
+            raise DenseCapError(f"{path} is a folder. Name a file to write.")
+        if path.resolve() in places and not path.is_char_device():
+            raise DenseCapError(f"{path} is named for two outputs. Give each a file of its own.")
+        places.add(path.resolve())
+        if key := identity(path.resolve()):
+            existing[key] = path
+    for read in filter(None, inputs if existing else ()):
+        if lost := existing.get(identity(read)):
+            raise DenseCapError(f"{lost} is an input, and would be overwritten. Write elsewhere.")

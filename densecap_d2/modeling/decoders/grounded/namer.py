@@ -1,0 +1,70 @@
+"""Naming a region by both SigLIP and the open-vocabulary detector."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .. import RegionCodes
+from ..naming.namer import Namer
+
+
+class GroundedNamer(Namer):
+    """Adds the detector's logit for each name to the learned one.
+
+    How much each of the two counts is learned from the box's size, and from how well a detection
+    fits it. The detector's embedding takes the place of the context, so a name does not depend on
+    the other objects, and those can be named in the same way.
+    """
+
+    queries: Tensor  # (names, E): each name's embedding for the detector, or zeros until computed
+
+    def __init__(self, *, detector_width: int, area_power: float, **plain: Any) -> None:
+        """
+        Args:
+            detector_width: E, the size of the detector's embeddings.
+            area_power: SigLIP's own choice counts by the region's area to this power.
+            plain: the arguments of `Namer`.
+        """
+        super().__init__(**plain)
+        self.area_power = area_power
+        self.register_buffer("queries", torch.zeros(plain["names"], detector_width))
+        self.detected = nn.Linear(detector_width, plain["dim"])
+        self.score_bias = nn.Parameter(torch.zeros(plain["names"]))  # For the scorer.
+        self.trust = nn.Linear(3, 2)
+        for parameter in (*self.detected.parameters(), *self.trust.parameters()):
+            nn.init.zeros_(parameter)
+
+    def evidence(self, regions: RegionCodes) -> Tensor:
+        """Return the detector's logits (R, names), always in float32."""
+        with torch.autocast(self.queries.device.type, enabled=False):
+            return regions.extras["detected"] @ self.queries.T
+
+    def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
+        extras = regions.extras
+        seen = regions._replace(context=self.detected(unit_variance(extras["detected"])))
+        cues = torch.cat([4 * extras["overlap"] - 3, extras["sides"].log() + 2], dim=1)
+        in_siglip, in_detector = (2 * self.trust(cues).sigmoid()).split(1, dim=1)
+        return in_siglip * super().forward(seen, embeddings) + in_detector * self.evidence(regions)
+
+    def zero_shot_share(self, area: Tensor) -> Tensor:
+        return self.zero_shot_weight * area**self.area_power
+
+    @torch.no_grad()
+    def imprint(
+        self, regions: RegionCodes, embeddings: Tensor, names: Tensor, taught: list[int]
+    ) -> None:
+        """Also make the detector look for each taught name as for what it sees in its regions."""
+        super().imprint(regions, embeddings, names, taught)
+        for name in set(names.tolist()).intersection(taught):
+            logits = self.evidence(regions)[names == name]
+            logits[:, taught] = -torch.inf
+            meaning = (logits.softmax(dim=1) @ self.queries).mean(dim=0)
+            moved = self.queries[name].lerp(meaning.float(), 0.1)
+            self.queries[name, :-1] = F.normalize(moved[:-1], dim=0)
+
+
+def unit_variance(vectors: Tensor) -> Tensor:
+    """Scale each row to a mean square of 1."""
+    return F.normalize(vectors) * vectors.shape[1] ** 0.5

@@ -1,0 +1,325 @@
+"""The general model's decoder. It first names a region, and then words a phrase around the name."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ....checkpoint.model_file import ModelFile, State, unpack_json
+from ....errors import DenseCapError
+from ....io.files import read_text
+from ....structures import END, TOKENIZERS, UNKNOWN, Corpus, Names, Vocabulary
+from ...options import Options
+from .. import DECODER_REGISTRY, BoxTargets, RegionCodes
+from ..base import Candidates
+from ..lstm.hinted import HintedDecoder
+from ..lstm.network import Forced, States
+from .namer import Namer
+from .retrieval import Retriever
+from .siglip import Siglip
+
+NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
+PHRASES_A_STEP = 48  # Of those without pictures.
+_REPEATABLE = ("a", "an", "the")
+# Names that captions often add, by their first word. At the second it is too late to doubt them.
+_BEGUN = {n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")}
+# Tensors with a row for each name, in this decoder or a subclass.
+_PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "namer.score_bias")
+_BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
+
+
+class Plan(NamedTuple):
+    """What is decided about R captions before the LSTMs word them."""
+
+    regions: RegionCodes  # With all that the LSTMs are told.
+    names: dict[str, Tensor]  # For each token that stands for a name, that name (R,).
+    certainty: Tensor  # (R,): the chance that those are right
+    costs: Tensor  # (R, tokens): taken off each token's log-probability
+
+
+@DECODER_REGISTRY.register()
+class NamingDecoder(HintedDecoder):
+    """P(caption | region) = P(name | region) P("a white <name> on a table" | name, region).
+
+    The LSTM is told the name and the region by their SigLIP embeddings. A phrase's own embedding
+    can stand in for a region's, so it also learns from text alone.
+    """
+
+    searches_whole_pictures = True
+
+    name_of_token: Tensor  # (tokens,): the name that each spells, or else one past the last
+    tokens_of_name: Tensor  # (names, L), padded with the end token
+    takes_an: Tensor  # (names,): 1 or 0
+    kind_of_name: Tensor  # (names,): the name of each one's kind, which may be its own
+
+    @classmethod
+    def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
+        """Words and names: those of the model that training starts from, and then the new ones."""
+        options = cfg.INPUT.DENSECAP
+        stored = ModelFile.named_by(cfg).vocabulary
+        old = stored if isinstance(stored, dict) and "names" in stored else {}
+        listed, unpictured = (
+            _read_lines(f, options.TOKENIZER) for f in (options.NAMES, options.PHRASES)
+        )
+        names = Names([*old.get("names", ()), *map(" ".join, listed)])
+
+        def phrases() -> Iterable[list[str]]:
+            return chain(map(TOKENIZERS[options.TOKENIZER], corpus.phrases()), unpictured)
+
+        counts, subjects = Counter(chain(*listed)), set()
+        for words in phrases():
+            counts.update([*words, NAME])
+            subjects.add(names.guess(words))
+        new = Vocabulary.from_counts(
+            counts,
+            size=options.VOCABULARY_SIZE,
+            min_count=options.MIN_WORD_COUNT,
+            tokenizer=options.TOKENIZER,
+        )
+        more, taught = sorted(subjects - {""}), []
+        if old:  # A model that has names already learns what its new ones mean from their regions.
+            found = names.find_new(list(phrases()), known=old["words"])
+            more = [word for word in found if word in new.ids]
+            taught = [*old.get("taught", ()), *more]
+        return {
+            "tokenizer": options.TOKENIZER,
+            "words": list(dict.fromkeys([NAME, *old.get("words", ()), *new.words])),
+            "names": Names([*names.names, *more]).names,
+            **({"taught": taught} if taught else {}),
+        }
+
+    def __init__(self, cfg: CfgNode, vocabulary: dict) -> None:
+        options = cfg.MODEL.DENSECAP
+        groups = [line.split(", ") for line in options.DECODER.KINDS]
+        self.kinds = {name: group[0] for group in groups for name in group}
+        super().__init__(cfg, vocabulary)
+        self.siglip = Siglip.from_config(cfg)
+        self.namer = self._build_namer(cfg)
+        self.briefing = nn.Linear(2 * self.siglip.width, options.DIM)
+        self.retriever = Retriever(self, cfg)
+        self._phrases_file, self._cache = cfg.INPUT.DENSECAP.PHRASES, cfg.SOLVER.FEATURE_CACHE
+
+    def use_vocabulary(self, vocabulary: dict) -> None:
+        super().use_vocabulary(vocabulary)
+        self.names = Names(vocabulary["names"])
+        self.taught = [self.names.ids[name] for name in vocabulary.get("taught", ())]
+        for key, rows in self._name_tables().items():
+            table = self.get_buffer("words").new_tensor(rows, dtype=torch.long)
+            self.register_buffer(key, table, persistent=False)
+
+    def _build_namer(self, cfg: CfgNode) -> Namer:
+        options = cfg.MODEL.DENSECAP
+        return Namer(
+            names=len(self.names),
+            width=self.siglip.width,
+            dim=options.DIM,
+            zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+        )
+
+    def _name_tables(self) -> dict[str, list]:
+        """Tabulate the names, so that captioning needs no text and can be traced."""
+        ids, names = self.vocabulary.ids, self.names.names
+        spellings = list(map(self.vocabulary.encode, names))
+        longest = max(map(len, spellings), default=0)
+        return {
+            "name_of_token": [self.names.ids.get(_BEGUN.get(w, w), len(names)) for w in ids],
+            "tokens_of_name": [row + [END] * (longest - len(row)) for row in spellings],
+            "takes_an": [bool(re.match("[aeio]|u(?!ni|te|k)", name)) for name in names],
+            "kind_of_name": [
+                self.names.ids.get(self.kinds.get(name, name), i) for i, name in enumerate(names)
+            ],
+        }
+
+    @property
+    def token_texts(self) -> Sequence[str]:
+        """The LSTM's tokens, the two articles that a name may need, and the names."""
+        return (*self.vocabulary.tokens, "a", "an", *self.names.names)
+
+    def losses(
+        self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
+    ) -> dict[str, Tensor]:
+        if not self.names:
+            raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
+        self.embed_new_names()
+        embeddings, (names, _) = self._embed(regions), self._split(texts)
+        self.namer.imprint(regions, embeddings, names, self.taught)
+        logits = self.namer(regions, embeddings)
+        naming = F.cross_entropy(logits, names, ignore_index=-1, reduction="sum")
+
+        seeing = torch.rand(len(names), 1, device=names.device) > _BLIND_SHARE
+        partly_blind = regions._replace(
+            code=regions.code * seeing, context=regions.context * seeing
+        )
+        forced = self._forced(partly_blind, self.namer.centred(embeddings), texts)
+        losses = {
+            "loss_name": 0.5 * naming / max(len(names), 1),
+            "loss_caption": forced.loss(),
+            "loss_box": boxes.loss(forced.offsets),
+        }
+        if self._phrases_file:
+            losses["loss_phrases"] = 0.5 * self._phrases_loss(regions.blank(PHRASES_A_STEP))
+        return losses
+
+    def generate_tokens(
+        self, regions: RegionCodes, options: Options
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A caption's confidence is its name's probability times the LSTM's confidence."""
+        briefed, names, certainty, costs = self._plan(regions)
+        briefed = briefed._replace(extras=briefed.extras | {"costs": costs})
+        tokens, fluency, offsets = super().generate_tokens(briefed, options)
+        for slot, name in names.items():
+            tokens = self._fill_in(tokens, slot, name)
+        return tokens, certainty * fluency, offsets
+
+    def best_names(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """Choose each region's likeliest kind, and then the likeliest name of that kind.
+
+        Otherwise a person could lose to a handbag by being half a man and half a woman.
+
+        Returns:
+            The kind's probability (R,), and the name (R,).
+        """
+        kinds = self.kind_of_name.expand_as(probabilities)
+        totals = torch.zeros_like(probabilities).scatter_add(1, kinds, probabilities)
+        certainty, kind = totals.max(dim=1)
+        return certainty.clamp(max=1), (probabilities * (kinds == kind[:, None])).argmax(dim=1)
+
+    def step(
+        self, states: States, tokens: Tensor, among: list[int] | None = None
+    ) -> tuple[States, Tensor]:
+        """No word comes twice, and no caption ends without its name."""
+        states, log_probs = super().step(states, tokens)
+        ids = self.vocabulary.ids
+        costs = states.extras["costs"].scatter(1, tokens[:, None], torch.inf)
+        costs[:, END] = torch.where(costs[:, ids[NAME]].isinf(), 0, torch.inf)
+        log_probs -= costs
+        costs[:, [ids[word] for word in _REPEATABLE if word in ids]] = 0
+        return states._replace(extras=states.extras | {"costs": costs}), log_probs
+
+    def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
+        if "offsets" in regions.extras:  # From `searchable`.
+            return regions.extras["offsets"]
+        return self(self._plan(regions).regions, self._split(texts)[1]).offsets
+
+    def searchable(self, regions: RegionCodes) -> RegionCodes:
+        nothing = regions.code[:, :0]
+        regions = regions._replace(extras=regions.extras | {"embedding": self._embed(regions)})
+        offsets = self.offsets_for(regions, [NAME] * len(nothing))
+        extras = self.retriever.summarise(regions) | {"offsets": offsets}
+        return RegionCodes(nothing, nothing, nothing, extras)
+
+    def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
+        """Score by names and by SigLIP's text tower, which reads any words."""
+        scores = self.retriever.score(candidates, text)
+        return scores, (scores + math.log(self.retriever.options.LEAST_CHANCE)).sigmoid()
+
+    def subject_of(self, caption: str) -> str:
+        words = caption.split()
+        return " ".join(words[self.names.subject(words)])
+
+    def read_query(self, text: str) -> str:
+        if not TOKENIZERS["unicode"](text):
+            raise DenseCapError(f'{text!r} has no words. Search for a phrase such as "a red car".')
+        return text
+
+    def adopt(self, old: State) -> State:
+        """Names that both vocabularies have keep their weights too."""
+        adopted = super().adopt(old)
+        if "namer.vectors" in adopted and old["namer.centre"].shape == self.namer.centre.shape:
+            old_names = Names(unpack_json(old["words"])["names"])
+            rows = torch.tensor([old_names.ids.get(name, -1) for name in self.names.names])
+            for key in old.keys() & _PER_NAME:  # Row -1 is a new name's: zeros.
+                adopted[key] = torch.cat([old[key], torch.zeros_like(old[key][:1])])[rows]
+        return adopted
+
+    def _embed(self, regions: RegionCodes) -> Tensor:
+        if "embedding" in regions.extras:
+            return regions.extras["embedding"]
+        return self.siglip.embed_regions(regions.extras["pooled"])
+
+    def _plan(self, regions: RegionCodes) -> Plan:
+        embeddings = self._embed(regions)
+        certainty, names = self.namer.choose(regions, embeddings)
+        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
+        # The other things that a caption names, as in "on a couch", must be in view too.
+        doubts = F.pad(self.namer.doubts(regions, embeddings), (0, 1))
+        costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
+        return Plan(briefed, {NAME: names}, certainty, costs)
+
+    def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
+        """Run the LSTMs over true texts, having told them each one's name."""
+        names, captions = self._split(texts)
+        return self(self._briefed(regions, centred, names), captions)
+
+    def _fill_in(self, frames: Tensor, slot: str, names: Tensor) -> Tensor:
+        """Put the names (R,) in the place of the token `slot`, with the articles that they need."""
+        ids, first_article = self.vocabulary.ids, len(self.vocabulary)
+        is_article = (frames == ids.get("a", -1)) | (frames == ids.get("an", -1))
+        before_name = F.pad(frames[:, 1:], (0, 1)) == ids[slot]
+        articles = first_article + self.takes_an[names]
+        frames = torch.where(is_article & before_name, articles[:, None], frames)
+        return torch.where(frames == ids[slot], first_article + 2 + names[:, None], frames)
+
+    def _words(self, text: str) -> list[str]:
+        return TOKENIZERS[self.vocabulary.tokenizer](text)
+
+    def _frame(self, words: list[str]) -> list[str]:
+        """Return the words with <name> in the place of their subject."""
+        frame = [*words]
+        frame[self.names.subject(words)] = [NAME]
+        return frame
+
+    def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
+        """Return each text's name (R,) or -1, and the tokens of its frame."""
+        ids, names, captions = self.vocabulary.ids, [], []
+        for words in map(self._words, texts):
+            names.append(self.names.ids.get(" ".join(words[self.names.subject(words)]), -1))
+            captions.append([ids.get(word, ids[UNKNOWN]) for word in self._frame(words)])
+        return self.namer.prior.new_tensor(names, dtype=torch.long), captions
+
+    def _briefed(self, regions: RegionCodes, centred: Tensor, names: Tensor) -> RegionCodes:
+        """The regions, with their embeddings and names added to what the LSTMs read."""
+        both = torch.cat([centred, self.namer.directions(names)], dim=1)
+        briefing = self.briefing(both * centred.shape[1] ** 0.5 / 2)
+        context = regions.context + briefing if regions.context.shape[1] else regions.context
+        return regions._replace(code=regions.code + briefing, context=context)
+
+    def _phrases_loss(self, blank: RegionCodes) -> Tensor:
+        """Noise makes a phrase's embedding tell only as much as a region's would."""
+        phrases, vectors = self._phrases
+        rows = torch.randint(len(phrases), (len(blank.code),))
+        noisy = F.normalize(vectors[rows] + 1.5 * F.normalize(torch.randn_like(vectors[rows])))
+        return self._forced(blank, noisy, [phrases[row] for row in rows.tolist()]).loss()
+
+    @cached_property
+    def _phrases(self) -> tuple[list[str], Tensor]:
+        lines = _read_lines(self._phrases_file, self.vocabulary.tokenizer)
+        phrases = [" ".join(words) for words in lines]
+        vectors = self.siglip.embed_texts(phrases, self.namer.centre.device, self._cache)
+        return phrases, F.normalize(vectors - vectors.mean(dim=0))
+
+    def embed_new_names(self) -> None:
+        """Compute the embeddings of the names that have none yet."""
+        vectors = self.namer.vectors
+        if rows := vectors.any(dim=1).logical_not().nonzero().squeeze(1).tolist():
+            texts = [f"a {self.names.names[row]}" for row in rows]
+            vectors[rows] = self.siglip.embed_texts(texts, vectors.device, self._cache)
+
+
+def _read_lines(file: str, tokenizer: str) -> list[list[str]]:
+    """The words of each line that has any, or nothing if no file is named."""
+    if not file:
+        return []
+    lines = read_text(Path(file)).splitlines()
+    if found := list(filter(None, map(TOKENIZERS[tokenizer], lines))):
+        return found
+    raise DenseCapError(f"{file} has no words. Write one name or phrase on each line.")

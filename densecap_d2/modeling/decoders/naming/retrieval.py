@@ -1,0 +1,167 @@
+"""Scoring regions against any phrase, for a decoder that names them."""
+
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+from torch.nn import functional as F
+
+from ....structures import TOKENIZERS
+from .. import RegionCodes
+from ..base import Candidates
+from .siglip import LOGIT_SCALE, Siglip
+
+if TYPE_CHECKING:
+    from .decoder import NamingDecoder
+
+COLOURS = "black blue brown gray green orange pink purple red white yellow".split()  # noqa: SIM905
+_HAVING = ("dressed", "in", "wearing", "with")
+_NAMES_KEPT = 16  # Each candidate's likeliest.
+_IRREGULAR_PLURALS = {"children": "child", "men": "man", "people": "person", "women": "woman"}
+_ARTICLES = ("a", "an", "the", "some")
+# A word that ends a noun phrase. After another, a name is part of a compound, as in "a bus driver".
+_LINK = re.compile(
+    r"\w+(ing|ed)|above|and|are|at|behind|below|beside|by|for|from|has|in|inside|is|near|next|of|on"
+    r"|over|under|with"
+)
+
+
+class Thing(NamedTuple):
+    """A noun phrase, such as "a red shirt"."""
+
+    text: str
+    name: int | None  # The number of its name, if the model has that name.
+    is_bare: bool  # Whether it says no more than the name.
+
+
+class Retriever:
+    """A region fits a noun phrase if the model would name it so, or if SigLIP finds that it fits.
+
+    The first finds common things, which SigLIP's embeddings tell apart poorly. The second reads any
+    words. What a phrase says beyond its name then chooses among the things of that kind.
+    """
+
+    def __init__(self, decoder: "NamingDecoder", cfg: CfgNode) -> None:
+        self.decoder = decoder
+        self.options = cfg.MODEL.DENSECAP.SEARCH
+
+    def summarise(self, regions: RegionCodes) -> dict[str, Tensor]:
+        """Return all that `score` needs of regions that have their "embedding"."""
+        namer, extras = self.decoder.namer, regions.extras
+        in_context = extras["embedding"].lerp(extras["picture"], self.options.PICTURE_SHARE)
+        probabilities = namer.probabilities(regions, extras["embedding"])
+        chances, names = probabilities.topk(min(_NAMES_KEPT, probabilities.shape[1]))
+        return {
+            "embedding": in_context,
+            "rivals": namer.rivals(in_context),
+            "names": names,
+            "chances": chances,
+            "colours": self._colour_logits(regions),
+        }
+
+    def score(self, candidates: Candidates, text: str) -> Tensor:
+        """Return each candidate's score (R,) as a hit. Those above 0 are worth showing."""
+        words = ["gray" if word == "grey" else word for word in TOKENIZERS["unicode"](text)]
+        thing, rest = self._first_thing(words)
+        if thing.name is None:
+            return self._by_text(candidates, thing._replace(text=text))
+        scores = self._of_thing(candidates, thing)
+        if rest:
+            scores = scores + self._detail(candidates, text, thing)
+        # Only what a thing has or wears lies in its box. "Orange" may be the name itself.
+        own_words = [*thing.text.split()[:-1], *(rest if set(rest[:1]) & set(_HAVING) else ())]
+        return scores + self._of_colours(candidates, own_words)
+
+    def _first_thing(self, words: list[str]) -> tuple[Thing, list[str]]:
+        """Split words into the noun phrase with which they begin, and the rest."""
+        names = self.decoder.names
+        singular = list(map(self._singular, words))
+        for place in names.mentions(singular)[:1]:
+            before, rest = singular[: place.start], words[place.stop :]
+            if not rest or _LINK.fullmatch(rest[0]):
+                name = names.ids[" ".join(singular[place])]
+                is_bare = set(before) <= set(_ARTICLES)
+                return Thing(" ".join(words[: place.stop]), name, is_bare), rest
+        return Thing(" ".join(words), None, False), []
+
+    def _singular(self, word: str) -> str:
+        """Return the singular of a plural name, since each thing has a box of its own."""
+        forms = (_IRREGULAR_PLURALS.get(word), word.removesuffix("s"), word.removesuffix("es"))
+        if word in ("glasses", "shorts"):
+            return word
+        return next((f for f in forms if f and f != word and f in self.decoder.names.ids), word)
+
+    def _of_thing(self, candidates: Candidates, thing: Thing) -> Tensor:
+        assert thing.name is not None
+        by_name = self._by_name(candidates, thing.name)
+        if not thing.is_bare:
+            bare = Thing(f"a {self.decoder.names.names[thing.name]}", thing.name, True)
+            by_name = by_name + self._detail(candidates, thing.text, bare)
+        return by_name.maximum(self._by_text(candidates, thing))
+
+    def _by_name(self, candidates: Candidates, name: int) -> Tensor:
+        """Return the log of the chance that each box fits a thing of that name, over the least."""
+        extras, kinds = candidates.regions.extras, self.decoder.kind_of_name
+
+        def chance(is_meant: Tensor) -> Tensor:
+            return (extras["chances"] * is_meant).sum(dim=1)
+
+        kind = kinds[name]
+        meant = chance(kinds[extras["names"]] == kind)
+        if kind != name:
+            # What is called just "a person" may well be "a man", so that name counts for little.
+            closer = meant - (1 - self.options.KIND_SHARE) * chance(extras["names"] == kind)
+            meant = meant * chance(extras["names"] == name) / closer.clamp(min=1e-6)
+        return (candidates.scores * meant / self.options.LEAST_CHANCE).clamp(min=1e-30).log()
+
+    def _by_text(self, candidates: Candidates, thing: Thing) -> Tensor:
+        return candidates.scores.clamp(min=1e-30).log() + self._fit(candidates, thing)
+
+    def _fit(self, candidates: Candidates, thing: Thing) -> Tensor:
+        """Return SigLIP's logits (R,). A region that is clearly something else fits less."""
+        extras = candidates.regions.extras
+        fit = self.decoder.namer.fit(extras["embedding"], self._embed(thing)[None])
+        return (fit - self.options.RIVALS_SHARE * extras["rivals"])[:, 0]
+
+    def _detail(self, candidates: Candidates, text: str, thing: Thing) -> Tensor:
+        """Return the log of the chance (R,) that what the text adds to the thing is true."""
+        added = self._embed(thing._replace(text=text, is_bare=False)) - self._embed(thing)
+        embeddings = candidates.regions.extras["embedding"]
+        lead = LOGIT_SCALE * (embeddings @ added - self.decoder.namer.centre @ added)
+        return F.logsigmoid(self.options.DETAIL_WEIGHT * lead + self.options.DETAIL_BIAS)
+
+    def _colour_logits(self, regions: RegionCodes) -> Tensor:
+        """Return how much (R, colours) each region's own colours speak for each colour word."""
+        decoder = self.decoder
+        if "hint" not in regions.extras or not set(COLOURS) <= decoder.vocabulary.ids.keys():
+            return regions.code[:, :0]
+        weights = decoder.classifier.weight[[decoder.vocabulary.ids[word] for word in COLOURS]]
+        return regions.extras["hint"] @ (weights - weights.mean(dim=0)).T
+
+    def _of_colours(self, candidates: Candidates, words: list[str]) -> Tensor | float:
+        """Return the log of the chance (R,) that each box has the colours among these words."""
+        logits = candidates.regions.extras["colours"]
+        columns = [COLOURS.index(word) for word in words if word in COLOURS[: logits.shape[1]]]
+        if not columns:
+            return 0.0
+        logits = self.options.COLOUR_WEIGHT * logits[:, columns] + self.options.COLOUR_BIAS
+        return F.logsigmoid(logits).mean(dim=1)
+
+    def _embed(self, thing: Thing) -> Tensor:
+        """Return SigLIP's embedding (C,) of a text. A taught name means what was learned."""
+        siglip, vectors = self.decoder.siglip, self.decoder.namer.vectors
+        if thing.is_bare:
+            return vectors[thing.name]
+        query = _embed_text(siglip, thing.text, vectors.device)
+        if thing.name in self.decoder.taught:
+            as_read = _embed_text(siglip, f"a {self.decoder.names.names[thing.name]}", query.device)
+            query = F.normalize(query - as_read + vectors[thing.name], dim=0)
+        return query
+
+
+@lru_cache(maxsize=8)
+def _embed_text(siglip: Siglip, text: str, device: torch.device) -> Tensor:
+    return siglip.embed_texts([text], device)[0]

@@ -1,0 +1,189 @@
+"""SigLIP's embeddings of regions and of texts, which lie in one space. Nothing here trains."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from ....checkpoint.hub import load_pretrained
+from ....errors import DenseCapError
+from ....io.files import atomic_write, digest
+from ...backbones import base_siglip
+from ...backbones.hub_vit import STRIDE
+from ...precision import frozen_dtype
+
+logger = logging.getLogger(__name__)
+
+# The pooling head's attention is softened, or a few patches that sum up the whole picture would
+# speak for every box that touches them.
+SHARPNESS = 0.5
+LOGIT_SCALE = 117  # SigLIP's own, from a cosine to a logit.
+_TEXTS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Siglip:
+    """The parts that the backbone leaves unused: the pooling head and the text tower."""
+
+    name: str
+    revision: str
+    bfloat16: bool
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Siglip":
+        options = cfg.MODEL.VIT
+        siglip = _shared(cls(options.NAME, options.REVISION, options.BFLOAT16))
+        if (
+            cfg.MODEL.BACKBONE.NAME != "build_hub_vit_backbone"
+            or options.LAYERS[-1] != siglip.depth
+        ):
+            raise DenseCapError(
+                "NamingDecoder needs build_hub_vit_backbone with a SigLIP as MODEL.VIT.NAME, and "
+                "its last layer last in MODEL.VIT.LAYERS. Start from the config general_siglip."
+            )
+        return siglip
+
+    @cached_property
+    def config(self) -> Any:
+        return self._load("AutoConfig")
+
+    @property
+    def width(self) -> int:
+        return base_siglip.WIDTH if self._is_base else self.config.vision_config.hidden_size
+
+    @property
+    def depth(self) -> int | None:
+        """How many layers read the picture, or None if the network is no SigLIP."""
+        if self._is_base:
+            return base_siglip.LAYERS
+        is_siglip = self.config.model_type == "siglip"
+        return self.config.vision_config.num_hidden_layers if is_siglip else None
+
+    @torch.no_grad()
+    def pool(self, patches: Tensor, boxes: Boxes) -> Tensor:
+        """The head's attention (R, C) over each box's share of one picture's patches (C, H, W)."""
+        head = self._on(self._head, patches.device)
+        heads, size = head.attention.num_heads, head.attention.head_dim
+        to_query, to_key, to_value = head.attention.in_proj_weight.chunk(3)
+        query_bias, _, value_bias = head.attention.in_proj_bias.chunk(3)
+        # There is one query for all boxes, so it is multiplied into the keys' weights.
+        query = F.linear(head.probe.flatten(), to_query, query_bias).view(heads, 1, size)
+        probes = (query @ to_key.view(heads, size, -1)).squeeze(1).float() / size**0.5
+        flat = patches.flatten(1).T
+        logits = SHARPNESS * (probes @ flat.float().T)  # (heads, H W)
+        values = F.linear(flat.to(to_value.dtype), to_value, value_bias).float()
+        inside = coverage(boxes, *patches.shape[1:]).clamp(min=1e-20).log()  # (R, H W)
+        attention = (logits[:, None] + inside).softmax(dim=2)
+        return (attention @ values.view(-1, heads, size).transpose(0, 1)).transpose(0, 1).flatten(1)
+
+    @torch.no_grad()
+    def embed_regions(self, pooled: Tensor) -> Tensor:
+        """The rest of the head, which takes longer: unit vectors (R, C) from what `pool` gave."""
+        head = self._on(self._head, pooled.device)
+        states = head.attention.out_proj(pooled.to(head.probe.dtype))
+        return F.normalize((states + head.mlp(head.layernorm(states))).float())
+
+    def embed_texts(self, texts: Sequence[str], device: torch.device, cache: str = "") -> Tensor:
+        """Unit vectors (len(texts), C). A `cache` folder keeps each as soon as it is known."""
+        folder = Path(cache, f"texts-{digest(self, self._fingerprint)}")
+        files = {text: folder / f"{digest(text)}.npy" for text in texts}
+        known = {text: _cached(file) if cache else None for text, file in files.items()}
+        new = [text for text, vector in known.items() if vector is None]
+        starts = range(0, len(new), _TEXTS_AT_ONCE)
+        for start in tqdm(starts, "Embedding texts", delay=5, unit_scale=_TEXTS_AT_ONCE):
+            batch = new[start : start + _TEXTS_AT_ONCE]
+            for text, vector in zip(batch, self._embed_texts(batch, device), strict=True):
+                known[text] = vector
+                if cache and not _store(files[text], vector):
+                    cache = ""
+        vectors = np.array([known[text] for text in texts]).reshape(-1, self.width)
+        return F.normalize(torch.from_numpy(vectors).to(device, torch.float))
+
+    @torch.no_grad()
+    def _embed_texts(self, texts: Sequence[str], device: torch.device) -> np.ndarray:
+        # The tower was trained on texts padded with end tokens, and fails on shorter inputs.
+        length = self.config.text_config.max_position_embeddings
+        rows = [encoding.ids for encoding in self._tokenizer.encode_batch(list(texts))]
+        tokens = torch.tensor([(row[: length - 1] + row[-1:] * length)[:length] for row in rows])
+        tower = self._on(self._net.text_model, device)
+        return tower(tokens.to(device)).pooler_output.half().cpu().numpy()
+
+    @property
+    def _is_base(self) -> bool:
+        """Then only reading a text needs `transformers`."""
+        return self.name == base_siglip.NAME
+
+    @cached_property
+    def _head(self) -> Any:
+        if self._is_base:
+            return base_siglip.pooling_head(self.revision)
+        return self._net.vision_model.head
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _net(self) -> Any:
+        return self._load("AutoModel", dtype=torch.float).eval().requires_grad_(False)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self._load("PreTrainedTokenizerFast").backend_tokenizer
+
+    @cached_property
+    def _fingerprint(self) -> list[float]:
+        """Tells other weights under one name apart."""
+        return self._net.text_model.head.bias.bfloat16().tolist()
+
+    def _on(self, part: Any, device: torch.device) -> Any:
+        return part.to(device, frozen_dtype(device, self.bfloat16))
+
+    def _load(self, kind: str, **options: Any) -> Any:
+        return load_pretrained(kind, self.name, "MODEL.VIT.NAME", self.revision, **options)
+
+
+def _cached(file: Path) -> np.ndarray | None:
+    try:
+        return np.load(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, EOFError):
+        logger.warning("%s cannot be read, so its text is embedded again.", file)
+        return None
+
+
+def _store(file: Path, vector: np.ndarray) -> bool:
+    try:
+        with atomic_write(file) as out:
+            np.save(out, vector)
+    except OSError as error:
+        logger.warning("%s cannot be written (%s), so texts are not kept.", file, error.strerror)
+        return False
+    return True
+
+
+@cache
+def _shared(siglip: Siglip) -> Siglip:
+    """The first of all equal ones, so that the encoder and the decoder load one network."""
+    return siglip
+
+
+def coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
+    """How much (R, rows * columns) of each patch lies in each box."""
+
+    def along(low: Tensor, high: Tensor, count: int) -> Tensor:
+        starts = torch.arange(count, device=low.device)
+        return (high[:, None].minimum(starts + 1) - low[:, None].maximum(starts)).clamp(min=0)
+
+    x1, y1, x2, y2 = (boxes.tensor / STRIDE).unbind(dim=1)
+    # A box without an area still lies in a patch.
+    down, across = along(y1, y2.maximum(y1 + 0.01), rows), along(x1, x2.maximum(x1 + 0.01), columns)
+    return (down[:, :, None] * across[:, None]).flatten(1)

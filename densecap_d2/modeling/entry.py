@@ -1,3 +1,0 @@
-"""A released path of decoders/lstm/entry.py."""
-
-from .decoders.lstm.entry import *  # noqa: F403

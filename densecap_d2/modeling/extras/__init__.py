@@ -1,1 +1,0 @@
-"""What the small shipped models add. No model of the papers uses any of it."""

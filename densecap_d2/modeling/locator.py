@@ -1,3 +1,0 @@
-"""A released path of decoders/lstm/locator.py."""
-
-from .decoders.lstm.locator import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""The ROI head, which encodes, scores and selects regions, and gives them their context."""

@@ -1,0 +1,203 @@
+"""The first choice of a model: where a region's context C comes from."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.structures import Boxes
+from detectron2.utils.registry import Registry
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...errors import DenseCapError, choose, registered
+from ...structures.named_boxes import NAME_BITS, NamedBoxes
+from ..decoders.lstm.cell import GuidedLSTM, State
+
+CONTEXT_REGISTRY = Registry("DENSECAP_CONTEXT")
+CONTEXT_REGISTRY.__doc__ = "Subclasses of `ContextSource`, each built as `cls(cfg)`."
+
+
+class Scene(NamedTuple):
+    """The boxes that a context source asked for, encoded, and padded to K for each image."""
+
+    codes: Tensor  # (N, K, D): vo_j
+    geometry: Tensor  # (N, K, 5): l_j, unless the source's `scene_geometry` says otherwise
+    counts: Tensor  # (N,): how many of the K are real
+
+
+class ContextSource(nn.Module):
+    """Gives each region a context vector. Subclasses write `forward`."""
+
+    # Whether `boxes` needs detected objects. No detector runs otherwise.
+    uses_objects = False
+
+    def __init__(self, cfg: CfgNode | None = None) -> None:
+        super().__init__()
+
+    def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
+        """What to encode into the scene, given the whole image and objects by falling score."""
+        return image
+
+    def scene_geometry(self, boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
+        """One image's part of `Scene.geometry`, given what `boxes` returned."""
+        return geometry_of(boxes, image_size)
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        """The context (R, D) of regions with these codes (R, D), in these images (R,)."""
+        raise NotImplementedError
+
+
+class NoContext(ContextSource):
+    def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
+        return image[:0]
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        return codes[:, :0]
+
+
+@CONTEXT_REGISTRY.register()
+class ImageContext(ContextSource):
+    """G, the code of the whole image (JIVC, section 3.3)."""
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        return scene.codes[image_index, 0]
+
+
+@CONTEXT_REGISTRY.register()
+class RegionImageContext(ContextSource):
+    """A mix of V and G, so that guidance recalls the region at every word. In neither paper."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__()
+        self.mix = nn.Linear(2 * cfg.MODEL.DENSECAP.DIM, cfg.MODEL.DENSECAP.DIM)
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        return self.mix(torch.cat([codes, scene.codes[image_index, 0]], dim=1))
+
+
+def _left_to_right(objects: Boxes) -> Boxes:
+    objects = objects[objects.tensor[:, 1].argsort(stable=True)]
+    return objects[objects.tensor[:, 0].argsort(stable=True)]
+
+
+ORDERS: dict[str, Callable[[Boxes], Boxes]] = {
+    "location": _left_to_right,
+    "area": lambda objects: objects[objects.area().argsort(descending=True, stable=True)],
+    "confidence": lambda objects: objects,
+}
+
+
+def _names_of(objects: Boxes) -> Tensor:
+    if isinstance(objects, NamedBoxes):
+        return objects.names
+    if len(objects):
+        raise DenseCapError(
+            "This model reads each object's class (MODEL.DENSECAP.CONTEXT.CLASS_NAMES), and some "
+            'have none. Give each a "label" in objects.json, or let the detector find them.'
+        )
+    return objects.tensor.new_zeros(0, NAME_BITS)
+
+
+class ObjectContext(ContextSource):
+    """A context made from the whole image and the most confident objects."""
+
+    uses_objects = True
+
+    @configurable
+    def __init__(
+        self, *, dim: int, num_objects: int, order: str, geometry: bool, class_names: bool = False
+    ) -> None:
+        super().__init__()
+        if num_objects < 1:
+            raise DenseCapError(
+                "MODEL.DENSECAP.CONTEXT.NUM_OBJECTS counts the whole image, so set it to 1 or more."
+            )
+        choose("MODEL.DENSECAP.CONTEXT.ORDER", order, ORDERS)
+        self.num_objects = num_objects
+        self.order = order
+        self.geometry_dim = 5 if geometry else 0
+        self.class_names = class_names
+        self.embedding = nn.Linear(dim + self.geometry_dim + NAME_BITS * class_names, dim)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict:
+        options = cfg.MODEL.DENSECAP.CONTEXT
+        return {
+            "dim": cfg.MODEL.DENSECAP.DIM,
+            "num_objects": options.NUM_OBJECTS,
+            "order": options.ORDER,
+            "geometry": options.GEOMETRY,
+            "class_names": options.CLASS_NAMES,
+        }
+
+    def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
+        chosen = ORDERS[self.order](objects[: self.num_objects - 1])
+        boxes = Boxes.cat([image, chosen])
+        if not self.class_names:
+            return boxes
+        names = _names_of(chosen)
+        return NamedBoxes(boxes.tensor, F.pad(names, (0, 0, 1, 0)))  # The image has no name.
+
+    def scene_geometry(self, boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
+        geometry = geometry_of(boxes, image_size)[:, : self.geometry_dim]
+        return torch.cat([geometry, _names_of(boxes)], dim=1) if self.class_names else geometry
+
+    def embed(self, scene: Scene) -> Tensor:
+        """obj_j (N, K, D), by equation 7 of COCG."""
+        return self.embedding(torch.cat([scene.codes, scene.geometry], dim=2))
+
+
+@CONTEXT_REGISTRY.register()
+class MaxPoolContext(ObjectContext):
+    """The element-wise maximum over the objects, the same for all regions of an image."""
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        objects = self.embed(scene)
+        padding = torch.arange(objects.shape[1], device=objects.device) >= scene.counts[:, None]
+        return objects.masked_fill(padding[..., None], -torch.inf).amax(dim=1)[image_index]
+
+
+@CONTEXT_REGISTRY.register()
+class ObjectLSTMContext(ObjectContext):
+    """An LSTM reads the objects, guided by the region (COCG, Figure 4a and equation 8)."""
+
+    @configurable
+    def __init__(self, *, dim: int, **options: Any) -> None:
+        super().__init__(dim=dim, **options)
+        self.encoder = GuidedLSTM(dim, guided=True)
+        # With its forget gates half shut, a new encoder would keep a five-hundredth of the first of
+        # ten objects, and some runs never learn to remember. The papers' INIT_STD undoes this.
+        self.encoder.open_forget_gates()
+
+    def read(self, codes: Tensor, image_index: Tensor, scene: Scene) -> list[State]:
+        """The encoder's state after each of the K objects. All regions share their projections."""
+        projections = self.encoder.project(self.embed(scene)).unbind(dim=1)
+        objects = (projected.index_select(0, image_index) for projected in projections)
+        first = self.encoder.start(guidance=codes, projected=next(objects))
+        return list(accumulate(objects, self.encoder.step, initial=first))
+
+    def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        hidden = torch.stack([state.hidden for state in self.read(codes, image_index, scene)])
+        regions = torch.arange(codes.shape[0], device=codes.device)
+        return hidden[scene.counts[image_index] - 1, regions]
+
+
+def geometry_of(boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
+    """l_j (K, 5): corners and area as fractions of the image's (COCG, equation 6)."""
+    height, width = image_size
+    corners = boxes.tensor / boxes.tensor.new_tensor([width, height, width, height])
+    return torch.cat([corners, boxes.area()[:, None] / (width * height)], dim=1)
+
+
+def build_context(cfg: CfgNode) -> ContextSource:
+    options = cfg.MODEL.DENSECAP.CONTEXT
+    sources = [("", NoContext), *CONTEXT_REGISTRY]
+    source = registered("MODEL.DENSECAP.CONTEXT.SOURCE", options.SOURCE, sources)
+    if bool(options.SOURCE) != bool(options.ENTRY):
+        raise DenseCapError(
+            f"MODEL.DENSECAP.CONTEXT has SOURCE {options.SOURCE!r} and ENTRY {options.ENTRY!r}. "
+            "Context needs both a source and a way into the decoder: set both, or neither."
+        )
+    return source(cfg)

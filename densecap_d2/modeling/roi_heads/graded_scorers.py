@@ -1,0 +1,49 @@
+"""Scores that tell how well a proposal overlaps its region, in place of yes or no."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.structures import Instances
+from detectron2.structures.boxes import matched_pairwise_iou
+from torch import Tensor
+from torch.nn import functional as F
+
+from .scorer import Scorer
+
+
+class GradedScorer(Scorer):
+    """MODEL.DENSECAP.GRADED_SCORES."""
+
+    def targets(self, proposals: Instances) -> Tensor:
+        """Probabilities (R, 2). A region's rises from 0 at IoU 0.25 to 1 at 0.75."""
+        iou = torch.zeros_like(proposals.objectness_logits, dtype=torch.float)
+        if proposals.has("gt_boxes"):
+            iou = matched_pairwise_iou(proposals.proposal_boxes, proposals.gt_boxes)
+        region = (2 * iou - 0.5).clamp(0, 1)
+        return torch.stack([region, 1 - region], dim=1)
+
+
+class SourceScorer(GradedScorer):
+    """MODEL.DENSECAP.SOURCE_WEIGHTS: one score for each training set.
+
+    A wall is a region in ADE20K and background in COCO. A single score would learn to tell the two
+    sets' photos apart, and find no walls in any photo that looks like COCO's.
+    """
+
+    def __init__(self, fc_dim: int, weights: Sequence[float]) -> None:
+        super().__init__(fc_dim, len(weights))
+        self.shares = [weight / sum(weights) for weight in weights]
+
+    def score(self, fc7: Tensor) -> Tensor:
+        return (self(fc7).float().sigmoid() * fc7.new_tensor(self.shares, dtype=torch.float)).sum(1)
+
+    def loss(self, fc7: Tensor, proposals: list[Instances]) -> Tensor:
+        """A picture teaches its own set's score, or all of them if it is of no known set."""
+        logits, losses = self(fc7).split([len(p) for p in proposals]), []
+        for own, p in zip(logits, proposals, strict=True):
+            if p.has("gt_sources"):
+                own = own.gather(1, p.gt_sources[:, None])
+            targets = self.targets(p)[:, :1].expand_as(own)
+            errors = F.binary_cross_entropy_with_logits(own, targets, reduction="none")
+            losses.append(errors.mean(dim=1))
+        return torch.cat(losses).sum()

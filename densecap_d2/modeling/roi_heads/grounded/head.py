@@ -1,0 +1,138 @@
+"""COCG's head, for a model that names each box before it scores and captions it."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.structures import Boxes, Instances
+from detectron2.structures.boxes import matched_pairwise_iou
+from torch import Tensor
+from torch.nn import functional as F
+
+from ....errors import DenseCapError
+from ...decoders import RegionCodes
+from ...decoders.grounded.decoder import GroundedDecoder
+from ...decoders.grounded.relations import layout
+from ..encoder import Features
+from ..head import DenseCapROIHeads, Encoded
+from .scorer import NamedScorer, gather_cues, quality, rival_logits
+
+
+@ROI_HEADS_REGISTRY.register()
+class GroundedROIHeads(DenseCapROIHeads):
+    """Names and scores the regions and the context objects alike, and then goes on as COCG does.
+
+        box --encoder--> SigLIP's and the detector's embeddings --namer--> name --scorer--> score
+
+    So a score is the chance that both the box and the name are right, and the decoder knows which
+    objects are certain enough to mention.
+    """
+
+    decoder: GroundedDecoder
+    scorer: Any
+
+    @configurable
+    def __init__(self, **parts: Any) -> None:
+        super().__init__(**parts)
+        width = self.decoder.detector.width
+        self.scorer = NamedScorer(fc_dim=self.encoder.fc7.out_features, detector_width=width)
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], vocabulary: Any = None
+    ) -> dict:
+        options = cfg.MODEL.DENSECAP
+        parts = super().from_config(cfg, input_shape, vocabulary)
+        if not (
+            isinstance(parts["decoder"], GroundedDecoder)
+            and options.DETECTOR.OPEN_VOCABULARY
+            and options.HINT_FEATURES
+            and parts["context"].uses_objects
+        ):
+            raise DenseCapError(
+                "GroundedROIHeads needs GroundedDecoder, an open-vocabulary detector, hint "
+                "features and a context of objects. Start from the config cocg_siglip."
+            )
+        return parts
+
+    def encode(
+        self,
+        features: Features,
+        image_sizes: list[tuple[int, int]],
+        boxes: list[Boxes],
+        objects: list[Boxes] | None,
+    ) -> Encoded:
+        """Adds the extras of `name_and_score`, and four that tell of the K objects in the scene.
+
+        Those are "object_names" (R, K), "object_scores" (R, K), which are 0 for padding,
+        "object_hints" (R, K, D) and "object_layouts" (R, K, LAYOUT).
+        """
+        encoded = super().encode(features, image_sizes, boxes, objects)
+        regions = RegionCodes(encoded.fc7, encoded.codes, encoded.codes[:, :0], encoded.extras)
+        extras = self.name_and_score(regions, boxes, features)
+        with torch.no_grad():
+            seen = self.name_and_score(encoded.scene_regions, encoded.scene_boxes, features)
+
+        counts = [b.tensor.shape[0] for b in encoded.scene_boxes]
+        most = encoded.scene.codes.shape[1]
+
+        def for_each_region(values: Tensor) -> Tensor:
+            padded = torch.nn.utils.rnn.pad_sequence(list(values.split(counts)), batch_first=True)
+            return padded[encoded.image_index]
+
+        layouts = [
+            F.pad(layout(own.tensor, scene.tensor), (0, 0, 0, most - count))
+            for own, scene, count in zip(boxes, encoded.scene_boxes, counts, strict=True)
+        ]
+        extras |= {
+            "object_names": for_each_region(seen["name"]),
+            "object_scores": for_each_region(seen["score_logit"].sigmoid()),
+            "object_hints": for_each_region(encoded.scene_regions.extras["hint"]),
+            "object_layouts": torch.cat(layouts),
+        }
+        return encoded._replace(extras=extras)
+
+    def name_and_score(
+        self, regions: RegionCodes, boxes: list[Boxes], features: Features
+    ) -> Features:
+        """Return the extras of these regions, which lie in these boxes of each image, and more.
+
+        The new ones are SigLIP's "embedding" (R, C), the chosen "name" (R,), the "certainty" (R,)
+        of its kind, and the "score_logit" (R,).
+        """
+        embeddings = self.decoder.siglip.embed_regions(regions.extras["pooled"])
+        regions = regions._replace(extras=regions.extras | {"embedding": embeddings})
+        names, certainty, cues = self.name(regions, boxes, features)
+        logits = self.scorer(regions, cues, self.decoder.namer.score_bias[names])
+        return regions.extras | {"name": names, "certainty": certainty, "score_logit": logits}
+
+    @torch.no_grad()
+    def name(
+        self, regions: RegionCodes, boxes: list[Boxes], features: Features
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each region's name (R,), the certainty (R,) of its kind, and the scorer's cues."""
+        namer = self.decoder.namer
+        probabilities = namer.probabilities(regions, regions.extras["embedding"])
+        certainty, names = self.decoder.best_names(probabilities)
+        queries = namer.queries[names].split([b.tensor.shape[0] for b in boxes])
+        rivals = [rival_logits(b.tensor, queries[i], features, i) for i, b in enumerate(boxes)]
+        return names, certainty, gather_cues(namer, regions, names, certainty, torch.cat(rivals))
+
+    def score(self, encoded: Encoded) -> Tensor:
+        return encoded.extras["score_logit"].sigmoid() * encoded.areas**self.options.size_exponent
+
+    def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
+        """A proposal should score high only if it fits a true region of its name's kind."""
+        decoder, iou = self.decoder, []
+        true_kinds: list[str] = []
+        for p in proposals:
+            has_truth = p.has("gt_boxes")
+            none = p.proposal_boxes.tensor.new_zeros(len(p))
+            iou.append(matched_pairwise_iou(p.proposal_boxes, p.gt_boxes) if has_truth else none)
+            true_kinds += map(decoder.subject_of, p.gt_captions) if has_truth else [""] * len(p)
+        kinds = decoder.kind_of_name[encoded.extras["name"]]
+        right = kinds == kinds.new_tensor([decoder.names.ids.get(kind, -1) for kind in true_kinds])
+        logits, targets = encoded.extras["score_logit"], quality(torch.cat(iou)) * right
+        return F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")

@@ -1,0 +1,56 @@
+"""From encoded proposals to predictions: caption, move and suppress."""
+
+from collections.abc import Callable
+
+from detectron2.layers import nms
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from ..options import Options
+from .encoder import CHUNK
+
+
+def best_regions(
+    describe: Callable[[list[Tensor]], list[Instances]],
+    show: Callable[[Instances], Instances],
+    waiting: list[Tensor],
+    options: Options,
+) -> list[Instances]:
+    """Each image's predictions after NMS, describing as few proposals as that takes.
+
+    `waiting` has the rows of each image's proposals by falling score. `describe` captions and moves
+    some of them, and `show` picks among those that survive. Scores do not depend on captions, and
+    only a better-scored box can suppress another. So stopping when enough are shown gives exactly
+    the result of describing them all.
+    """
+    needed = options.limit * (4 if options.distinct else 1.5)  # A guess: some are not shown.
+    size = CHUNK if options.limit < 0 else min(int(needed) + 1, CHUNK)
+    kept: list[Instances] = []
+    while True:
+        described = describe([rows[:size] for rows in waiting])
+        if kept:
+            described = [Instances.cat(pair) for pair in zip(kept, described, strict=True)]
+        kept = [_suppress(regions, options.nms_thresh) for regions in described]
+        shown = list(map(show, kept))
+        waiting = [
+            rows[:0] if 0 <= options.limit <= len(regions) else rows[size:]
+            for rows, regions in zip(waiting, shown, strict=True)
+        ]
+        if not any(map(len, waiting)):
+            return [regions if options.limit < 0 else regions[: options.limit] for regions in shown]
+        size = min(2 * size, CHUNK)
+
+
+def survivors(boxes: Tensor, scores: Tensor, size: tuple[int, int], nms_thresh: float) -> Tensor:
+    """Clip the boxes to the image. Returns the rows that still have an area and survive NMS."""
+    height, width = size
+    finite = boxes.isfinite().all(dim=1)
+    # `Boxes.clip` would raise for a box that is not finite.
+    boxes[:, 0::2].clamp_(0, width)
+    boxes[:, 1::2].clamp_(0, height)
+    rows = (finite & Boxes(boxes).nonempty()).nonzero().squeeze(1)
+    return rows[nms(boxes[rows], scores[rows], nms_thresh)]
+
+
+def _suppress(found: Instances, nms_thresh: float) -> Instances:
+    return found[survivors(found.pred_boxes.tensor, found.scores, found.image_size, nms_thresh)]

@@ -1,0 +1,45 @@
+"""Which of a picture's regions are worth showing to a person."""
+
+from collections import Counter
+
+import torch
+from detectron2.structures import Instances, pairwise_iou
+
+from ..decoders import CaptionDecoder
+from ..options import Options, Repeats
+
+
+def worth_showing(decoder: CaptionDecoder, options: Options, regions: Instances) -> Instances:
+    """Drop regions with doubtful or repeated captions. They must be sorted by score, best first."""
+    confident = regions.caption_scores.ge(options.caption_thresh).tolist()
+    rows = [
+        row
+        for row, caption in enumerate(regions.pred_captions)
+        if confident[row] and (not options.readable_only or decoder.is_readable(caption))
+    ]
+    if options.distinct:
+        rows = _distinct(decoder, options.distinct, regions, rows)
+    return regions[torch.tensor(rows, dtype=torch.long, device=regions.scores.device)]
+
+
+def _distinct(
+    decoder: CaptionDecoder, rules: Repeats, regions: Instances, rows: list[int]
+) -> list[int]:
+    """Without those that repeat a better region's caption, its place, or its thing."""
+    boxes, captions = regions.pred_boxes, regions.pred_captions
+    nested = rules.of_nested(boxes, regions.scores).tolist()
+    same_place = (pairwise_iou(boxes, boxes) > rules.same_place).tolist()
+    subjects = {row: decoder.subject_of(captions[row]) for row in rows}
+    kept: list[int] = []
+    kinds = Counter[str]()
+    for row in rows:
+        repeats = any(
+            (rules.unique_captions and captions[row] == captions[better])
+            or same_place[row][better]
+            or (nested[row][better] and subjects[row] == subjects[better])
+            for better in kept
+        )
+        if not repeats and kinds[subjects[row]] < rules.most_of_a_kind:
+            kept.append(row)
+            kinds[subjects[row]] += 1
+    return kept

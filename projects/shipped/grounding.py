@@ -1,0 +1,206 @@
+"""Fitting cocg's namer and scorer. All before them is frozen, so each photo is encoded once."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes
+from photos import Photos
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.ops import box_iou
+from tqdm import tqdm
+
+from densecap_d2.checkpoint import local_path
+from densecap_d2.inference.runner import Sample
+from densecap_d2.inference.sources import Picture, to_picture
+from densecap_d2.io.files import atomic_write, digest, digest_of_file
+from densecap_d2.modeling import DenseCapRCNN, GroundedROIHeads
+from densecap_d2.modeling.decoders import RegionCodes
+from densecap_d2.modeling.roi_heads.grounded.scorer import quality
+from densecap_d2.structures import Regions
+
+NAMER_STEPS, NAMER_RATE = 900, 0.001
+SCORER_STEPS, SCORER_RATE = 3000, 0.003
+BY_PEOPLE = 4.0  # How much likelier the namer draws a box if people named it, and not OWL-ViT.
+TRUST_IN_DETECTOR = 0.8  # The score that a perfect box learns if OWL-ViT gave its label.
+_READ = ("early", "sides", "detected", "overlap")  # The extras that the namer and scorer read.
+
+
+@dataclass
+class EncodedPhoto:
+    """A photo's boxes: the whole picture, the proposals, and then those that people labelled."""
+
+    boxes: Tensor  # (R, 4), in the photo's own pixels
+    columns: dict[str, Tensor]  # What the head reads of each, in half precision.
+    features: dict[str, Tensor]  # The detector's, likewise.
+    proposals: int  # How many of the boxes come before people's.
+
+    def regions(self, rows: Tensor | slice = slice(None)) -> RegionCodes:
+        regions = as_regions({key: values[rows] for key, values in self.columns.items()})
+        picture = self.columns["embedding"][:1].float().expand(len(regions.code), -1)
+        return regions._replace(extras=regions.extras | {"picture": picture})
+
+    def name(self, head: GroundedROIHeads, count: int) -> tuple[RegionCodes, Tensor, Tensor]:
+        """Return the first `count` regions, their names and the scorer's cues."""
+        regions, boxes = self.regions(slice(count)), [Boxes(self.boxes[:count])]
+        names, _, cues = head.name(regions, boxes, {k: v.float() for k, v in self.features.items()})
+        return regions, names, cues
+
+
+@dataclass
+class Example:
+    photo: EncodedPhoto
+    things: Regions  # With names as their phrases. Those that people labelled come first.
+    by_people: int  # How many those are.
+    unlabelled: Collection[str] | None  # Kinds that it has no good boxes of; None if any may lack.
+
+
+def as_regions(columns: dict[str, Tensor]) -> RegionCodes:
+    extras = {key: values.float() for key, values in columns.items()}
+    fc7, code = extras.pop("fc7"), extras.pop("code")
+    return RegionCodes(fc7, code, code[:, :0], extras)
+
+
+@torch.no_grad()
+def encode_photo(
+    cfg: CfgNode, model: DenseCapRCNN, picture: Picture, known: np.ndarray
+) -> EncodedPhoto:
+    sample, head = Sample(cfg, picture), model.roi_heads
+    inputs = model.propose([sample.input])
+    whole, given = (
+        sample.to_model(b).to(model.device) for b in (np.array([[0, 0, np.inf, np.inf]]), known)
+    )
+    boxes = Boxes.cat([whole, inputs.proposals[0].proposal_boxes, given])
+    fc7, code, extras = head.encoder(inputs.features, [boxes])
+    embedding = head.decoder.siglip.embed_regions(extras["pooled"])
+    columns = {"fc7": fc7, "code": code, "embedding": embedding} | {k: extras[k] for k in _READ}
+    features = {k: v for k, v in inputs.features.items() if k.startswith("detector_")}
+    features["detector_boxes"] = torch.tensor(sample.to_original(features["detector_boxes"]))
+    return EncodedPhoto(
+        boxes=torch.tensor(sample.to_original(boxes.tensor), dtype=torch.float),
+        columns={key: values.half().cpu() for key, values in columns.items()},
+        features={key: values.half().cpu() for key, values in features.items()},
+        proposals=len(boxes) - len(given),
+    )
+
+
+def encode_photos(cfg: CfgNode, model: DenseCapRCNN, photos: Photos) -> list[EncodedPhoto]:
+    """Encode these photos with their labelled boxes, or read what an earlier run has kept."""
+    settings = cfg.INPUT, cfg.MODEL.VIT, cfg.MODEL.RPN, cfg.MODEL.DENSECAP.DETECTOR
+    contents = [(digest_of_file(Path(path)), known.boxes.tolist()) for path, known in photos]
+    stamp = digest(settings, contents, digest_of_file(local_path("general")))
+    file = Path(cfg.SOLVER.FEATURE_CACHE, f"photos-{stamp}.pt")
+    if not file.exists():
+        encoded = [
+            vars(encode_photo(cfg, model, to_picture(path), known.boxes))
+            for path, known in tqdm(photos, "Encoding", unit=" photos")
+        ]
+        with atomic_write(file) as out:
+            torch.save(encoded, out)
+    return [EncodedPhoto(**fields) for fields in torch.load(file)]
+
+
+def fit_namer(
+    head: GroundedROIHeads, examples: list[Example], blanks: list[EncodedPhoto], commonness: Tensor
+) -> None:
+    """Teach the name of each labelled thing to the boxes that fit it.
+
+    A name's prior is held near its `commonness` (names,), so that a name which no label has stays
+    possible. The boxes of `blanks` learn names at random, and so to be sure of none.
+    """
+    namer, ids = head.decoder.namer, head.decoder.names.ids
+    parts, names, weights = [], [], []
+    for example in examples:
+        if not example.things.phrases:
+            continue
+        iou, thing = _overlaps(example.photo.boxes, example.things).max(dim=1)
+        rows = (iou > 0.6).nonzero()[:, 0]
+        parts.append({key: values[rows] for key, values in example.photo.columns.items()})
+        names.append(torch.tensor([ids[name] for name in example.things.phrases])[thing[rows]])
+        shares = iou[rows] ** 4 / thing[rows].bincount(iou[rows] ** 4)[thing[rows]]
+        weights.append(shares * torch.where(thing[rows] < example.by_people, BY_PEOPLE, 1))
+    torch.manual_seed(0)
+    for photo in blanks:
+        parts.append(photo.columns)
+        names.append(torch.randint(len(ids), [len(photo.boxes)]))
+        weights.append(torch.full([len(photo.boxes)], 0.2))
+    columns, labels, chances = _joined(parts), torch.cat(names), torch.cat(weights)
+
+    start = 0.05 * commonness
+    namer.prior.data.copy_(start)
+
+    def loss() -> Tensor:
+        rows = torch.multinomial(chances, 256, replacement=True)
+        regions = as_regions({key: values[rows] for key, values in columns.items()})
+        naming = F.cross_entropy(namer(regions, regions.extras["embedding"]), labels[rows])
+        return naming + 0.003 * (namer.prior - start).square().sum()
+
+    namer.hidden.train()  # For its dropout. The running mean stays as the LSTM knows it.
+    _minimise(loss, namer.parameters(), NAMER_STEPS, NAMER_RATE, "Fitting the namer")
+    namer.eval()
+
+
+def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
+    """Teach it how well each proposal fits a labelled thing of the kind that the namer says."""
+    decoder, parts = head.decoder, []
+
+    def kinds_of(names: Iterable[str]) -> Tensor:
+        return decoder.kind_of_name[[decoder.names.ids[name] for name in names]]
+
+    for example in tqdm(examples, "Naming proposals", unit=" photos"):
+        if example.unlabelled is None:
+            continue
+        photo = example.photo
+        _, names, cues = photo.name(head, photo.proposals)
+        kinds = decoder.kind_of_name[names]
+        iou = _overlaps(photo.boxes[: photo.proposals], example.things)
+        targets = quality(iou) * (kinds[:, None] == kinds_of(example.things.phrases))
+        targets[:, example.by_people :] *= TRUST_IN_DETECTOR
+        part = {"name": names, "cues": cues, "target": F.pad(targets, (0, 1)).amax(dim=1)}
+        part |= {key: photo.columns[key][: photo.proposals] for key in ("fc7", "detected")}
+        judged = ~torch.isin(kinds, kinds_of(example.unlabelled))
+        parts.append({key: values[judged] for key, values in part.items()})
+    columns = _joined(parts)
+
+    def loss() -> Tensor:
+        rows = torch.randint(len(columns["target"]), (512,))
+        batch = {key: values[rows] for key, values in columns.items()}
+        fc7, detected = batch["fc7"].float(), {"detected": batch["detected"].float()}
+        regions = RegionCodes(fc7, fc7[:, :0], fc7[:, :0], detected)
+        logits = head.scorer(regions, batch["cues"], decoder.namer.score_bias[batch["name"]])
+        scoring = F.binary_cross_entropy_with_logits(logits, batch["target"])
+        return scoring + 2e-5 * decoder.namer.score_bias.square().sum()
+
+    head.scorer.train()
+    parameters = [*head.scorer.parameters(), decoder.namer.score_bias]
+    _minimise(loss, parameters, SCORER_STEPS, SCORER_RATE, "Fitting the scorer")
+    head.scorer.eval()
+
+
+def _overlaps(boxes: Tensor, things: Regions) -> Tensor:
+    return box_iou(boxes, torch.from_numpy(things.boxes).float()).nan_to_num()
+
+
+def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+
+
+def _minimise(
+    loss: Callable[[], Tensor],
+    parameters: Iterable[nn.Parameter],
+    steps: int,
+    rate: float,
+    title: str,
+) -> None:
+    torch.manual_seed(0)
+    optimizer = torch.optim.AdamW(parameters, rate, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.05)
+    for _ in tqdm(range(steps), title, unit=" steps"):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+        schedule.step()

@@ -1,0 +1,54 @@
+#!/usr/bin/env python
+"""Make the starter model: two stages of training, and the export. See docs/starter-model.md.
+
+Run it again after an interrupt, and it goes on where it stopped.
+"""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from detectron2.utils.env import seed_all_rng
+
+from densecap_d2 import DenseCapTrainer, register_densecap_dataset
+from densecap_d2.checkpoint.locations import FINAL
+from densecap_d2.checkpoint.model_file import export_model
+from densecap_d2.cli import execute
+from densecap_d2.logs import set_up_logging
+from densecap_d2.settings.reading import load_config
+
+# The first stage's schedule and its steps, over the second's. It stops with its rate still high.
+FIRST_SCHEDULE, FIRST_STEPS = 1.8, 0.675
+
+
+def run(args: Namespace) -> None:
+    set_up_logging(logging.INFO, training=True)
+    register_densecap_dataset("data", args.data)
+    options = ["DATASETS.TRAIN", "('data_train',)", *args.opts]
+    first, second = (load_config("starter_dinov2", options) for _ in range(2))
+    steps, output = second.SOLVER.MAX_ITER, Path(second.OUTPUT_DIR)
+
+    first.MODEL.DENSECAP.HINT_FEATURES = []
+    first.SOLVER.MAX_ITER = round(FIRST_SCHEDULE * steps)
+    first.OUTPUT_DIR = str(output / "first")
+    second.MODEL.WEIGHTS = str(output / "first" / FINAL)
+    second.SOLVER.BASE_LR *= 0.7
+    second.SEED += 1
+
+    for cfg, stop in ((first, round(FIRST_STEPS * steps)), (second, steps)):
+        Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
+        seed_all_rng(cfg.SEED)
+        trainer = DenseCapTrainer(cfg)
+        trainer.resume_or_load()
+        trainer.max_iter = stop
+        trainer.train()
+    export_model(output / "starter.pth", trainer.bare_model.state_dict(), second, half=True)
+    print(output / "starter.pth")
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the Flickr photos, with their regions")
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
+    parser.set_defaults(imports=[])
+    execute(run, parser.parse_args())
