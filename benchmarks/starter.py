@@ -61,7 +61,8 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
     logging.disable(logging.WARNING)  # Of unknown words.
     for path, (boxes, phrases) in photos:
         # As `find` does, but with one pass through the backbone for all of a photo's phrases.
-        candidates = find_candidates(model, Sample(captioner.cfg, to_picture(path)))
+        sample = Sample(captioner.cfg, to_picture(path))
+        candidates = find_candidates(model, sample, captioner.cfg.MODEL.DENSECAP.SEARCH)
         top = captioner.describe(path, top_k=1).boxes[0]
         for box, phrase in zip(boxes, phrases, strict=True):
             try:

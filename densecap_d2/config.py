@@ -178,6 +178,48 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For a decoder of your own: a config file or an override may put any keys here.
     head.DECODER.OPTIONS = CfgNode(new_allowed=True)
 
+    # How NamingDecoder and GroundedDecoder name a region.
+    naming = head.NAMING = CfgNode()
+    # Multiplies the attention logits of SigLIP's pooling head. At 1, a few patches that sum up the
+    # whole picture would speak for every box that touches them.
+    naming.SHARPNESS = 0.5
+    # Turns the cosine between a region and a name into the logit from which training starts.
+    naming.COSINE_SCALE = 30.0
+    # For NamingDecoder: added to each name's learned probability, times the region's area squared,
+    # so that SigLIP can choose a name that no label had.
+    naming.FLOOR = 0.5
+    # Its captions may freely mention SigLIP's best so many names for the region or the picture.
+    naming.IN_VIEW = 30
+    # Any other name costs this much for each logit less. More forces odd phrases.
+    naming.DOUBT = 0.5
+    # For GroundedDecoder: the logits that a detection needs to make up for an IoU lower by 1.
+    naming.LOGITS_PER_IOU = 15.0
+    # Its scorer counts a detection as nested in a box if this share of either lies in the other,
+    naming.NESTED = 0.7
+    # and judges a photo's sharpness by the mean logit of its best so many detections.
+    naming.BEST_DETECTIONS = 20
+    # A box is moved freely up to the first IoU with a detection, and not at all from the second.
+    naming.ANCHOR_IOUS = (0.7, 0.95)
+
+    # How they train.
+    learning = naming.TRAINING = CfgNode()
+    # The weights of the losses for names, for phrases without pictures, and for mentions.
+    learning.NAME_LOSS_WEIGHT = 0.5
+    learning.PHRASE_LOSS_WEIGHT = 0.5
+    learning.MENTION_LOSS_WEIGHT = 0.5
+    # Each step has so many phrases without pictures. The noise on their embeddings makes them tell
+    # only as much as a region's would.
+    learning.PHRASES_PER_STEP = 48
+    learning.PHRASE_NOISE = 1.5
+    # The share of regions that train without their code and context, as those phrases do.
+    learning.BLIND_SHARE = 0.1
+    # At each step, a name that fine-tuning added moves by this share towards its regions,
+    learning.IMPRINT_RATE = 0.1
+    # that is, to the known names that fit them, plus this much of their own embeddings.
+    learning.OWN_LOOK = 0.15
+    # The target score of a rightly named box is 0 up to the first IoU, and 1 from the second.
+    learning.QUALITY_IOUS = (0.35, 0.8)
+
     # For LanguageModelDecoder: any model with a chat template that transformers loads as
     # image-text-to-text, by its name on huggingface.co or its folder.
     writer = head.LANGUAGE_MODEL = CfgNode()
@@ -216,8 +258,12 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # The plain caption stands in if the geometric mean of the tokens' probabilities is under this.
     writer.LEAST_FLUENCY = 0.25
 
-    # How NamingDecoder and GroundedDecoder score a search. docs/cocg-model.md explains the method.
+    # A search looks at each picture's best so many proposals, after NMS at this IoU.
     head.SEARCH = CfgNode()
+    head.SEARCH.CANDIDATES = 50
+    head.SEARCH.CANDIDATE_NMS = 0.6
+    # The rest is for NamingDecoder and GroundedDecoder, which keep so many names of each candidate.
+    head.SEARCH.NAMES_KEPT = 16
     # A region is a hit by its name from this chance on that it fits a thing of that name.
     head.SEARCH.LEAST_CHANCE = 0.15
     # In a search for "a man", how much the name "person" counts against him, beside "woman".

@@ -22,8 +22,7 @@ def isolated(tmp_path_factory, monkeypatch):
     """Each test has its own seed, datasets, loggers and user's cache."""
     torch.manual_seed(0)
     cache = tmp_path_factory.mktemp("cache")
-    for module in ("io.files", "inference.region_cache", "io.notes"):
-        monkeypatch.setattr(f"densecap_d2.{module}.user_cache_path", lambda name: cache / name)
+    monkeypatch.setattr("densecap_d2.io.cache.user_cache_path", lambda name: cache / name)
     for name in ("densecap_d2", "detectron2", "fvcore"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [], True

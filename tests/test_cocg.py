@@ -44,10 +44,9 @@ def test_it_is_small_and_has_the_papers_design(captioner):
 
 
 def test_the_file_holds_the_shipped_configs_settings():
-    stored = dict(flatten(ModelFile.read(local_path("cocg")).trained_with))
+    stored = dict(flatten(ModelFile.read(local_path("cocg")).config()))
     settings = dict(flatten(model_zoo.get_config("cocg")))
     tuned = [key for key in settings if key.startswith(("MODEL.DENSECAP", "MODEL.ROI", "TEST."))]
-    tuned = [key for key in tuned if ".LANGUAGE_MODEL." not in key]  # It has none.
     assert {key: stored.get(key) for key in tuned} == {key: settings[key] for key in tuned}
 
 

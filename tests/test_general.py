@@ -103,9 +103,8 @@ def test_an_explanation_follows_the_caption(captioner):
 
 
 @torch.no_grad()
-def test_pooling_is_siglips_own_head_on_the_patches_in_the_box(monkeypatch):
-    monkeypatch.setattr(siglip, "SHARPNESS", 1.0)
-    ours = siglip.Siglip("google/siglip-base-patch16-224", "", bfloat16=False)
+def test_pooling_is_siglips_own_head_on_the_patches_in_the_box():
+    ours = siglip.Siglip("google/siglip-base-patch16-224", "", bfloat16=False, sharpness=1.0)
     patches = torch.randn(768, 3, 5)
     found = ours.embed_regions(ours.pool(patches, Boxes(torch.tensor([[16, 0, 64, 32]]))))
     expected = ours._net.vision_model.head(patches[:, :2, 1:4].flatten(1).T[None])
@@ -131,10 +130,10 @@ def test_scores_are_summed_in_float32_under_mixed_precision(captioner):
 def test_a_damaged_or_unwritable_cache_of_texts_is_skipped(captioner, tmp_path, caplog):
     embed = partial(captioner.model.roi_heads.decoder.siglip.embed_texts, ["a cat"], CPU)
     expected = embed(cache=tmp_path)
-    (file,) = tmp_path.rglob("*.npy")
+    (file,) = tmp_path.rglob("*.sqlite")
     file.write_bytes(file.read_bytes()[:200])
-    assert embed(cache=tmp_path).equal(expected) and "cannot be read" in caplog.text
-    assert embed(cache=file).equal(expected) and "cannot be written" in caplog.text
+    assert embed(cache=tmp_path).equal(expected) and "is damaged" in caplog.text
+    assert embed(cache=file).equal(expected) and "cannot be used" in caplog.text
 
 
 def test_text_files_teach_it_words_and_it_keeps_the_old_ones(captioner, tmp_path):

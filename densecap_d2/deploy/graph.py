@@ -66,7 +66,7 @@ class Graph(nn.Module):
         proposals = torch.cat([found, spare])[: self.proposal_count]
         encoded = head.encode(features, [sides], [Boxes(proposals)], objects)
         scores = head.score(encoded)
-        extras = (values for values in encoded.extras.values() if values.dim() == 2)
+        extras = (values for values in vars(encoded.extras).values() if values.dim() == 2)
         yield encoded.codes, scores[:, None], *extras
 
         numbers = torch.arange(self.proposal_count)

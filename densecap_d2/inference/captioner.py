@@ -224,7 +224,8 @@ class DenseCaptioner:
             name_idle(f"{name} (--{name.replace('_', '-')})", idle[name])
 
     def _candidates(self, item: Input) -> Candidates:
-        return find_candidates(self.model, Sample(self.cfg, to_picture(item)))
+        sample = Sample(self.cfg, to_picture(item))
+        return find_candidates(self.model, sample, self.cfg.MODEL.DENSECAP.SEARCH)
 
     def _query(
         self,

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from detectron2.layers import nms
 from detectron2.structures import Boxes
 from torch import Tensor
 
 from ..modeling import DenseCapRCNN, DenseCapROIHeads
 from ..modeling.decoders import RegionCodes, base
+from ..modeling.extras import Extras
 from ..modeling.options import Repeats
 from .runner import Sample, encode
 
-CANDIDATES = 50  # For each picture: the best-scored proposals that overlap by at most
-CANDIDATE_NMS = 0.6
 FAIR_SHARE = 3  # Of hits, for a picture among others.
 _PICTURES_AT_ONCE = 64
 _EXTRA = "extras."
@@ -48,16 +48,17 @@ class Query:
 
 
 @torch.no_grad()
-def find_candidates(model: DenseCapRCNN, sample: Sample) -> Candidates:
+def find_candidates(model: DenseCapRCNN, sample: Sample, options: CfgNode) -> Candidates:
+    """Encode what a search needs of one picture. `options` is MODEL.DENSECAP.SEARCH."""
     head = model.roi_heads
     with model.precision():
         boxes, encoded = encode(model, sample, whole_picture=head.decoder.searches_whole_pictures)
         scores = head.score(encoded)
-        keep = nms(boxes.tensor, scores, CANDIDATE_NMS)[:CANDIDATES]
+        keep = nms(boxes.tensor, scores, options.CANDIDATE_NMS)[: options.CANDIDATES]
         if head.decoder.searches_whole_pictures:
             keep = torch.cat([keep, keep.new_zeros(1)]).unique()
         fields = head.decoder.searchable(head.with_context(encoded, keep))._asdict()
-    fields |= {_EXTRA + name: values for name, values in fields.pop("extras").items()}
+    fields |= {_EXTRA + name: values for name, values in vars(fields.pop("extras")).items()}
     return {
         "size": np.array(sample.picture.size),
         "boxes": sample.to_original(boxes.tensor[keep]).astype(np.float32),
@@ -100,7 +101,7 @@ def _search(
         return values.float() if values.is_floating_point() else values
 
     extras = {key.removeprefix(_EXTRA): joined(key) for key in chunk[0][1] if _EXTRA in key}
-    regions = RegionCodes(joined("fc7"), joined("code"), joined("context"), extras)
+    regions = RegionCodes(joined("fc7"), joined("code"), joined("context"), Extras(**extras))
     counts = torch.tensor([len(c["scores"]) for _, c in chunk])
     owners = torch.repeat_interleave(counts).to(device)
     candidates = base.Candidates(regions, joined("scores"), joined("boxes"), owners)

@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from platformdirs import user_cache_path
-
 from ..errors import DenseCapError
+from .cache import user_folder
 
 Publish = Callable[[Path, Path], None]  # Moves a finished draft to its path.
 
@@ -140,7 +139,7 @@ def cache_folder(dataset: Path) -> Path:
     """A hidden folder in the dataset's folder or, if that is read-only, in the user's cache."""
     if is_writable(dataset):
         return dataset / ".densecap_d2"
-    return user_cache_path("densecap_d2") / f"{dataset.name}-{digest(str(dataset.resolve()))}"
+    return user_folder() / f"{dataset.name}-{digest(str(dataset.resolve()))}"
 
 
 def check_not_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:

@@ -3,9 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .fast_cpu.kernels import conv3x3, forget_derived, in_strips, linear, row_maxima, tanh
-
-__all__ = ["Conv3x3", "Linear", "MaxPool2x2", "in_strips", "linear", "row_maxima", "tanh"]
+from .fast_cpu.kernels import conv3x3, forget_derived, linear
 
 
 class Linear(nn.Linear):

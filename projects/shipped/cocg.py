@@ -66,14 +66,17 @@ WORDING = {
 }
 
 
-def train_cocg(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
+def train_cocg(cfg: CfgNode, data: Path, overrides: list[str], general: str = "general") -> None:
+    """Write OUTPUT_DIR/cocg.pth, starting from the model `general`."""
     folder = Path(cfg.OUTPUT_DIR, "data")
     start, files = folder / "named.pth", {s: folder / s / "annotations.json" for s in PHOTOS}
     if not start.exists():
-        model = new_model(cfg)
+        model = new_model(cfg, general)
         lines = read_text(data / "vg-phrases.txt").splitlines()
         photos = read_photos(data, model)
-        encoded = {source: encode_photos(cfg, model, each) for source, each in photos.items()}
+        encoded = {
+            source: encode_photos(cfg, model, general, each) for source, each in photos.items()
+        }
         blanks = [encode_photo(cfg, model, p, np.zeros((0, 4))) for p in blank_pictures()]
         labelling = Labelling(cfg, model.cpu(), lines, photos, encoded)
         labelling.fit(blanks)
@@ -97,10 +100,10 @@ def train_cocg(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
     print(file)
 
 
-def new_model(cfg: CfgNode) -> DenseCapRCNN:
+def new_model(cfg: CfgNode, general: str) -> DenseCapRCNN:
     """Build the model from the general model, ready to encode photos through the cache."""
     cfg = cfg.clone()
-    cfg.MODEL.WEIGHTS = "general"
+    cfg.MODEL.WEIGHTS = general
     torch.manual_seed(0)
     model = DenseCapRCNN(cfg, vocabulary=decoder_class(cfg).learn_vocabulary(cfg, Corpus()))
     initialise(cfg, model.to(cfg.MODEL.DEVICE).eval())

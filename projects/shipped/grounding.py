@@ -20,6 +20,7 @@ from densecap_d2.inference.sources import Picture, to_picture
 from densecap_d2.io.files import atomic_write, digest, digest_of_file
 from densecap_d2.modeling import DenseCapRCNN, GroundedROIHeads
 from densecap_d2.modeling.decoders import RegionCodes
+from densecap_d2.modeling.extras import Extras
 from densecap_d2.modeling.roi_heads.grounded.scorer import quality
 from densecap_d2.structures import Regions
 
@@ -42,7 +43,7 @@ class EncodedPhoto:
     def regions(self, rows: Tensor | slice = slice(None)) -> RegionCodes:
         regions = as_regions({key: values[rows] for key, values in self.columns.items()})
         picture = self.columns["embedding"][:1].float().expand(len(regions.code), -1)
-        return regions._replace(extras=regions.extras | {"picture": picture})
+        return regions._replace(extras=regions.extras.adding(picture=picture))
 
     def name(self, head: GroundedROIHeads, count: int) -> tuple[RegionCodes, Tensor, Tensor]:
         """Return the first `count` regions, their names and the scorer's cues."""
@@ -62,7 +63,7 @@ class Example:
 def as_regions(columns: dict[str, Tensor]) -> RegionCodes:
     extras = {key: values.float() for key, values in columns.items()}
     fc7, code = extras.pop("fc7"), extras.pop("code")
-    return RegionCodes(fc7, code, code[:, :0], extras)
+    return RegionCodes(fc7, code, code[:, :0], Extras(**extras))
 
 
 @torch.no_grad()
@@ -76,8 +77,9 @@ def encode_photo(
     )
     boxes = Boxes.cat([whole, inputs.proposals[0].proposal_boxes, given])
     fc7, code, extras = head.encoder(inputs.features, [boxes])
-    embedding = head.decoder.siglip.embed_regions(extras["pooled"])
-    columns = {"fc7": fc7, "code": code, "embedding": embedding} | {k: extras[k] for k in _READ}
+    embedding = head.decoder.siglip.embed_regions(extras.pooled)
+    columns = {"fc7": fc7, "code": code, "embedding": embedding}
+    columns |= {name: getattr(extras, name) for name in _READ}
     features = {k: v for k, v in inputs.features.items() if k.startswith("detector_")}
     features["detector_boxes"] = torch.tensor(sample.to_original(features["detector_boxes"]))
     return EncodedPhoto(
@@ -88,11 +90,13 @@ def encode_photo(
     )
 
 
-def encode_photos(cfg: CfgNode, model: DenseCapRCNN, photos: Photos) -> list[EncodedPhoto]:
+def encode_photos(
+    cfg: CfgNode, model: DenseCapRCNN, weights: str, photos: Photos
+) -> list[EncodedPhoto]:
     """Encode these photos with their labelled boxes, or read what an earlier run has kept."""
     settings = cfg.INPUT, cfg.MODEL.VIT, cfg.MODEL.RPN, cfg.MODEL.DENSECAP.DETECTOR
     contents = [(digest_of_file(Path(path)), known.boxes.tolist()) for path, known in photos]
-    stamp = digest(settings, contents, digest_of_file(local_path("general")))
+    stamp = digest(settings, contents, digest_of_file(local_path(weights)))
     file = Path(cfg.SOLVER.FEATURE_CACHE, f"photos-{stamp}.pt")
     if not file.exists():
         encoded = [
@@ -136,7 +140,7 @@ def fit_namer(
     def loss() -> Tensor:
         rows = torch.multinomial(chances, 256, replacement=True)
         regions = as_regions({key: values[rows] for key, values in columns.items()})
-        naming = F.cross_entropy(namer(regions, regions.extras["embedding"]), labels[rows])
+        naming = F.cross_entropy(namer(regions, regions.extras.embedding), labels[rows])
         return naming + 0.003 * (namer.prior - start).square().sum()
 
     namer.hidden.train()  # For its dropout. The running mean stays as the LSTM knows it.
@@ -158,7 +162,8 @@ def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
         _, names, cues = photo.name(head, photo.proposals)
         kinds = decoder.kind_of_name[names]
         iou = _overlaps(photo.boxes[: photo.proposals], example.things)
-        targets = quality(iou) * (kinds[:, None] == kinds_of(example.things.phrases))
+        is_right = kinds[:, None] == kinds_of(example.things.phrases)
+        targets = quality(iou, decoder.learning.QUALITY_IOUS) * is_right
         targets[:, example.by_people :] *= TRUST_IN_DETECTOR
         part = {"name": names, "cues": cues, "target": F.pad(targets, (0, 1)).amax(dim=1)}
         part |= {key: photo.columns[key][: photo.proposals] for key in ("fc7", "detected")}
@@ -169,7 +174,7 @@ def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
     def loss() -> Tensor:
         rows = torch.randint(len(columns["target"]), (512,))
         batch = {key: values[rows] for key, values in columns.items()}
-        fc7, detected = batch["fc7"].float(), {"detected": batch["detected"].float()}
+        fc7, detected = batch["fc7"].float(), Extras(detected=batch["detected"].float())
         regions = RegionCodes(fc7, fc7[:, :0], fc7[:, :0], detected)
         logits = head.scorer(regions, batch["cues"], decoder.namer.score_bias[batch["name"]])
         scoring = F.binary_cross_entropy_with_logits(logits, batch["target"])

@@ -18,6 +18,7 @@ from densecap_d2.inference.sources import to_picture
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.decoders import RegionCodes
 from densecap_d2.modeling.decoders.naming.namer import Namer
+from densecap_d2.modeling.extras import Extras
 from densecap_d2.structures import Regions
 
 STEPS, BATCH, RATE = 1200, 256, 0.002
@@ -45,9 +46,9 @@ def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
             {
                 "code": codes.code.half(),
                 "context": codes.context.half(),
-                "embedding": decoder.siglip.embed_regions(codes.extras["pooled"]).half(),
-                "early": codes.extras["early"].half(),
-                "sides": codes.extras["sides"],
+                "embedding": decoder.siglip.embed_regions(codes.extras.pooled).half(),
+                "early": codes.extras.early.half(),
+                "sides": codes.extras.sides,
                 "name": codes.code.new_tensor(names, dtype=torch.long),
                 "by_people": torch.tensor(by_people, dtype=torch.bool),
             }
@@ -65,7 +66,8 @@ def refit(namer: Namer, sources: dict[str, Columns]) -> None:
     namer.hidden.train()  # For its dropout. The running mean stays as the LSTM knows it.
     for rows in tqdm(draws, "Refitting the namer", unit=" steps"):
         batch = {key: values[rows].float() for key, values in columns.items()}
-        regions = RegionCodes(batch["code"][:, :0], batch["code"], batch["context"], batch)
+        extras = Extras(early=batch["early"], sides=batch["sides"])
+        regions = RegionCodes(batch["code"][:, :0], batch["code"], batch["context"], extras)
         optimizer.zero_grad()
         F.cross_entropy(namer(regions, batch["embedding"]), columns["name"][rows]).backward()
         optimizer.step()

@@ -71,8 +71,8 @@ class ThingLabeller:
             The rows that were chosen, and their names.
         """
         namer, extras = self.decoder.namer, regions.extras
-        area = extras["sides"].prod(dim=1)
-        evidence, by_siglip = namer.evidence(regions), namer.zero_shot(extras["embedding"])
+        area = extras.sides.prod(dim=1)
+        evidence, by_siglip = namer.evidence(regions), namer.zero_shot(extras.embedding)
         # A large box holds other things too, and SigLIP would name those.
         fit = evidence + 0.3 * self.commonness + 0.25 * (1 - area.sqrt()[:, None]) * by_siglip
         names = fit.masked_fill(self.is_unused, -torch.inf).argmax(dim=1)

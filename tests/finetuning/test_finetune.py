@@ -86,7 +86,7 @@ def test_it_learns_a_word_keeps_the_old_ones_and_gives_a_verdict(finetune, start
     assert printed.startswith("Too few to tell") and "95%" in printed and "given" not in printed
     assert (output / "before_after.html").read_text().count('"Your labels"') == 2
     assert load_config(output / "config.yaml").SOLVER.MAX_ITER == 40
-    assert not list(output.rglob("*.safetensors"))
+    assert not list(output.rglob("*.sqlite"))
     assert {file.name for file in output.glob("*.pth")} == {"model_best.pth", "model_final.pth"}
     run("predict", tmp_path / "data/images/1.jpg", "--model", output, "--top-k", 1)
     assert "1.jpg" in capsys.readouterr().out

@@ -12,7 +12,8 @@ from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.inference import captioner as captioner_module
-from densecap_d2.inference import region_cache, search
+from densecap_d2.inference import search
+from densecap_d2.io.cache import user_folder
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ def test_a_damaged_cache_is_rebuilt_or_skipped(damage, model_file, photos, caplo
         return [hit.to_dicts() for hit in captioner.search(photos[:3], "the cat")]
 
     expected = search()
-    (file,) = region_cache.user_cache_path("densecap_d2").glob("regions-*")
+    (file,) = user_folder().glob("regions-*")
     data = file.read_bytes().replace(b'"boxes"', b'"coxes"')
     file.unlink()
     if damage == "a folder":

@@ -12,7 +12,8 @@ from densecap_d2 import DenseCaptioner, register_densecap_dataset
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.engine.resuming import describe_data
-from densecap_d2.inference import captioner, region_cache
+from densecap_d2.inference import captioner
+from densecap_d2.io.cache import user_folder
 
 
 def write_turned(path, orientation):
@@ -44,7 +45,7 @@ def test_the_search_cache_knows_photos_by_their_bytes(model_file, tmp_path, monk
     (hit,) = model.search(photo, "a dog", top_k=1)
     assert len(computed) == 2 and (hit.boxes == model.find(photo, "a dog", top_k=1).boxes).all()
 
-    (file,) = region_cache.user_cache_path("densecap_d2").glob("regions-*")
+    (file,) = user_folder().glob("regions-*")
     of_another_model = shutil.copy(file, file.with_name("regions-other.sqlite"))
     of_another_model.chmod(0o644)
     computed.clear()

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from helpers import run, write_picture
 
-from densecap_d2.io import notes
+from densecap_d2.io.cache import user_folder
 from densecap_d2.io.files import write_json
 from densecap_d2.io.overwriting import publish, superseding
 
@@ -45,13 +45,13 @@ def test_export_keeps_any_model_but_its_own_export_of_the_same(model_file):
 
 
 def test_without_its_notes_it_keeps_only_what_would_be_lost():
-    (folder := notes.user_cache_path("densecap_d2")).write_text("in the way")
+    (folder := user_folder()).write_text("in the way")
     for value in (1, 1, 2):
         write_json(Path("a.json"), value, publish)
     assert kept() == {"a.kept.json": b"1\n"}
 
     folder.unlink()
-    write_json(folder / "notes-1.sqlite", "damaged" * 999)
+    write_json(folder / "notes-2.sqlite", "damaged" * 999)
     for value in (3, 4, 5):
         write_json(Path("a.json"), value, publish)
     assert kept() == {"a.kept.json": b"1\n", "a.kept-2.json": b"2\n"}

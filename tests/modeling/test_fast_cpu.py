@@ -2,7 +2,6 @@ import pytest
 import torch
 from helpers import model_input, tiny_model
 
-from densecap_d2.modeling.backbones.vgg import VGG
 from densecap_d2.modeling.fast_cpu import kernels
 from densecap_d2.modeling.layers import Conv3x3, Linear
 
@@ -33,9 +32,6 @@ def operators(run):
             (Conv3x3(256, 9), (n, 256, *size))
             for n, *size in [(1, 70, 61), (2, 8, 4), (1, 1, 1100)]
         ),
-        (kernels.tanh, (30, 20)),
-        (kernels.gelu, (30, 20)),
-        *((lambda x: tuple(kernels.row_maxima(x)), (rows, 50)) for rows in (0, 9)),
     ],
 )
 def test_each_trick_agrees_with_the_plain_path(layer, shape):
@@ -43,16 +39,6 @@ def test_each_trick_agrees_with_the_plain_path(layer, shape):
     fast = layer(inputs)
     kernels.enabled = False
     torch.testing.assert_close(fast, layer(inputs), atol=1e-4, rtol=0)
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("depths", [[1], [1, 1], [2, 2], [1, 3, 1]])
-@pytest.mark.parametrize("rows", [5, 96, 97, 98, 203])
-def test_strips_leave_no_seams(depths, rows):
-    vgg = VGG(in_channels=3, widths=[6] * len(depths), depths=depths, freeze_at=0)
-    images = torch.randn(2, 3, rows, 11)
-    (maps,) = vgg(images).values()
-    torch.testing.assert_close(maps, vgg.features(images), atol=1e-4, rtol=0)
 
 
 @x86
@@ -90,7 +76,8 @@ def test_a_convolution_predicts_with_what_a_fused_optimiser_has_taught_it():
         torch.testing.assert_close(conv.eval()(maps), expected, atol=1e-3, rtol=0)
 
 
-def test_a_model_forgets_only_its_own_tables():
+@x86
+def test_a_model_forgets_only_its_own_packed_weights():
     first, second = tiny_model(), tiny_model()
     for model in (first, second):
         model([model_input()])

@@ -147,7 +147,7 @@ def test_a_caption_mentions_only_an_object_that_the_model_is_sure_of(networks):
         extras = head.encode(
             inputs.features, [(200, 260)], [inputs.objects[0][:1]], inputs.objects
         ).extras
-        names, scores = extras["object_names"][0], extras["object_scores"][0]
+        names, scores = extras.object_names[0], extras.object_scores[0]
         sure = {
             head.decoder.names.names[n]
             for n in head.decoder.mentioned_as[names[scores > threshold]]
@@ -214,7 +214,7 @@ def test_the_cache_keeps_the_detectors_boxes_exactly(networks, tmp_path):
         torch.testing.assert_close(
             found["embeddings"], expected["embeddings"], atol=0.02, rtol=0.01
         )
-    assert len(list(tmp_path.glob("*/*"))) == 1
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_it_exports_with_its_detector(networks, tmp_path):

@@ -1,6 +1,7 @@
 """What `predict` and `search` share: skipping bad inputs, and writing results."""
 
 import logging
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,6 @@ from ...io.overwriting import is_untouched_output
 from .. import sources
 from ..result import Description
 from . import outputs
-from .disk_set import Files
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,10 @@ class Batch:
             inner = drawings.resolve()
             if not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
                 found = (file for file in found if not _is_drawing(file, inner))
-        self.files = Files(found)
+        by_place: dict[str, Path] = {}
+        for file in found:  # A file that is named twice counts once.
+            by_place.setdefault(os.path.abspath(file), file)  # noqa: PTH100
+        self.files = list(by_place.values())
         if not (self.files or errors):
             raise DenseCapError(
                 f"{inputs[0]} holds only macOS's metadata or earlier drawings. Name the pictures."

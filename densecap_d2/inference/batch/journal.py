@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 from ...errors import DenseCapError
 from ...io.files import as_text, naming
 from ..sources import Picture
-from .disk_set import DiskSet
 from .job import Failure, Outcome
 from .journal_file import FORMAT, read_lines
 from .journal_update import Update, identity_at, names_of, place_of
@@ -24,7 +23,7 @@ class Journal:
     def __init__(self, path: Path, settings: str) -> None:
         """`settings` stands for the model and its options. Lines with others are not added to."""
         self._path, self._settings = path, settings
-        self._done, self._failed = DiskSet(), DiskSet()
+        self._done, self._failed = set[str](), set[str]()
         self._file: IO[str] = sys.stdout
 
     @contextmanager

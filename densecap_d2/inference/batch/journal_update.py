@@ -15,7 +15,6 @@ from ...io.identity import identity_of
 from ...io.overwriting import name_to_keep
 from ..result import image_id_of
 from ..sources import read_file
-from .disk_set import DiskSet
 from .journal_file import Line, read_lines
 
 logger = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Update:
     def __init__(self, path: Path, settings: str) -> None:
         self._path, self._settings = path, settings
         self._written_at = path.stat().st_mtime_ns
-        self._described, self._failed = DiskSet(), DiskSet()  # The places whose lines hold.
+        self._described, self._failed = set[str](), set[str]()  # The places whose lines hold.
         self._displaced: dict[str, deque[str]] = defaultdict(deque)  # Old places, by identity.
         self._moved: dict[tuple[str, str], Path] = {}  # By identity and old place.
         self._has_come_along = False  # Whether the file was moved or copied with its pictures.

@@ -25,7 +25,6 @@ from ...io.video import is_video
 from ...io.video_writer import write_video
 from ...visualization import report
 from ..result import Description
-from .disk_set import Files
 from .journal_update import identity_at, place_of
 
 logger = logging.getLogger(__name__)
@@ -129,7 +128,7 @@ def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
 
 
 @contextmanager
-def csv_sink(path: Path, inputs: Files, ending: Ending, boxes_given: bool) -> Iterator[Sink]:
+def csv_sink(path: Path, inputs: list[Path], ending: Ending, boxes_given: bool) -> Iterator[Sink]:
     """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8.
 
     Each box that the model found has the identity of its picture beside it.

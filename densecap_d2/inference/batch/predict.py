@@ -14,7 +14,6 @@ from ...io.files import digest, digest_of_file
 from ...io.video import is_video
 from ..result import Description
 from . import outputs, parallel
-from .disk_set import Files
 from .given_boxes import read_given_boxes
 from .given_objects import read_given_objects
 from .inputs import Batch, check_not_media, model_file, printer
@@ -54,7 +53,7 @@ def describe(args: Namespace) -> None:
         )
 
 
-def _job(args: Namespace, files: Files) -> Job:
+def _job(args: Namespace, files: list[Path]) -> Job:
     return Job(
         model=args.model,
         device=args.device,
@@ -69,7 +68,7 @@ def _job(args: Namespace, files: Files) -> Job:
             "nms_thresh": args.nms_thresh,
             "beam_size": args.beam_size,
         },
-        boxes=read_given_boxes(args.boxes, list(files)) if args.boxes else None,
+        boxes=read_given_boxes(args.boxes, files) if args.boxes else None,
         objects=read_given_objects(args.objects, files) if args.objects else None,
         needs_pixels=bool(args.html or args.output),
     )
@@ -86,11 +85,11 @@ def _settings(args: Namespace, model: Path, job: Job) -> str:
     return digest(contents, given + sorted(overrides.items()), job.frame_stride)
 
 
-def _left_to_do(files: Files, journal: Journal, drawings: dict[str, Path]) -> Files:
+def _left_to_do(files: list[Path], journal: Journal, drawings: dict[str, Path]) -> list[Path]:
     def is_done(file: Path) -> bool:
         return journal.has(file) and (not drawings or outputs.is_drawn(file, drawings[str(file)]))
 
-    left = Files(file for file in files if not is_done(file))
+    left = [file for file in files if not is_done(file)]
     if done := len(files) - len(left):
         logger.info("%d of the %d inputs are done already.", done, len(files))
     return left

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from ...checkpoint.hub import hub_file
 from ...errors import DenseCapError
 from ...structures import Pixels
-from ..fast_cpu.kernels import gelu, linear
+from ..fast_cpu.kernels import linear
 from ..precision import frozen_dtype
 from .hub_vit import STRIDE, HubViT
 
@@ -81,7 +81,7 @@ def _layer(weights: Weights, layer: str, states: Tensor) -> Tensor:
     attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
     states = states + project("self_attn.out_proj", attended)
     hidden = project("mlp.fc1", _normalised(weights, f"{layer}.layer_norm2", states))
-    return states + project("mlp.fc2", gelu(hidden))
+    return states + project("mlp.fc2", F.gelu(hidden, approximate="tanh"))
 
 
 def _normalised(weights: Weights, name: str, states: Tensor) -> Tensor:

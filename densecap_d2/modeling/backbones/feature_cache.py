@@ -1,8 +1,6 @@
 """Running a frozen trunk on images without their padding, and keeping the results on disk."""
 
 import hashlib
-import logging
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from itertools import chain
@@ -10,18 +8,14 @@ from pathlib import Path
 
 import torch
 from detectron2.modeling import Backbone
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 from torch.nn import functional as F
 
 from ...checkpoint.model_file import State
-from ...errors import first_line
-from ...io.files import atomic_write
+from ...io.cache import DiskCache
 
-logger = logging.getLogger(__name__)
-
-FORMAT = 3
+FORMAT = 4
 
 Encode = Callable[[Tensor], dict[str, Tensor]]
 
@@ -66,12 +60,11 @@ def _stack(maps: list[Tensor]) -> Tensor:
     return torch.cat([F.pad(m, (0, width - m.shape[3], 0, height - m.shape[2])) for m in maps])
 
 
-class DiskCache:
+class CachedNetwork:
     """Stands in for a frozen network that encodes one image, and keeps its results in a folder.
 
-    Files are named by a hash of the network's weights and the input's pixels, so none is ever out
-    of date, and runs can share a folder. Features are stored in half precision. A file that is
-    damaged or cannot be written costs only time.
+    Results are known by a hash of the network's weights and the input's pixels, so none is ever out
+    of date, and runs can share a folder. Features are stored in half precision.
     """
 
     def __init__(
@@ -87,58 +80,26 @@ class DiskCache:
         identity = hashlib.sha1(f"{FORMAT} {settings}".encode())
         for tensor in weights.values():
             identity.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-        self.folder = folder / identity.hexdigest()[:16]
-        self._warnings: set[str] = set()
+        self.cache = DiskCache(folder / f"features-{identity.hexdigest()[:16]}.sqlite")
 
     def fetch(self, image: Tensor, key: str = "") -> dict[str, Tensor]:
         """Return the features of one image (1, 3, H, W), which are computed only the first time.
 
         `key` names its pixels. Without one they are hashed here.
         """
-        file = self.folder / f"{key or fingerprint(image)}.safetensors"
-        if (features := self._read(file)) is None:
+        key = key or fingerprint(image)
+        if stored := self.cache.get(key):
+            features = load(stored)
+        else:
             features = {
                 name: (m if name in self.exact else m.half()).contiguous()
                 for name, m in self.encode(image).items()
             }
-            self._write(file, features)
+            self.cache.put(key, save(features))
         return {name: m.to(image.device, torch.float) for name, m in features.items()}
 
-    def _read(self, file: Path) -> dict[str, Tensor] | None:
-        try:
-            if not file.exists():
-                return None
-            with safe_open(file, "pt") as stored:
-                names, notes = stored.keys(), stored.metadata() or {}
-                features = {name: stored.get_tensor(name) for name in names}
-            if "crc32" in notes and notes["crc32"] != _checksum(features):
-                raise SafetensorError("its checksum is wrong")
-        except (OSError, SafetensorError) as error:
-            self._warn_once(
-                "%s cannot be read (%s). Such features are computed again.", file, error
-            )
-            return None
-        return features
 
-    def _write(self, file: Path, features: dict[str, Tensor]) -> None:
-        try:
-            with atomic_write(file) as out:
-                out.write(save(features, {"crc32": _checksum(features)}))
-        except OSError as error:
-            self._warn_once(
-                "The feature cache %s cannot be written (%s), so training is slower. "
-                "Set SOLVER.FEATURE_CACHE to a folder with room that you may write to.",
-                self.folder.parent,
-                error,
-            )
-
-    def _warn_once(self, message: str, path: Path, error: Exception) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            logger.warning(message, path, getattr(error, "strerror", None) or first_line(error))
-
-
-class FeatureCache(DiskCache):
+class FeatureCache(CachedNetwork):
     """Stands in for a frozen trunk's `forward` during training."""
 
     def __init__(
@@ -162,7 +123,3 @@ class FeatureCache(DiskCache):
             for image, (height, width), key in zip(images, sizes, keys, strict=True)
         ]
         return {name: _stack([features[name] for features in each]) for name in each[0]}
-
-
-def _checksum(features: dict[str, Tensor]) -> str:
-    return str([zlib.crc32(features[name].cpu().numpy().data) for name in sorted(features)])

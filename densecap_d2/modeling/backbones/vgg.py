@@ -7,7 +7,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
-from ..layers import Conv3x3, MaxPool2x2, in_strips
+from ..layers import Conv3x3, MaxPool2x2
 
 
 class VGG(Backbone):
@@ -30,16 +30,11 @@ class VGG(Backbone):
                 self.features.append(conv.requires_grad_(stage >= freeze_at))
                 self.features.append(nn.ReLU(inplace=True))
                 in_channels = width
-        self._depths = depths
         self._name = f"conv{len(widths)}"
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        maps, start = images, 0
-        for depth in self._depths[:-1]:
-            end = start + 2 * depth + 1  # The stage's convolutions, their ReLUs, and the pooling.
-            maps, start = in_strips(self.features[start:end], maps, reach=depth, stride=2), end
-        return {self._name: self.features[start:](maps)}
+        return {self._name: self.features(images)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {self._name: self._shape}

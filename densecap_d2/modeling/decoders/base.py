@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from ...checkpoint.model_file import State, pack_json, unpack_json
 from ...errors import DenseCapError
 from ...structures import Captions, Corpus
+from ..extras import Extras
 from ..options import Options
 
 DECODER_REGISTRY = Registry("DENSECAP_DECODER")
@@ -25,10 +26,10 @@ class RegionCodes(NamedTuple):
     fc7: Tensor  # (R, F)
     code: Tensor  # (R, D): V
     context: Tensor  # (R, D): C, or (R, 0) in a model without context
-    extras: dict[str, Tensor]  # Whatever more the encoder gives. Nothing in the papers' models.
+    extras: Extras  # Whatever more the encoder gives. Nothing in the papers' models.
 
     def select(self, rows: Tensor) -> "RegionCodes":
-        extras = {name: values[rows] for name, values in self.extras.items()}
+        extras = self.extras[rows]
         return RegionCodes(self.fc7[rows], self.code[rows], self.context[rows], extras)
 
     def blank(self, count: int = 1) -> "RegionCodes":
@@ -37,7 +38,7 @@ class RegionCodes(NamedTuple):
         def zeros(like: Tensor) -> Tensor:
             return like.new_zeros(count, *like.shape[1:])
 
-        extras = {name: zeros(values) for name, values in self.extras.items()}
+        extras = self.extras.map(zeros)
         return RegionCodes(zeros(self.fc7), zeros(self.code), zeros(self.context), extras)
 
 

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError
-from ..backbones.feature_cache import DiskCache
+from ..backbones.feature_cache import CachedNetwork
 from ..precision import frozen_dtype
 from .base import Detector
 
@@ -182,7 +182,7 @@ class OwlViT(Detector):
     def use_cache(self, folder: Path) -> None:
         network = self.network
         identity = repr(network), network.head_weights()
-        cache = DiskCache(network.embed_image, folder, *identity, exact=["boxes"])
+        cache = CachedNetwork(network.embed_image, folder, *identity, exact=["boxes"])
         self.embed_image, self.is_cached = cache.fetch, True
 
     def _rank(self, found: dict[str, Tensor], image: Tensor, queries: Tensor) -> Instances:

@@ -2,7 +2,7 @@
 
 Each function gives the result of the plain one that its docstring names. The plain one runs in
 training, on other devices, where this PyTorch lacks an operator, and if `enabled` is False, which
-DENSECAP_FAST_CPU=0 in the environment sets. benchmarks/kernels.py measures each trick.
+DENSECAP_FAST_CPU=0 in the environment sets.
 """
 
 import os
@@ -19,7 +19,6 @@ from . import winograd
 enabled = os.getenv("DENSECAP_FAST_CPU") != "0"
 
 _LEAST_WINOGRAD_CHANNELS = 256
-_STRIP = 96  # Rows.
 _derived = WeakIdKeyDictionary()
 
 
@@ -46,53 +45,6 @@ def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     kernels = derived(partial(winograd.transform_kernels, weight), weight)
     maps = torch.stack([winograd.convolve(image, kernels) for image in inputs.movedim(1, 3)])
     return (maps if bias is None else maps.add_(bias)).movedim(3, 1)
-
-
-def in_strips(layers: Callable[[Tensor], Tensor], maps: Tensor, reach: int, stride: int) -> Tensor:
-    """`layers(maps)`, for layers that see `reach` rows beyond the `stride` rows that they sum up.
-
-    For a whole picture's wide maps, asking the system for memory takes as long as convolving.
-    """
-    if not _applies(maps):
-        return layers(maps)
-    margin, strips = reach + -reach % stride, []
-    for top in range(0, maps.shape[2], _STRIP):
-        above = min(margin, top)
-        strip = layers(maps[:, :, top - above : top + _STRIP + margin])
-        strips.append(strip[:, :, above // stride : (above + _STRIP) // stride])
-    return torch.cat(strips, dim=2)
-
-
-def row_maxima(values: Tensor) -> tuple[Tensor, Tensor]:
-    """`values.max(dim=1)`, which NumPy does faster."""
-    if not _applies(values):
-        return values.max(dim=1)
-    columns = torch.from_numpy(values.numpy().argmax(axis=1))
-    return values.gather(1, columns[:, None]).squeeze(1), columns
-
-
-def tanh(values: Tensor) -> Tensor:
-    """`torch.tanh`, by way of the sigmoid, whose kernel is faster."""
-    if not _applies(values):
-        return values.tanh()
-    return (2 * values).sigmoid_().mul_(2).sub_(1)
-
-
-def gelu(values: Tensor) -> Tensor:
-    """`F.gelu` in its approximation by tanh, likewise."""
-    if not _applies(values):
-        return F.gelu(values, approximate="tanh")
-    factor = (8 / torch.pi) ** 0.5
-    return values.square().mul_(0.044715 * factor).add_(factor).mul_(values).sigmoid_().mul_(values)
-
-
-def map_rows(
-    function: Callable[[Tensor], Tensor], table: Tensor, rows: Tensor, weight: Tensor
-) -> Tensor:
-    """`function(table[rows])`, for a function of `weight`. It maps the whole table, once."""
-    if not enabled or torch.is_grad_enabled():
-        return function(table[rows])
-    return derived(partial(function, table), weight, table).index_select(0, rows)
 
 
 def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from ...errors import DenseCapError
+from ..extras import Extras
 from ..layers import Linear
 
 CHUNK = 512  # The most regions of an image that are encoded, or decoded, at once.
@@ -82,7 +83,7 @@ class RegionEncoder(nn.Module):
             "normalize_codes": cfg.MODEL.DENSECAP.NORMALIZE_CODES,
         }
 
-    def forward(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
+    def forward(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
         """fc7 (R, F), the code (R, D) and any extras of every box, image after image."""
         *starts, total = accumulate(map(len, boxes), initial=0)
         size, results = CHUNK * len(boxes), []
@@ -93,11 +94,11 @@ class RegionEncoder(nn.Module):
             ]
             results.append(self.encode(features, chunk))
         fc7, fc8, extras = zip(*results, strict=True)
-        return cat(fc7), self.norm(cat(fc8)), {k: cat([e[k] for e in extras]) for k in extras[0]}
+        return cat(fc7), self.norm(cat(fc8)), Extras.cat(extras)
 
-    def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
+    def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
         fc7 = self.to_fc7(self.pool(features, boxes))
-        return fc7, self.fc8(fc7), {}
+        return fc7, self.fc8(fc7), Extras()
 
     def pool(self, features: Features, boxes: list[Boxes]) -> Tensor:
         if self.inclusive_corners:

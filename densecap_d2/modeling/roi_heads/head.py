@@ -19,6 +19,7 @@ from ...errors import DenseCapError
 from ...settings.usage import note_idle
 from ...structures import Captions
 from ..decoders import BoxTargets, CaptionDecoder, RegionCodes
+from ..extras import Extras
 from ..fast_cpu.kernels import forget_derived
 from ..layers import draw_normal
 from ..options import Options
@@ -40,7 +41,7 @@ class Encoded(NamedTuple):
     image_index: Tensor  # (R,)
     scene: Scene
     scene_boxes: list[Boxes]
-    extras: dict[str, Tensor]
+    extras: Extras
     areas: Tensor  # (R,): as shares of their images
     scene_regions: RegionCodes  # The `scene_boxes` as encoded, image after image.
 
@@ -253,7 +254,7 @@ class DenseCapROIHeads(ROIHeads):
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         codes = encoded.codes[rows]
         context = self.context(codes, encoded.image_index[rows], encoded.scene)
-        extras = {name: values[rows] for name, values in encoded.extras.items()}
+        extras = encoded.extras[rows]
         return RegionCodes(encoded.fc7[rows], codes, context, extras)
 
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:

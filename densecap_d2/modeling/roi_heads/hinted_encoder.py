@@ -10,6 +10,7 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from ...errors import choose
+from ..extras import Extras
 from .encoder import Features, RegionEncoder, check_features
 
 
@@ -53,7 +54,7 @@ class HintedEncoder(RegionEncoder):
             },
         }
 
-    def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
+    def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
         more = {
             name: pooler([features[name].float()], boxes).flatten(1)
             for name, pooler in self.extra_poolers.items()
@@ -61,5 +62,5 @@ class HintedEncoder(RegionEncoder):
         fc7 = self.to_fc7(torch.cat([self.pool(features, boxes), *more.values()], dim=1))
         # Scaled down, since at full size each step of AdamW shakes every word's logit.
         hints = [layer(more[name]) / 4 for name, layer in self.hints.items()]
-        extras = {"hint": torch.stack(hints).sum(dim=0)} if hints else {}
+        extras = Extras(hint=torch.stack(hints).sum(dim=0)) if hints else Extras()
         return fc7, self.fc8(torch.cat([fc7, *more.values()], dim=1)), extras

@@ -1,6 +1,7 @@
 """The default model's decoder, whose captions mention only what the model has detected."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from ....checkpoint.model_file import State, unpack_json
 from ....structures import Corpus
 from ...detectors.owlvit import OwlNetwork
+from ...extras import Extras
 from .. import DECODER_REGISTRY, BoxTargets, RegionCodes
 from ..lstm.locator import Locator
 from ..lstm.network import Forced
@@ -52,7 +54,10 @@ class GroundedDecoder(NamingDecoder):
         self.retriever = GroundedRetriever(self, cfg)
         self.hint_gate = nn.Linear(options.DIM, 2)
         self.locator = _AnchoredLocator(
-            inputs=self.locator.inputs, fc_dim=cfg.MODEL.ROI_BOX_HEAD.FC_DIM, dim=options.DIM
+            options.NAMING.ANCHOR_IOUS,
+            inputs=self.locator.inputs,
+            fc_dim=cfg.MODEL.ROI_BOX_HEAD.FC_DIM,
+            dim=options.DIM,
         )
 
     def detector_queries(self) -> Tensor:
@@ -75,14 +80,15 @@ class GroundedDecoder(NamingDecoder):
         logits = self._mention_logits(regions, names)
         chosen = self._mentioned_object(regions, others)
         choice = F.pad(chosen, (1, 0), value=0.5).argmax(dim=1)
-        mention = 0.5 * F.cross_entropy(logits, choice, reduction="sum") / max(len(choice), 1)
+        mention = F.cross_entropy(logits, choice, reduction="sum") / max(len(choice), 1)
+        mention = self.learning.MENTION_LOSS_WEIGHT * mention
         return super().losses(regions, texts, boxes) | {"loss_mention": mention}
 
-    def read_out(self, hidden: dict[str, Tensor], extras: dict[str, Tensor]) -> Tensor:
+    def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
         """The LSTM's state decides whether the region's colours count, or the other thing's."""
         own, other = self.hint_gate(hidden["caption"]).split(1, dim=-1)
-        hint = (own + 2).sigmoid() * extras["hint"] + (other - 2).sigmoid() * extras["other_hint"]
-        return super().read_out(hidden, {"hint": hint})
+        hint = (own + 2).sigmoid() * extras.hint + (other - 2).sigmoid() * extras.other_hint
+        return super().read_out(hidden, Extras(hint=hint))
 
     def subject_of(self, caption: str) -> str:
         """Return the kind of the caption's name, so that a man and a person count as one."""
@@ -106,6 +112,7 @@ class GroundedDecoder(NamingDecoder):
             dim=options.DIM,
             detector_width=self.detector.width,
             zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+            options=options.NAMING,
             area_power=options.DECODER.ZERO_SHOT_AREA_POWER,
         )
 
@@ -117,22 +124,22 @@ class GroundedDecoder(NamingDecoder):
     def _plan(self, regions: RegionCodes) -> Plan:
         """Choose the object to mention. The caption is no surer than the model is of that."""
         extras, ids = regions.extras, self.vocabulary.ids
-        names = extras["name"]
+        names = extras.name
         logits = self._mention_logits(regions, names)
         choice = torch.cat([logits[:, :1] - self.mention_bonus, logits[:, 1:]], dim=1).argmax(dim=1)
         chosen = F.one_hot(choice, logits.shape[1])[:, 1:]  # All zeros for no mention.
-        others = self.mentioned_as[(chosen * extras["object_names"]).sum(dim=1)]
+        others = self.mentioned_as[(chosen * extras.object_names).sum(dim=1)]
         others = others.where(choice > 0, -1)
         regions = self._told_of(regions, others, chosen.float())
 
         costs = logits.new_zeros(names.shape[0], len(ids))
         costs[:, ids[OTHER]] = torch.where(choice > 0, 0, torch.inf)
         costs = costs.scatter(1, self.tokens_of_name[names], torch.inf)
-        sureness = (chosen * extras["object_scores"]).sum(dim=1).where(choice > 0, 1)
+        sureness = (chosen * extras.object_scores).sum(dim=1).where(choice > 0, 1)
         return Plan(
-            regions=self._briefed(regions, self.namer.centred(extras["embedding"]), names),
+            regions=self._briefed(regions, self.namer.centred(extras.embedding), names),
             names={NAME: names, OTHER: others.clamp(min=0)},
-            certainty=extras["certainty"] * sureness.sqrt(),
+            certainty=extras.certainty * sureness.sqrt(),
             costs=costs,
         )
 
@@ -150,20 +157,18 @@ class GroundedDecoder(NamingDecoder):
         """
         extras = regions.extras
         name = self.namer.directions(others) * (others >= 0)[:, None]
-        where, hint = (
-            (chosen[..., None] * extras[key]).sum(dim=1)
-            for key in ("object_layouts", "object_hints")
-        )
+        where = (chosen[..., None] * extras.object_layouts).sum(dim=1)
+        hint = (chosen[..., None] * extras.object_hints).sum(dim=1)
         told = self.mention_briefing(torch.cat([name * name.shape[1] ** 0.5 / 2, 3 * where], dim=1))
         context = regions.context + told if regions.context.shape[1] else regions.context
-        kept = {"hint": extras["hint"], "overlap": extras["overlap"], "other_hint": hint}
+        kept = Extras(hint=extras.hint, overlap=extras.overlap, other_hint=hint)
         return RegionCodes(regions.fc7, regions.code + told, context, kept)
 
     def _mention_logits(self, regions: RegionCodes, names: Tensor) -> Tensor:
         extras, directions = regions.extras, self.namer.directions()
-        scores = extras["object_scores"]
+        scores = extras.object_scores
         logits = self.chooser(
-            directions[names], directions[extras["object_names"]], extras["object_layouts"], scores
+            directions[names], directions[extras.object_names], extras.object_layouts, scores
         )
         return logits.masked_fill(F.pad(scores <= self.mention_thresh, (1, 0)), _NEVER)
 
@@ -171,9 +176,9 @@ class GroundedDecoder(NamingDecoder):
         """Mark (R, K) the nearest object of the kind of `others` that the model is sure of."""
         extras = regions.extras
         kinds = self.kind_of_name[self.mentioned_as]
-        fits = (kinds[extras["object_names"]] == kinds[others][:, None]) & (others >= 0)[:, None]
-        fits &= extras["object_scores"] > self.mention_thresh
-        nearest = nearness(extras["object_layouts"]).masked_fill(~fits, _NEVER).argmax(dim=1)
+        fits = (kinds[extras.object_names] == kinds[others][:, None]) & (others >= 0)[:, None]
+        fits &= extras.object_scores > self.mention_thresh
+        nearest = nearness(extras.object_layouts).masked_fill(~fits, _NEVER).argmax(dim=1)
         return (F.one_hot(nearest, fits.shape[1]) * fits).float()
 
     def _mentions(self, texts: Sequence[str]) -> Tensor:
@@ -196,6 +201,12 @@ class GroundedDecoder(NamingDecoder):
 class _AnchoredLocator(Locator):
     """Moves a box less the better a detection fits it, since the detector's boxes are sharper."""
 
+    def __init__(self, ious: tuple[float, float], **plain: Any) -> None:
+        """A box is moved freely up to the first of the `ious`, and not at all from the second."""
+        super().__init__(**plain)
+        self.ious = ious
+
     def forward(self, regions: RegionCodes, hidden: dict[str, Tensor]) -> Tensor:
-        freedom = (4 * (0.95 - regions.extras["overlap"])).clamp(0, 1)
+        free, fixed = self.ious
+        freedom = ((fixed - regions.extras.overlap) / (fixed - free)).clamp(0, 1)
         return freedom * super().forward(regions, hidden)

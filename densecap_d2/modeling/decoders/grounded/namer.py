@@ -39,12 +39,12 @@ class GroundedNamer(Namer):
     def evidence(self, regions: RegionCodes) -> Tensor:
         """Return the detector's logits (R, names), always in float32."""
         with torch.autocast(self.queries.device.type, enabled=False):
-            return regions.extras["detected"] @ self.queries.T
+            return regions.extras.detected @ self.queries.T
 
     def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
         extras = regions.extras
-        seen = regions._replace(context=self.detected(unit_variance(extras["detected"])))
-        cues = torch.cat([4 * extras["overlap"] - 3, extras["sides"].log() + 2], dim=1)
+        seen = regions._replace(context=self.detected(unit_variance(extras.detected)))
+        cues = torch.cat([4 * extras.overlap - 3, extras.sides.log() + 2], dim=1)
         in_siglip, in_detector = (2 * self.trust(cues).sigmoid()).split(1, dim=1)
         return in_siglip * super().forward(seen, embeddings) + in_detector * self.evidence(regions)
 
@@ -61,7 +61,7 @@ class GroundedNamer(Namer):
             logits = self.evidence(regions)[names == name]
             logits[:, taught] = -torch.inf
             meaning = (logits.softmax(dim=1) @ self.queries).mean(dim=0)
-            moved = self.queries[name].lerp(meaning.float(), 0.1)
+            moved = self.queries[name].lerp(meaning.float(), self.options.TRAINING.IMPRINT_RATE)
             self.queries[name, :-1] = F.normalize(moved[:-1], dim=0)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...detectors.owlvit import OwlNetwork
+from ...extras import Extras
 from .. import RegionCodes
 from ..base import Candidates
 from ..naming.retrieval import Retriever, Thing
@@ -17,19 +18,17 @@ class GroundedRetriever(Retriever):
 
     decoder: Any
 
-    def summarise(self, regions: RegionCodes) -> dict[str, Tensor]:
+    def summarise(self, regions: RegionCodes) -> Extras:
         summary, extras = super().summarise(regions), regions.extras
         # A region's score already holds the chance that its own name is right.
-        summary["chances"] = summary["chances"] / extras["certainty"][:, None]
+        summary.chances = summary.chances / extras.certainty[:, None]
         best_logit = self.decoder.namer.evidence(regions).amax(dim=1)
-        return summary | {"detected": extras["detected"], "best_logit": best_logit}
+        return summary.adding(detected=extras.detected, best_logit=best_logit)
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
         """A box that the detector rates far under the picture's best ones counts for less."""
         extras, queries = candidates.regions.extras, self.decoder.namer.queries
-        lead = extras["detected"] @ queries[name] - _best_in_picture(
-            candidates, extras["best_logit"]
-        )
+        lead = extras.detected @ queries[name] - _best_in_picture(candidates, extras.best_logit)
         doubt = self.options.DETECTOR_WEIGHT * (lead + 0.5).clamp(max=0)
         return super()._by_name(candidates, name) + doubt
 
@@ -43,11 +42,11 @@ class GroundedRetriever(Retriever):
             query = queries[thing.name]
         else:
             query = _embed_text(self.decoder.detector, thing.text, queries.device)
-        logits, fit = extras["detected"] @ query, self._fit(candidates, thing)
+        logits, fit = extras.detected @ query, self._fit(candidates, thing)
         log_scores = candidates.scores.clamp(min=1e-30).log()
 
         by_siglip = _best_in_picture(candidates, fit + log_scores / 2)
-        by_detector = _best_in_picture(candidates, logits - extras["best_logit"])
+        by_detector = _best_in_picture(candidates, logits - extras.best_logit)
         is_there = by_siglip + options.DETECTOR_WEIGHT * by_detector + options.TEXT_BIAS
         where = logits + options.PLACE_BY_SIGLIP * fit + options.PLACE_BY_SCORE * log_scores
         return is_there + options.PLACE_WEIGHT * (where - _best_in_picture(candidates, where))

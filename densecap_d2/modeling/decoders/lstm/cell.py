@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from ...fast_cpu.kernels import linear, map_rows, tanh
+from ...fast_cpu.kernels import linear
 
 
 class State(NamedTuple):
@@ -67,10 +67,6 @@ class GuidedLSTM(nn.Module):
         """The gates' share (..., 4D) of inputs (..., D)."""
         return linear(inputs, self._weight("weight_ih")[:, : self.dim])
 
-    def project_words(self, embedding: nn.Embedding, tokens: Tensor) -> Tensor:
-        """`project` of the embedded tokens (R,)."""
-        return map_rows(self.project, embedding.weight, tokens, self._weight("weight_ih"))
-
     def _weight(self, name: str) -> Tensor:
         return getattr(self.lstm, f"{name}_l0")
 
@@ -78,5 +74,5 @@ class GuidedLSTM(nn.Module):
 def _advance(gates: Tensor, cell: Tensor | float, fixed: Tensor) -> State:
     input_gate, forget_gate, update, output_gate = gates.chunk(4, dim=1)
     input_gate = input_gate.sigmoid()
-    cell = torch.addcmul(forget_gate.sigmoid() * cell, input_gate, tanh(update))
-    return State(output_gate.sigmoid() * tanh(cell), cell, input_gate, fixed)
+    cell = torch.addcmul(forget_gate.sigmoid() * cell, input_gate, update.tanh())
+    return State(output_gate.sigmoid() * cell.tanh(), cell, input_gate, fixed)

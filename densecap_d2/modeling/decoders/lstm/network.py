@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ....structures import END, UNKNOWN, Vocabulary
+from ...extras import Extras
 from ...fast_cpu.kernels import linear
 from ..base import CaptionDecoder, RegionCodes
 from .cell import GuidedLSTM, State
@@ -20,7 +21,7 @@ class States(NamedTuple):
     """Where the decoder stands in R captions."""
 
     lstms: dict[str, State]  # By name.
-    extras: dict[str, Tensor]  # The regions' own.
+    extras: Extras  # The regions' own.
 
     @property
     def hidden(self) -> dict[str, Tensor]:
@@ -28,7 +29,7 @@ class States(NamedTuple):
 
     def select(self, rows: Tensor) -> "States":
         lstms = {name: state.select(rows) for name, state in self.lstms.items()}
-        return States(lstms, {name: values[rows] for name, values in self.extras.items()})
+        return States(lstms, self.extras[rows])
 
 
 class Forced(NamedTuple):
@@ -95,7 +96,7 @@ class LSTMNetwork(CaptionDecoder):
             states = self.lstms[name](inputs, guidance=regions.context, lengths=lengths)
             hidden[name] = states[:, 1:]  # Step 0 gives no word.
 
-        extras = {name: values[:, None] for name, values in regions.extras.items()}
+        extras = regions.extras[:, None]
         real = torch.arange(steps, device=last.device) <= last[:, None]
         logits = self.classifier(self.read_out(hidden, extras)[real])
         rows = torch.arange(len(last), device=last.device)
@@ -120,7 +121,7 @@ class LSTMNetwork(CaptionDecoder):
         advanced = {}
         for name, state in states.lstms.items():
             lstm = self._lstm(name)
-            advanced[name] = lstm.step(state, lstm.project_words(self.embedding, tokens))
+            advanced[name] = lstm.step(state, lstm.project(self.embedding(tokens)))
         states = States(advanced, states.extras)
         weight, bias = self.classifier.weight, self.classifier.bias
         weights = (weight[among], bias[among]) if among else (weight, bias)
@@ -130,7 +131,7 @@ class LSTMNetwork(CaptionDecoder):
         logits = logits.float()
         return states, torch.log_softmax(logits, dim=1, out=logits)
 
-    def read_out(self, hidden: dict[str, Tensor], extras: dict[str, Tensor]) -> Tensor:
+    def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
         """What the word classifier sees."""
         return self.entry(hidden)
 

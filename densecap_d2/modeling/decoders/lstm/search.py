@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ....structures import END
-from ...fast_cpu.kernels import row_maxima
 from ..base import RegionCodes
 from .network import LSTMNetwork
 
@@ -39,7 +38,7 @@ def greedy_search(
             break
         states, word_log_probs = decoder.step(states, previous)
         word_log_probs[:, END] -= end_penalty
-        log_prob, previous = row_maxima(word_log_probs)
+        log_prob, previous = word_log_probs.max(dim=1)
         tokens[rows, step] = previous.where(running, END)
         log_probs[rows] += log_prob.where(running, 0)
         for name, hidden in states.hidden.items():

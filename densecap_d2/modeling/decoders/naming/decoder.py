@@ -28,13 +28,11 @@ from .retrieval import Retriever
 from .siglip import Siglip
 
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
-PHRASES_A_STEP = 48  # Of those without pictures.
 _REPEATABLE = ("a", "an", "the")
 # Names that captions often add, by their first word. At the second it is too late to doubt them.
 _BEGUN = {n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")}
 # Tensors with a row for each name, in this decoder or a subclass.
 _PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "namer.score_bias")
-_BLIND_SHARE = 0.1  # Of regions that train without their code, as the phrases without pictures do.
 
 
 class Plan(NamedTuple):
@@ -102,6 +100,7 @@ class NamingDecoder(HintedDecoder):
         groups = [line.split(", ") for line in options.DECODER.KINDS]
         self.kinds = {name: group[0] for group in groups for name in group}
         super().__init__(cfg, vocabulary)
+        self.learning = options.NAMING.TRAINING
         self.siglip = Siglip.from_config(cfg)
         self.namer = self._build_namer(cfg)
         self.briefing = nn.Linear(2 * self.siglip.width, options.DIM)
@@ -123,6 +122,7 @@ class NamingDecoder(HintedDecoder):
             width=self.siglip.width,
             dim=options.DIM,
             zero_shot_weight=options.DECODER.ZERO_SHOT_WEIGHT,
+            options=options.NAMING,
         )
 
     def _name_tables(self) -> dict[str, list]:
@@ -155,18 +155,19 @@ class NamingDecoder(HintedDecoder):
         logits = self.namer(regions, embeddings)
         naming = F.cross_entropy(logits, names, ignore_index=-1, reduction="sum")
 
-        seeing = torch.rand(len(names), 1, device=names.device) > _BLIND_SHARE
+        seeing = torch.rand(len(names), 1, device=names.device) > self.learning.BLIND_SHARE
         partly_blind = regions._replace(
             code=regions.code * seeing, context=regions.context * seeing
         )
         forced = self._forced(partly_blind, self.namer.centred(embeddings), texts)
         losses = {
-            "loss_name": 0.5 * naming / max(len(names), 1),
+            "loss_name": self.learning.NAME_LOSS_WEIGHT * naming / max(len(names), 1),
             "loss_caption": forced.loss(),
             "loss_box": boxes.loss(forced.offsets),
         }
         if self._phrases_file:
-            losses["loss_phrases"] = 0.5 * self._phrases_loss(regions.blank(PHRASES_A_STEP))
+            blank = regions.blank(self.learning.PHRASES_PER_STEP)
+            losses["loss_phrases"] = self.learning.PHRASE_LOSS_WEIGHT * self._phrases_loss(blank)
         return losses
 
     def generate_tokens(
@@ -174,7 +175,7 @@ class NamingDecoder(HintedDecoder):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A caption's confidence is its name's probability times the LSTM's confidence."""
         briefed, names, certainty, costs = self._plan(regions)
-        briefed = briefed._replace(extras=briefed.extras | {"costs": costs})
+        briefed = briefed._replace(extras=briefed.extras.adding(costs=costs))
         tokens, fluency, offsets = super().generate_tokens(briefed, options)
         for slot, name in names.items():
             tokens = self._fill_in(tokens, slot, name)
@@ -199,22 +200,22 @@ class NamingDecoder(HintedDecoder):
         """No word comes twice, and no caption ends without its name."""
         states, log_probs = super().step(states, tokens)
         ids = self.vocabulary.ids
-        costs = states.extras["costs"].scatter(1, tokens[:, None], torch.inf)
+        costs = states.extras.costs.scatter(1, tokens[:, None], torch.inf)
         costs[:, END] = torch.where(costs[:, ids[NAME]].isinf(), 0, torch.inf)
         log_probs -= costs
         costs[:, [ids[word] for word in _REPEATABLE if word in ids]] = 0
-        return states._replace(extras=states.extras | {"costs": costs}), log_probs
+        return states._replace(extras=states.extras.adding(costs=costs)), log_probs
 
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
-        if "offsets" in regions.extras:  # From `searchable`.
-            return regions.extras["offsets"]
+        if regions.extras.has("offsets"):  # From `searchable`.
+            return regions.extras.offsets
         return self(self._plan(regions).regions, self._split(texts)[1]).offsets
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
         nothing = regions.code[:, :0]
-        regions = regions._replace(extras=regions.extras | {"embedding": self._embed(regions)})
+        regions = regions._replace(extras=regions.extras.adding(embedding=self._embed(regions)))
         offsets = self.offsets_for(regions, [NAME] * len(nothing))
-        extras = self.retriever.summarise(regions) | {"offsets": offsets}
+        extras = self.retriever.summarise(regions).adding(offsets=offsets)
         return RegionCodes(nothing, nothing, nothing, extras)
 
     def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
@@ -242,9 +243,9 @@ class NamingDecoder(HintedDecoder):
         return adopted
 
     def _embed(self, regions: RegionCodes) -> Tensor:
-        if "embedding" in regions.extras:
-            return regions.extras["embedding"]
-        return self.siglip.embed_regions(regions.extras["pooled"])
+        if regions.extras.has("embedding"):
+            return regions.extras.embedding
+        return self.siglip.embed_regions(regions.extras.pooled)
 
     def _plan(self, regions: RegionCodes) -> Plan:
         embeddings = self._embed(regions)
@@ -297,7 +298,8 @@ class NamingDecoder(HintedDecoder):
         """Noise makes a phrase's embedding tell only as much as a region's would."""
         phrases, vectors = self._phrases
         rows = torch.randint(len(phrases), (len(blank.code),))
-        noisy = F.normalize(vectors[rows] + 1.5 * F.normalize(torch.randn_like(vectors[rows])))
+        noise = self.learning.PHRASE_NOISE * F.normalize(torch.randn_like(vectors[rows]))
+        noisy = F.normalize(vectors[rows] + noise)
         return self._forced(blank, noisy, [phrases[row] for row in rows.tolist()]).loss()
 
     @cached_property

@@ -1,6 +1,7 @@
 """Choosing what a region is called, among thousands of names, most of which no label has."""
 
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -8,12 +9,6 @@ from ...fast_cpu.kernels import derived, linear
 from ...layers import Linear
 from .. import RegionCodes
 from .siglip import LOGIT_SCALE
-
-_LEARNED_SCALE = 30  # Of a cosine, where training starts.
-_IN_VIEW = 30  # So many of SigLIP's best names for a region, or its picture, are not doubted.
-_DOUBT = 0.5  # For each logit less. More would force odd phrases, as "held by a table".
-_FLOOR = 0.5  # Added to each learned probability, for a whole picture.
-_OWN_LOOK = 0.15  # How far a taught name lies from SigLIP's names for its regions, towards them.
 
 
 class Namer(nn.Module):
@@ -27,15 +22,19 @@ class Namer(nn.Module):
     vectors: Tensor  # (names, C): each name's embedding, or zeros until it is computed
     centre: Tensor  # (C,): the running mean of regions' embeddings
 
-    def __init__(self, *, names: int, width: int, dim: int, zero_shot_weight: float) -> None:
+    def __init__(
+        self, *, names: int, width: int, dim: int, zero_shot_weight: float, options: CfgNode
+    ) -> None:
         """
         Args:
             names: how many there are.
             width: C, the size of an embedding.
             dim: D, the size of a code.
             zero_shot_weight: the exponent of SigLIP's probabilities, for a whole picture.
+            options: the config's MODEL.DENSECAP.NAMING.
         """
         super().__init__()
+        self.options = options
         self.register_buffer("vectors", torch.zeros(names, width))
         self.register_buffer("centre", torch.zeros(width))
         self.shape = nn.Sequential(nn.Linear(2, dim), nn.ReLU())
@@ -63,9 +62,11 @@ class Namer(nn.Module):
         context = regions.context if regions.context.shape[1] else regions.code
         unit_variance = centred * centred.shape[1] ** 0.5
         # Within one patch, only its shape tells a person from a handbag.
-        shape = self.shape(regions.extras["sides"].log() + 2)
-        inputs = [unit_variance, regions.extras["early"], regions.code, context, 3 * shape]
-        query = _LEARNED_SCALE * centred + self.correction(self.hidden(torch.cat(inputs, dim=1)))
+        shape = self.shape(regions.extras.sides.log() + 2)
+        inputs = [unit_variance, regions.extras.early, regions.code, context, 3 * shape]
+        query = self.options.COSINE_SCALE * centred + self.correction(
+            self.hidden(torch.cat(inputs, dim=1))
+        )
         return linear(query, self.directions()) + 10 * self.prior  # AdamW moves a bias slowly.
 
     @torch.no_grad()
@@ -80,16 +81,21 @@ class Namer(nn.Module):
             own = embeddings[names == name]
             logits = self.zero_shot(own)
             logits[:, taught] = -torch.inf
-            meaning = logits.softmax(dim=1) @ self.vectors + _OWN_LOOK * self.centred(own)
-            moved = self.vectors[name].lerp(meaning.mean(dim=0).float(), 0.1)
+            meaning = logits.softmax(
+                dim=1
+            ) @ self.vectors + self.options.TRAINING.OWN_LOOK * self.centred(own)
+            moved = self.vectors[name].lerp(
+                meaning.mean(dim=0).float(), self.options.TRAINING.IMPRINT_RATE
+            )
             self.vectors[name] = F.normalize(moved, dim=0)
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Each region's best name (R,): the chance that either judge is right, and its number."""
         learned = self(regions, embeddings).float().softmax(dim=1)
         zero_shot = self.zero_shot(embeddings)
-        area = regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1)
-        joint = (learned + _FLOOR * area**2).log() + self.zero_shot_weight * area.sqrt() * zero_shot
+        area = regions.extras.sides.prod(dim=1, keepdim=True).clamp(max=1)
+        floor = self.options.FLOOR * area**2
+        joint = (learned + floor).log() + self.zero_shot_weight * area.sqrt() * zero_shot
         best = joint.argmax(dim=1, keepdim=True)
         both_wrong = (1 - learned.gather(1, best)) * (1 - zero_shot.softmax(dim=1).gather(1, best))
         return 1 - both_wrong.squeeze(1), best.squeeze(1)
@@ -100,7 +106,7 @@ class Namer(nn.Module):
         SigLIP knows the names that no label had, and is right about large regions.
         """
         learned = self(regions, embeddings).float().softmax(dim=1)
-        share = self.zero_shot_share(regions.extras["sides"].prod(dim=1, keepdim=True).clamp(max=1))
+        share = self.zero_shot_share(regions.extras.sides.prod(dim=1, keepdim=True).clamp(max=1))
         return (1 - share) * learned + share * self.zero_shot(embeddings).softmax(dim=1)
 
     def zero_shot_share(self, area: Tensor) -> Tensor:
@@ -113,9 +119,9 @@ class Namer(nn.Module):
 
     def doubts(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
         """How far (R, names) each name falls short of being seen in the region or around it."""
-        logits = torch.stack([self.zero_shot(e) for e in (embeddings, regions.extras["picture"])])
-        bar = logits.topk(min(_IN_VIEW, len(self.vectors))).values[..., -1:]
-        return _DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
+        logits = torch.stack([self.zero_shot(e) for e in (embeddings, regions.extras.picture)])
+        bar = logits.topk(min(self.options.IN_VIEW, len(self.vectors))).values[..., -1:]
+        return self.options.DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
 
     def fit(self, embeddings: Tensor, texts: Tensor) -> Tensor:
         """How well (R, T) texts' embeddings fit each region, in logits above the average name's."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ....structures import TOKENIZERS
+from ...extras import Extras
 from .. import RegionCodes
 from ..base import Candidates
 from .siglip import LOGIT_SCALE, Siglip
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 COLOURS = "black blue brown gray green orange pink purple red white yellow".split()  # noqa: SIM905
 _HAVING = ("dressed", "in", "wearing", "with")
-_NAMES_KEPT = 16  # Each candidate's likeliest.
 _IRREGULAR_PLURALS = {"children": "child", "men": "man", "people": "person", "women": "woman"}
 _ARTICLES = ("a", "an", "the", "some")
 # A word that ends a noun phrase. After another, a name is part of a compound, as in "a bus driver".
@@ -48,19 +48,19 @@ class Retriever:
         self.decoder = decoder
         self.options = cfg.MODEL.DENSECAP.SEARCH
 
-    def summarise(self, regions: RegionCodes) -> dict[str, Tensor]:
+    def summarise(self, regions: RegionCodes) -> Extras:
         """Return all that `score` needs of regions that have their "embedding"."""
         namer, extras = self.decoder.namer, regions.extras
-        in_context = extras["embedding"].lerp(extras["picture"], self.options.PICTURE_SHARE)
-        probabilities = namer.probabilities(regions, extras["embedding"])
-        chances, names = probabilities.topk(min(_NAMES_KEPT, probabilities.shape[1]))
-        return {
-            "embedding": in_context,
-            "rivals": namer.rivals(in_context),
-            "names": names,
-            "chances": chances,
-            "colours": self._colour_logits(regions),
-        }
+        in_context = extras.embedding.lerp(extras.picture, self.options.PICTURE_SHARE)
+        probabilities = namer.probabilities(regions, extras.embedding)
+        chances, names = probabilities.topk(min(self.options.NAMES_KEPT, probabilities.shape[1]))
+        return Extras(
+            embedding=in_context,
+            rivals=namer.rivals(in_context),
+            names=names,
+            chances=chances,
+            colours=self._colour_logits(regions),
+        )
 
     def score(self, candidates: Candidates, text: str) -> Tensor:
         """Return each candidate's score (R,) as a hit. Those above 0 are worth showing."""
@@ -107,14 +107,14 @@ class Retriever:
         extras, kinds = candidates.regions.extras, self.decoder.kind_of_name
 
         def chance(is_meant: Tensor) -> Tensor:
-            return (extras["chances"] * is_meant).sum(dim=1)
+            return (extras.chances * is_meant).sum(dim=1)
 
         kind = kinds[name]
-        meant = chance(kinds[extras["names"]] == kind)
+        meant = chance(kinds[extras.names] == kind)
         if kind != name:
             # What is called just "a person" may well be "a man", so that name counts for little.
-            closer = meant - (1 - self.options.KIND_SHARE) * chance(extras["names"] == kind)
-            meant = meant * chance(extras["names"] == name) / closer.clamp(min=1e-6)
+            closer = meant - (1 - self.options.KIND_SHARE) * chance(extras.names == kind)
+            meant = meant * chance(extras.names == name) / closer.clamp(min=1e-6)
         return (candidates.scores * meant / self.options.LEAST_CHANCE).clamp(min=1e-30).log()
 
     def _by_text(self, candidates: Candidates, thing: Thing) -> Tensor:
@@ -123,27 +123,27 @@ class Retriever:
     def _fit(self, candidates: Candidates, thing: Thing) -> Tensor:
         """Return SigLIP's logits (R,). A region that is clearly something else fits less."""
         extras = candidates.regions.extras
-        fit = self.decoder.namer.fit(extras["embedding"], self._embed(thing)[None])
-        return (fit - self.options.RIVALS_SHARE * extras["rivals"])[:, 0]
+        fit = self.decoder.namer.fit(extras.embedding, self._embed(thing)[None])
+        return (fit - self.options.RIVALS_SHARE * extras.rivals)[:, 0]
 
     def _detail(self, candidates: Candidates, text: str, thing: Thing) -> Tensor:
         """Return the log of the chance (R,) that what the text adds to the thing is true."""
         added = self._embed(thing._replace(text=text, is_bare=False)) - self._embed(thing)
-        embeddings = candidates.regions.extras["embedding"]
+        embeddings = candidates.regions.extras.embedding
         lead = LOGIT_SCALE * (embeddings @ added - self.decoder.namer.centre @ added)
         return F.logsigmoid(self.options.DETAIL_WEIGHT * lead + self.options.DETAIL_BIAS)
 
     def _colour_logits(self, regions: RegionCodes) -> Tensor:
         """Return how much (R, colours) each region's own colours speak for each colour word."""
         decoder = self.decoder
-        if "hint" not in regions.extras or not set(COLOURS) <= decoder.vocabulary.ids.keys():
+        if not regions.extras.has("hint") or not set(COLOURS) <= decoder.vocabulary.ids.keys():
             return regions.code[:, :0]
         weights = decoder.classifier.weight[[decoder.vocabulary.ids[word] for word in COLOURS]]
-        return regions.extras["hint"] @ (weights - weights.mean(dim=0)).T
+        return regions.extras.hint @ (weights - weights.mean(dim=0)).T
 
     def _of_colours(self, candidates: Candidates, words: list[str]) -> Tensor | float:
         """Return the log of the chance (R,) that each box has the colours among these words."""
-        logits = candidates.regions.extras["colours"]
+        logits = candidates.regions.extras.colours
         columns = [COLOURS.index(word) for word in words if word in COLOURS[: logits.shape[1]]]
         if not columns:
             return 0.0

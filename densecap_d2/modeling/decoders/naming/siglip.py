@@ -1,6 +1,5 @@
 """SigLIP's embeddings of regions and of texts, which lie in one space. Nothing here trains."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -17,16 +16,12 @@ from tqdm import tqdm
 
 from ....checkpoint.hub import load_pretrained
 from ....errors import DenseCapError
-from ....io.files import atomic_write, digest
+from ....io.cache import DiskCache
+from ....io.files import digest
 from ...backbones import base_siglip
 from ...backbones.hub_vit import STRIDE
 from ...precision import frozen_dtype
 
-logger = logging.getLogger(__name__)
-
-# The pooling head's attention is softened, or a few patches that sum up the whole picture would
-# speak for every box that touches them.
-SHARPNESS = 0.5
 LOGIT_SCALE = 117  # SigLIP's own, from a cosine to a logit.
 _TEXTS_AT_ONCE = 4
 
@@ -38,11 +33,12 @@ class Siglip:
     name: str
     revision: str
     bfloat16: bool
+    sharpness: float
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Siglip":
-        options = cfg.MODEL.VIT
-        siglip = _shared(cls(options.NAME, options.REVISION, options.BFLOAT16))
+        options, sharpness = cfg.MODEL.VIT, cfg.MODEL.DENSECAP.NAMING.SHARPNESS
+        siglip = _shared(cls(options.NAME, options.REVISION, options.BFLOAT16, sharpness))
         if (
             cfg.MODEL.BACKBONE.NAME != "build_hub_vit_backbone"
             or options.LAYERS[-1] != siglip.depth
@@ -80,7 +76,7 @@ class Siglip:
         query = F.linear(head.probe.flatten(), to_query, query_bias).view(heads, 1, size)
         probes = (query @ to_key.view(heads, size, -1)).squeeze(1).float() / size**0.5
         flat = patches.flatten(1).T
-        logits = SHARPNESS * (probes @ flat.float().T)  # (heads, H W)
+        logits = self.sharpness * (probes @ flat.float().T)  # (heads, H W)
         values = F.linear(flat.to(to_value.dtype), to_value, value_bias).float()
         inside = coverage(boxes, *patches.shape[1:]).clamp(min=1e-20).log()  # (R, H W)
         attention = (logits[:, None] + inside).softmax(dim=2)
@@ -95,18 +91,19 @@ class Siglip:
 
     def embed_texts(self, texts: Sequence[str], device: torch.device, cache: str = "") -> Tensor:
         """Unit vectors (len(texts), C). A `cache` folder keeps each as soon as it is known."""
-        folder = Path(cache, f"texts-{digest(self, self._fingerprint)}")
-        files = {text: folder / f"{digest(text)}.npy" for text in texts}
-        known = {text: _cached(file) if cache else None for text, file in files.items()}
+        file = Path(cache, f"texts-{digest(self, self._fingerprint)}.sqlite")
+        kept = DiskCache(file) if cache else None
+        known = {text: kept.get(text) if kept else None for text in texts}
         new = [text for text, vector in known.items() if vector is None]
         starts = range(0, len(new), _TEXTS_AT_ONCE)
         for start in tqdm(starts, "Embedding texts", delay=5, unit_scale=_TEXTS_AT_ONCE):
             batch = new[start : start + _TEXTS_AT_ONCE]
             for text, vector in zip(batch, self._embed_texts(batch, device), strict=True):
-                known[text] = vector
-                if cache and not _store(files[text], vector):
-                    cache = ""
-        vectors = np.array([known[text] for text in texts]).reshape(-1, self.width)
+                known[text] = stored = vector.tobytes()
+                if kept:
+                    kept.put(text, stored)
+        joined = bytearray().join(known[text] or b"" for text in texts)
+        vectors = np.frombuffer(joined, np.float16).reshape(-1, self.width)
         return F.normalize(torch.from_numpy(vectors).to(device, torch.float))
 
     @torch.no_grad()
@@ -148,26 +145,6 @@ class Siglip:
 
     def _load(self, kind: str, **options: Any) -> Any:
         return load_pretrained(kind, self.name, "MODEL.VIT.NAME", self.revision, **options)
-
-
-def _cached(file: Path) -> np.ndarray | None:
-    try:
-        return np.load(file)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError, EOFError):
-        logger.warning("%s cannot be read, so its text is embedded again.", file)
-        return None
-
-
-def _store(file: Path, vector: np.ndarray) -> bool:
-    try:
-        with atomic_write(file) as out:
-            np.save(out, vector)
-    except OSError as error:
-        logger.warning("%s cannot be written (%s), so texts are not kept.", file, error.strerror)
-        return False
-    return True
 
 
 @cache

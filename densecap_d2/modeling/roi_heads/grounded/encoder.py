@@ -1,15 +1,17 @@
 """A region encoder that also reads what the open-vocabulary detector saw at each box."""
 
+from typing import Any
+
 import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
 from detectron2.structures import Boxes
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from ...extras import Extras
 from ..encoder import Features
 from ..siglip_encoder import SiglipEncoder
-
-# How many logits of confidence a detection needs to make up for an IoU that is lower by 1.
-_LOGITS_PER_IOU = 15
 
 
 class GroundedEncoder(SiglipEncoder):
@@ -19,13 +21,25 @@ class GroundedEncoder(SiglipEncoder):
     IoU with the box. So any box gets evidence, whether it is proposed or given.
     """
 
-    def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Features]:
+    @configurable
+    def __init__(self, *, logits_per_iou: float, **plain: Any) -> None:
+        """A detection needs `logits_per_iou` more confidence to make up for an IoU lower by 1."""
+        super().__init__(**plain)
+        self.logits_per_iou = logits_per_iou
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
+        own = {"logits_per_iou": cfg.MODEL.DENSECAP.NAMING.LOGITS_PER_IOU}
+        return own | super().from_config(cfg, input_shape)
+
+    def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
         fc7, fc8, extras = super().encode(features, boxes)
         detected, overlaps = [], []
         with torch.autocast(fc7.device.type, enabled=False):  # The logits are sums of large terms.
             for image, own in enumerate(boxes):
                 iou = box_iou(own.tensor, features["detector_boxes"][image]).nan_to_num()
-                weights = (_LOGITS_PER_IOU * iou + features["detector_logits"][image]).softmax(1)
+                fits = self.logits_per_iou * iou + features["detector_logits"][image]
+                weights = fits.softmax(dim=1)
                 detected.append(weights @ features["detector_embeddings"][image])
                 overlaps.append((weights * iou).sum(dim=1, keepdim=True))
-        return fc7, fc8, extras | {"detected": torch.cat(detected), "overlap": torch.cat(overlaps)}
+        return fc7, fc8, extras.adding(detected=torch.cat(detected), overlap=torch.cat(overlaps))

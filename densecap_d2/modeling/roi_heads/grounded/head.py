@@ -15,6 +15,7 @@ from ....errors import DenseCapError
 from ...decoders import RegionCodes
 from ...decoders.grounded.decoder import GroundedDecoder
 from ...decoders.grounded.relations import layout
+from ...extras import Extras
 from ..encoder import Features
 from ..head import DenseCapROIHeads, Encoded
 from .scorer import NamedScorer, gather_cues, quality, rival_logits
@@ -86,27 +87,27 @@ class GroundedROIHeads(DenseCapROIHeads):
             F.pad(layout(own.tensor, scene.tensor), (0, 0, 0, most - count))
             for own, scene, count in zip(boxes, encoded.scene_boxes, counts, strict=True)
         ]
-        extras |= {
-            "object_names": for_each_region(seen["name"]),
-            "object_scores": for_each_region(seen["score_logit"].sigmoid()),
-            "object_hints": for_each_region(encoded.scene_regions.extras["hint"]),
-            "object_layouts": torch.cat(layouts),
-        }
+        extras = extras.adding(
+            object_names=for_each_region(seen.name),
+            object_scores=for_each_region(seen.score_logit.sigmoid()),
+            object_hints=for_each_region(seen.hint),
+            object_layouts=torch.cat(layouts),
+        )
         return encoded._replace(extras=extras)
 
     def name_and_score(
         self, regions: RegionCodes, boxes: list[Boxes], features: Features
-    ) -> Features:
+    ) -> Extras:
         """Return the extras of these regions, which lie in these boxes of each image, and more.
 
         The new ones are SigLIP's "embedding" (R, C), the chosen "name" (R,), the "certainty" (R,)
         of its kind, and the "score_logit" (R,).
         """
-        embeddings = self.decoder.siglip.embed_regions(regions.extras["pooled"])
-        regions = regions._replace(extras=regions.extras | {"embedding": embeddings})
+        embeddings = self.decoder.siglip.embed_regions(regions.extras.pooled)
+        regions = regions._replace(extras=regions.extras.adding(embedding=embeddings))
         names, certainty, cues = self.name(regions, boxes, features)
         logits = self.scorer(regions, cues, self.decoder.namer.score_bias[names])
-        return regions.extras | {"name": names, "certainty": certainty, "score_logit": logits}
+        return regions.extras.adding(name=names, certainty=certainty, score_logit=logits)
 
     @torch.no_grad()
     def name(
@@ -114,14 +115,17 @@ class GroundedROIHeads(DenseCapROIHeads):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return each region's name (R,), the certainty (R,) of its kind, and the scorer's cues."""
         namer = self.decoder.namer
-        probabilities = namer.probabilities(regions, regions.extras["embedding"])
+        probabilities = namer.probabilities(regions, regions.extras.embedding)
         certainty, names = self.decoder.best_names(probabilities)
         queries = namer.queries[names].split([b.tensor.shape[0] for b in boxes])
-        rivals = [rival_logits(b.tensor, queries[i], features, i) for i, b in enumerate(boxes)]
+        rivals = [
+            rival_logits(b.tensor, queries[i], features, i, namer.options)
+            for i, b in enumerate(boxes)
+        ]
         return names, certainty, gather_cues(namer, regions, names, certainty, torch.cat(rivals))
 
     def score(self, encoded: Encoded) -> Tensor:
-        return encoded.extras["score_logit"].sigmoid() * encoded.areas**self.options.size_exponent
+        return encoded.extras.score_logit.sigmoid() * encoded.areas**self.options.size_exponent
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
         """A proposal should score high only if it fits a true region of its name's kind."""
@@ -132,7 +136,9 @@ class GroundedROIHeads(DenseCapROIHeads):
             none = p.proposal_boxes.tensor.new_zeros(len(p))
             iou.append(matched_pairwise_iou(p.proposal_boxes, p.gt_boxes) if has_truth else none)
             true_kinds += map(decoder.subject_of, p.gt_captions) if has_truth else [""] * len(p)
-        kinds = decoder.kind_of_name[encoded.extras["name"]]
+        kinds = decoder.kind_of_name[encoded.extras.name]
         right = kinds == kinds.new_tensor([decoder.names.ids.get(kind, -1) for kind in true_kinds])
-        logits, targets = encoded.extras["score_logit"], quality(torch.cat(iou)) * right
-        return F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        targets = quality(torch.cat(iou), decoder.learning.QUALITY_IOUS) * right
+        return F.binary_cross_entropy_with_logits(
+            encoded.extras.score_logit, targets, reduction="sum"
+        )

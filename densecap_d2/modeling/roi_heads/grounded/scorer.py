@@ -1,6 +1,7 @@
 """How likely a box fits a thing and the model has named that thing rightly."""
 
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ...decoders import RegionCodes
@@ -10,8 +11,6 @@ from ..encoder import Features
 
 CUES = 13
 _HIDDEN = 64
-_BEST_DETECTIONS = 20
-_NESTED = 0.7  # The share of one box that lies in another.
 
 
 class NamedScorer(nn.Module):
@@ -29,7 +28,7 @@ class NamedScorer(nn.Module):
 
     def forward(self, regions: RegionCodes, cues: Tensor, name_bias: Tensor) -> Tensor:
         """Return the logits (R,), given what `gather_cues` gave and each name's own bias (R,)."""
-        look = torch.cat([regions.fc7, unit_variance(regions.extras["detected"])], dim=1)
+        look = torch.cat([regions.fc7, unit_variance(regions.extras.detected)], dim=1)
         hidden = self.cues(cues) + self.look(look) / 8  # Few labels must not drown the cues.
         return self.output(hidden).squeeze(1).float() + name_bias
 
@@ -50,7 +49,7 @@ def gather_cues(
     extras, chosen = regions.extras, names[:, None]
     evidence = namer.evidence(regions)
     own = evidence.gather(1, chosen)
-    by_siglip = [namer.zero_shot(extras[key]) for key in ("embedding", "picture")]
+    by_siglip = [namer.zero_shot(extras.embedding), namer.zero_shot(extras.picture)]
     shortfalls = [logits.gather(1, chosen) - logits.amax(1, keepdim=True) for logits in by_siglip]
     cues = [
         2 * certainty[:, None] - 1,
@@ -58,8 +57,8 @@ def gather_cues(
         (own.clamp(min=-10) + 3) / 2,
         (evidence.amax(dim=1, keepdim=True) + 3) / 2,
         (rivals - own).clamp(-4, 8) / 2,
-        8 * (extras["overlap"] - 0.8),
-        extras["sides"].log() + 1.5,
+        8 * (extras.overlap - 0.8),
+        extras.sides.log() + 1.5,
         torch.cat(shortfalls, dim=1) / 5 + 1,
         by_siglip[0].gather(1, chosen) / 5,
     ]
@@ -67,7 +66,9 @@ def gather_cues(
 
 
 @torch.no_grad()
-def rival_logits(boxes: Tensor, queries: Tensor, features: Features, image: int) -> Tensor:
+def rival_logits(
+    boxes: Tensor, queries: Tensor, features: Features, image: int, options: CfgNode
+) -> Tensor:
     """Find how well other boxes of one image fit each region's name.
 
     A much better one around or inside a region means that the region is only a part, or a group.
@@ -75,6 +76,7 @@ def rival_logits(boxes: Tensor, queries: Tensor, features: Features, image: int)
     Args:
         boxes, queries: the regions (R, 4), and their names' embeddings (R, E).
         features, image: the detector's features, and the image's place in their batch.
+        options: the config's MODEL.DENSECAP.NAMING.
 
     Returns:
         (R, 3): the name's best logit in the whole image, its best among the nested boxes, and the
@@ -83,11 +85,13 @@ def rival_logits(boxes: Tensor, queries: Tensor, features: Features, image: int)
     with torch.autocast(boxes.device.type, enabled=False):
         logits = queries @ features["detector_embeddings"][image].T
     in_other, of_other = intersections(boxes, features["detector_boxes"][image])
-    nested = logits.masked_fill(in_other.maximum(of_other) < _NESTED, -20)
-    usual = features["detector_logits"][image, :_BEST_DETECTIONS].mean().expand(boxes.shape[0])
+    nested = logits.masked_fill(in_other.maximum(of_other) < options.NESTED, -20)
+    best = features["detector_logits"][image, : options.BEST_DETECTIONS]
+    usual = best.mean().expand(boxes.shape[0])
     return torch.stack([logits.amax(dim=1), nested.amax(dim=1), usual], dim=1)
 
 
-def quality(iou: Tensor) -> Tensor:
-    """Return the score that a rightly named box should have: 0 up to IoU 0.35, and 1 from 0.8."""
-    return ((iou - 0.35) / 0.45).clamp(0, 1)
+def quality(iou: Tensor, limits: tuple[float, float]) -> Tensor:
+    """Return the target score of a rightly named box, which rises from 0 to 1 between two IoUs."""
+    low, high = limits
+    return ((iou - low) / (high - low)).clamp(0, 1)

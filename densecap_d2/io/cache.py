@@ -1,0 +1,103 @@
+"""The one disk cache, for whatever can be computed again or may be forgotten."""
+
+import logging
+import os
+import sqlite3
+import threading
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from ..errors import first_line
+
+logger = logging.getLogger(__name__)
+
+_SET_UP = """
+    PRAGMA synchronous = OFF;
+    PRAGMA secure_delete = ON;
+    CREATE TABLE IF NOT EXISTS entries (
+        key TEXT PRIMARY KEY, value BLOB, checksum INT, source BLOB UNIQUE
+    );
+"""
+
+
+def user_folder() -> Path:
+    """Return this package's folder in the user's cache."""
+    return user_cache_path("densecap_d2")
+
+
+class DiskCache:
+    """Keeps bytes by key in one SQLite file, which threads and processes may share.
+
+    The file may be deleted at any time. A damaged one is rebuilt, and one that cannot be used is
+    skipped, so a fault costs only time. In the user's cache folder, only the user can read it.
+    """
+
+    def __init__(self, file: Path, quiet: bool = False) -> None:
+        """Unless it is `quiet`, the cache warns once of each kind of fault."""
+        self.file, self._quiet = file, quiet
+        self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
+        self._warned: set[str] = set()
+
+    def get(self, key: str, source: Path | None = None) -> bytes | None:
+        """Return the value, or None. If its source file is gone, `source` takes that place."""
+        row = self._execute("SELECT value, checksum, source FROM entries WHERE key = ?", key)
+        if row is None:
+            return None
+        value, checksum, old_source = row
+        if not isinstance(value, bytes) or zlib.crc32(value) != checksum:
+            self._warn("is damaged (%s), and is rebuilt.", "a wrong checksum")
+            return None
+        if source and old_source and not os.path.lexists(old_source):
+            self.put(key, value, source)
+        return value
+
+    def put(self, key: str, value: bytes, source: Path | None = None) -> None:
+        """Store a value. One that is derived from a `source` file replaces that file's last one."""
+        path = os.fsencode(source.absolute()) if source else None
+        row = key, value, zlib.crc32(value), path
+        self._execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", *row)
+
+    def erase_orphans(self) -> None:
+        """Erase the values whose source files are gone."""
+        self._execute("DELETE FROM entries WHERE source NOT NULL AND NOT is_there(source)")
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def _execute(self, query: str, *values: object) -> Any:
+        """Return the query's first row, or None if it has none or the cache fails."""
+        try:
+            return self._connection().execute(query, values).fetchone()
+        except (OSError, sqlite3.OperationalError) as error:  # It is full, read-only or locked.
+            cause = getattr(error, "strerror", None) or first_line(error)
+            self._warn("cannot be used (%s), so the work is slower. Check its folder.", cause)
+        except sqlite3.DatabaseError as error:
+            self._warn("is damaged (%s), and is rebuilt.", error)
+            self._connections.clear()
+            with suppress(OSError):
+                self.file.unlink()
+        return None
+
+    def _connection(self) -> sqlite3.Connection:
+        """Return this thread's connection, since none may be shared or survive a fork."""
+        user = os.getpid(), threading.get_ident()
+        if user not in self._connections:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            if self.file.parent == user_folder() and not self.file.is_dir():
+                self.file.touch(0o600)
+                self.file.chmod(0o600)
+            database = sqlite3.connect(self.file, 60, isolation_level=None, check_same_thread=False)
+            database.create_function("is_there", 1, os.path.exists)
+            database.executescript(_SET_UP)
+            self._connections[user] = database
+        return self._connections[user]
+
+    def _warn(self, fault: str, cause: object) -> None:
+        if not self._quiet and fault not in self._warned:
+            self._warned.add(fault)
+            logger.warning(f"The cache %s {fault}", self.file, cause)
