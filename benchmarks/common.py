@@ -31,7 +31,7 @@ def densecap(*arguments: object) -> dict[str, float]:
 
 
 def side_by_side(runs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, Any]:
-    """Milliseconds of each run, taking turns after a warm-up. Runs must wait for their device."""
+    """Time the runs in turns after a warm-up, in milliseconds. Each must wait for its device."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     warm_up = 1 + repeats // 5
     for _ in range(warm_up + repeats):

@@ -89,7 +89,7 @@ def run_what_is_missing(args: Namespace) -> None:
 
 
 def summary(scores: list[Score], others: list[Score]) -> dict[str, Any]:
-    """Means over the seeds, and the paired difference from `others`.
+    """Average the scores over the seeds, and take the paired difference from `others`.
 
     Its interval draws the photos again. `difference_by_seed` shows what the seed adds.
     """

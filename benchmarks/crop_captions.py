@@ -13,7 +13,7 @@ MOST_TOKENS = 12  # As the general model.
 
 
 class CropCaptioner:
-    """As fast as it sensibly goes: all crops in one batch, one tile for each, and greedy search.
+    """Captions all crops in one batch, with one tile for each and greedy search.
 
     It computes in bfloat16 wherever the general model does.
     """

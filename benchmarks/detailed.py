@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """The detailed model beside the default: what each shows, whether it reads signs, and its time.
 
-docs/detailed-model.md explains each measure.
+docs/models.md explains each measure.
 """
 
 import time

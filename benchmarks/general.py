@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""How well a model describes everyday photos. docs/general-model.md explains each measure."""
+"""How well a model describes everyday photos. docs/models.md explains each measure."""
 
 import logging
 from argparse import ArgumentParser
@@ -36,7 +36,7 @@ def val_photos(folder: Path) -> Photos:
 
 
 def coco_photos(folder: Path) -> Photos:
-    """With only the boxes that come from COCO."""
+    """Read the `val` photos with only the boxes that come from COCO."""
     index = open_index(find_source(folder))
     paths = {i.id: path for i, path in index.with_pictures() if i.split == "val"}
     photos = []
@@ -49,7 +49,7 @@ def coco_photos(folder: Path) -> Photos:
 
 
 def names(caption: str, name: str) -> bool:
-    """Whether the caption has the name's words in a row, in any form. Any person is a "person"."""
+    """Tell whether the caption has the name's words, in any form. A man counts as a person."""
     if name == "person":
         return bool(PEOPLE & set(words(caption)))
     said, wanted = (" ".join(map(stem, words(text))) for text in (caption, name))
@@ -57,7 +57,7 @@ def names(caption: str, name: str) -> bool:
 
 
 def scored(photos: Photos, found: list[Description], true_boxes: bool) -> list[dict[str, Any]]:
-    """The scores of the results, and of the same boxes with the constant sentence."""
+    """Score the results, and the same boxes with the constant sentence."""
     truths = [
         Truth(i, r.image.shape[1], r.image.shape[0], photos[i][1]) for i, r in enumerate(found)
     ]
@@ -88,7 +88,7 @@ def mean_ap(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def naming(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Also how often the captions are right in each quarter by confidence, from the lowest."""
+    """Measure how often a true box's caption names it, also by quarter of confidence."""
     found = on_true_boxes(captioner, photos)
     wanted = [name for _, regions in photos for name in regions.phrases]
     right = np.array(list(map(names, (c for r in found for c in r.captions), wanted)))
@@ -102,7 +102,7 @@ def naming(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def search(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Also how often a search finds nothing, as it should, when the subject's photo is left out."""
+    """Measure how often the first hit is the subject's photo, and none comes without it."""
     paths = [path for path, _ in photos]
 
     def first_hit(among: Sequence[str], name: str) -> str | None:
@@ -122,7 +122,7 @@ def search(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def gender(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """On true boxes whose phrase is of a man or a woman: how often the caption says each."""
+    """Count how often a man's or a woman's true box is captioned as each."""
 
     def first(text: str) -> str | None:
         found = [word for word in words(text)[:4] if word in MALE | FEMALE]
@@ -142,7 +142,7 @@ def gender(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def shown(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """What the defaults show of photos with eight labelled regions or more."""
+    """Measure what the defaults show of photos with eight labelled regions or more."""
     busy = [path for path, regions in photos if len(regions.phrases) >= 8]
     found = [result.captions for result in captioner.describe_all(busy)]
     counts = np.array([len(captions) for captions in found])

@@ -22,7 +22,7 @@ def paper_config(device: str, *overrides: object) -> CfgNode:
 
 
 def random_input(seed: int = 0) -> dict:
-    """Blotches of colour, and nine objects. The whole image is the tenth."""
+    """Make an input with blotches of colour and nine objects."""
     random = torch.Generator().manual_seed(seed)
     image = nn.functional.interpolate(255 * torch.rand(1, 3, 9, 12, generator=random), SIZE)
     corners = torch.rand(9, 2, 2, generator=random).sort(dim=1).values * torch.tensor(SIZE[::-1])
@@ -30,7 +30,7 @@ def random_input(seed: int = 0) -> dict:
 
 
 def scattered_boxes(count: int) -> Boxes:
-    """Anywhere in the image, with sides of 32 to 320 pixels."""
+    """Draw boxes anywhere in the image, with sides of 32 to 320 pixels."""
     random = torch.Generator().manual_seed(0)
     sides = 32 * 10 ** torch.rand(count, 2, generator=random)
     corners = torch.rand(count, 2, generator=random) * (torch.tensor(SIZE[::-1]) - sides)
@@ -38,7 +38,7 @@ def scattered_boxes(count: int) -> Boxes:
 
 
 def encode(model: DenseCapRCNN, boxes: Boxes | None = None) -> tuple[Boxes, Encoded]:
-    """These boxes of a random input, or else its proposals."""
+    """Encode these boxes of a random input, or else its proposals."""
     _, features, proposals, objects, _ = model.propose([random_input()], with_proposals=not boxes)
     boxes = (boxes or proposals[0].proposal_boxes).to(model.device)
     return boxes, model.roi_heads.encode(features, [SIZE], [boxes], objects)

@@ -40,7 +40,7 @@ def compare(runs: dict[str, Callable], device: str, repeats: int) -> dict[str, A
 
 
 def gflop(model: torch.nn.Module, run: Callable) -> float:
-    """The multiplications and additions in matrix products and direct convolutions."""
+    """Count the multiplications and additions in matrix products and direct convolutions."""
     model.requires_grad_(False)
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # On the stock kernels.
         run()
@@ -49,7 +49,7 @@ def gflop(model: torch.nn.Module, run: Callable) -> float:
 
 @torch.no_grad()
 def decoder(device: str) -> dict[str, Any]:
-    """From 300 encoded regions to the predictions after NMS."""
+    """Time the way from 300 encoded regions to the predictions after NMS."""
     model = paper_model(device)
     head, plain = model.roi_heads, PlainCOCG(model.roi_heads)
     scattered, crowded = encode(model, scattered_boxes(300)), encode(model)
@@ -87,7 +87,7 @@ def decoder(device: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def image(device: str) -> dict[str, Any]:
-    """From pixels and objects to predictions, against its operations at the best product's rate."""
+    """Time a whole prediction, beside its operations at the best matrix product's rate."""
     model, x = paper_model(device), random_input()
     side = 2048 if device == "cpu" else 8192
     dtype = torch.bfloat16 if has_bfloat16(model.device) else torch.float
@@ -121,7 +121,7 @@ def image(device: str) -> dict[str, Any]:
 
 
 def shipped(device: str) -> dict[str, Any]:
-    """From a JPEG file to the regions that `predict` shows, and to DETR's objects."""
+    """Time each model from a JPEG file to what `predict` shows, beside DETR."""
     captioners = {name: DenseCaptioner.load(name, device) for name in SHIPPED.keys() - BORROWED}
     detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, device)
     with tempfile.TemporaryDirectory() as folder:
@@ -137,7 +137,7 @@ def shipped(device: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def default_model(device: str) -> dict[str, Any]:
-    """From a JPEG file to the regions that `cocg` shows, beside its two frozen networks alone."""
+    """Time `cocg` from a JPEG file to what it shows, beside its frozen networks alone."""
     captioner = DenseCaptioner.load("cocg", device)
     model, owl = captioner.model, OwlNetwork.from_config(captioner.cfg).net
     with tempfile.TemporaryDirectory() as folder:
@@ -157,7 +157,7 @@ def default_model(device: str) -> dict[str, Any]:
 
 
 def vlm(device: str) -> dict[str, Any]:
-    """From a JPEG file to `general`'s regions, and from its boxes to SmolVLM's captions."""
+    """Time `general` on a JPEG file, beside SmolVLM on crops of the same regions."""
     general, rival = DenseCaptioner.load("general", device), CropCaptioner(device)
     with tempfile.TemporaryDirectory() as folder:
         photo = write_photo(Path(folder, "photo.jpg"))
@@ -176,7 +176,7 @@ def vlm(device: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def proposals(device: str) -> dict[str, Any]:
-    """The ROI head's time, and the memory of its tensors, for 300 and for 3,000 proposals."""
+    """Measure the ROI head's time and working memory, for 300 and for 3,000 proposals."""
     model, inputs = paper_model(device), [random_input()]
     _, features, _, objects, _ = model.propose(inputs, with_proposals=False)
 

@@ -30,7 +30,7 @@ SUMMARY = "perplexity.json"  # Written last, so a folder that has it is complete
 
 
 def objects_for(index: Index, probe: str) -> Iterator[Regions]:
-    """For each photo of `val`. Shuffled objects are the next photo's boxes and names."""
+    """Yield the objects to give each `val` photo. Shuffled ones are the next photo's."""
     images, objects = index.split("val"), read_objects(objects_file(index.source.root))
     for image, following in zip(images, [*images[1:], images[0]], strict=True):
         donor = following if probe == "shuffled" else image
@@ -39,7 +39,7 @@ def objects_for(index: Index, probe: str) -> Iterator[Regions]:
 
 
 def caption_loss(captioner: DenseCaptioner, sample: Sample, phrases: list[str]) -> float:
-    """The mean cross-entropy of a token of the phrases, given their boxes."""
+    """Return the mean cross-entropy of a token of the phrases, given their boxes."""
     head = captioner.model.roi_heads
     boxes, encoded = encode(captioner.model, sample)
     no_box_loss = BoxTargets(boxes.tensor, weight=0, beta=1)
@@ -70,7 +70,7 @@ def predict(model: Path, index: Index, output: Path) -> None:
 
 
 def scores(index: Index, output: Path) -> dict[str, Score]:
-    """Of what `predict` wrote, by probe. Each also has the "perplexity"."""
+    """Score what `predict` wrote for each probe, and add its "perplexity"."""
     perplexity = json.loads((output / SUMMARY).read_text())
     files = [output / f"{probe}.json" for probe in perplexity]
     scored = dict(

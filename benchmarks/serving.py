@@ -29,20 +29,20 @@ _open = build_opener(ProxyHandler({})).open
 
 
 def fetch(url: str, file: Path | None = None) -> float:
-    """When the answer had come. One that is not 200 raises."""
+    """Send a request, and return when its answer came. Any status but 200 raises."""
     with _open(url, file.read_bytes() if file else None) as response:
         response.read()
     return time.perf_counter()
 
 
 def rate(finished: list[float]) -> float:
-    """Photos a second, without the start-up."""
+    """Return the photos done in a second, without the start-up."""
     finished = sorted(finished)
     return (len(finished) - WARM_UP) / (finished[-1] - finished[WARM_UP - 1])
 
 
 def predict(files: list[Path], options: list[str]) -> float:
-    """Timed by when it prints each photo's name."""
+    """Time the `predict` command, by when it prints each photo's name."""
     command, names = [*COMMAND, "predict", *map(str, files), *options], set(map(str, files))
     environment = os.environ | {"PYTHONUNBUFFERED": "1"}
     with Popen(command, stdout=PIPE, stderr=DEVNULL, text=True, env=environment) as process:
@@ -65,7 +65,7 @@ def server(options: list[str]) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def load(url: str, files: list[Path], clients: int, health_ms: list[float]) -> float:
-    """Meanwhile, /health is asked four times a second."""
+    """Time the server under load, while /health is asked four times a second."""
     with ThreadPoolExecutor(clients) as pool:
         requests = [pool.submit(fetch, f"{url}/describe", file) for file in files]
         while wait(requests, timeout=0.25).not_done:

@@ -2,7 +2,7 @@
 """How good the regions and search hits are that a user sees with a model's defaults.
 
 The photos must have all their boxes of COCO's classes, with the class as the phrase.
-docs/cocg-model.md explains each measure.
+docs/models.md explains each measure.
 """
 
 import re

@@ -33,7 +33,7 @@ def words(phrase: str) -> list[str]:
 
 
 def colours(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """On true boxes whose phrase has at most four words and one colour. The first named counts."""
+    """Measure the first colour named on true boxes whose short phrase has one colour."""
     pairs = []
     for path, (boxes, phrases) in photos:
         for phrase, caption in zip(
@@ -47,7 +47,7 @@ def colours(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def variety(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Over each photo's ten best regions."""
+    """Count the distinct captions among each photo's ten best regions."""
     captions = [
         c for r in captioner.describe_all([p for p, _ in photos], top_k=10) for c in r.captions
     ]
@@ -56,7 +56,7 @@ def variety(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """How often the best region for a phrase, or the top-scoring one, has IoU 0.5 with its box."""
+    """Measure how often the first hit for a phrase, or the top region, has IoU 0.5 with it."""
     model, hits = captioner.model, []
     logging.disable(logging.WARNING)  # Of unknown words.
     for path, (boxes, phrases) in photos:
@@ -76,7 +76,7 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """The mAP on 12-megapixel JPEGs of the photos, with grain that a poor resizer would keep."""
+    """Score 12-megapixel JPEGs of the photos, with grain that a poor resizer would keep."""
     truths: list[Truth] = []
     small: dict[Any, Predicted] = {}
     large: dict[Any, Predicted] = {}
@@ -96,7 +96,7 @@ def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def search_speed(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Later queries over 1,000 photos, after a first that fills the cache."""
+    """Time queries over 1,000 photos, after a first one has filled the cache."""
     paths = [path for path, _ in photos[:1000]]
     phrases = "a dog", "the grass", "a red shirt", "a man in a blue jacket"
     runs = {phrase: partial(captioner.search, paths, phrase) for phrase in phrases}

@@ -17,14 +17,14 @@ from densecap_d2.checkpoint.locations import BORROWED, SHIPPED
 
 
 def write_photo(path: Path) -> Path:
-    """Matplotlib's sample photo, cropped to 640 x 480."""
+    """Write Matplotlib's sample photo, cropped to 640 x 480."""
     with Image.open(Path(get_data_path(), "sample_data/grace_hopper.jpg")) as photo:
         ImageOps.fit(photo, (640, 480)).save(path)
     return path
 
 
 def startup(device: str) -> dict[str, Any]:
-    """Whole processes: describing one photo, and only importing Detectron2's engine."""
+    """Time a process that describes one photo, beside one that imports Detectron2's engine."""
     with tempfile.TemporaryDirectory() as folder:
         predict = partial(
             densecap, "predict", write_photo(Path(folder, "0.jpg")), "--device", device

@@ -20,7 +20,7 @@ IMAGES, REGIONS, OBJECTS = 400, 50, 9
 
 
 def generate(folder: Path) -> None:
-    """Photos of 640 x 480, each with regions of two to eight words, and objects."""
+    """Write photos of 640 x 480, each with regions of two to eight words, and objects."""
     rng = random.Random(0)
     (folder / "images").mkdir()
     photo = write_photo(folder / "photo.jpg")
@@ -67,7 +67,7 @@ def train(device: str, folder: Path, batch: int, steps: int, *overrides: object)
 
 
 def training(device: str) -> dict[str, Any]:
-    """With the trunk frozen, as in the schedule's first third, and with it training."""
+    """Time training with the trunk frozen, as in the schedule's first third, and unfrozen."""
     logging.disable(logging.INFO)
     settings = [(1, False, 3)]
     if device != "cpu":

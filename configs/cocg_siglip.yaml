@@ -1,5 +1,5 @@
 # The default model, cocg: COCG's head on the general model's backbone, with OWL-ViT as its detector.
-# `projects/shipped/train_general.py DATA --model cocg` trains it. See docs/cocg-model.md.
+# `projects/shipped/train_general.py DATA --model cocg` trains it. See docs/models.md.
 _BASE_: general_siglip.yaml
 MODEL:
   # The input is four times as large as general's, for the detector. SigLIP sees it as before.

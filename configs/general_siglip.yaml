@@ -1,4 +1,4 @@
-# The fast model, general. projects/shipped/train_general.py trains it. See docs/general-model.md.
+# The fast model, general. projects/shipped/train_general.py trains it. See docs/models.md.
 _BASE_: Base-CPU.yaml
 MODEL:
   BACKBONE:

@@ -1,4 +1,4 @@
-# The smallest model that ships in the package. See docs/starter-model.md.
+# The smallest model that ships in the package. See docs/models.md.
 _BASE_: Base-CPU.yaml
 MODEL:
   BACKBONE:

@@ -45,7 +45,11 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("._api", __name__), name)
+    try:
+        api = import_module("._api", __name__)
+    except AttributeError as error:  # Python would hide it behind "cannot import name".
+        raise ImportError(f"densecap_d2 failed to load: {error}") from error
+    return getattr(api, name)
 
 
 def __dir__() -> list[str]:

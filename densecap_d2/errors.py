@@ -23,10 +23,10 @@ _FIXES = {
 
 
 class DenseCapError(Exception):
-    """Bad input or set-up. The message names the file or option, the cause and the fix."""
+    """Reports bad input or set-up. Its message names the file or option, cause and fix."""
 
     def __str__(self) -> str:
-        """PyTorch raises a worker's error again, with the worker's traceback before the message."""
+        """Return the message, without the traceback that PyTorch adds to a worker's error."""
         return super().__str__().rpartition(f"\n{__name__}.DenseCapError: ")[2].rstrip()
 
 
@@ -38,7 +38,7 @@ def choose(option: str, name: K, choices: Mapping[K, T]) -> T:
 
 
 def registered(option: str, name: str, registry: Iterable[tuple[str, T]]) -> T:
-    """`choose` for a registry, whose entries may be in a module that has not been imported."""
+    """Look a name up in a registry, with a hint to import the module that registers it."""
     try:
         return choose(option, name, dict(iter(registry)))
     except DenseCapError as error:
@@ -47,22 +47,22 @@ def registered(option: str, name: str, registry: Iterable[tuple[str, T]]) -> T:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, to quote in a message of ours."""
+    """Return the first line of a library's error, to quote in a message of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch says so with a RuntimeError, in other words for a CPU than for a GPU."""
+    """Tell whether memory ran out, which PyTorch reports as a plain RuntimeError."""
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def system_message(error: OSError, path: object = None) -> str:
-    """The file, the cause and the fix of what the operating system refused."""
+    """Word an error of the operating system, with the file, the cause and the fix."""
     where = f"{name}: " if (name := path or error.filename) else ""
     fix = _FIXES.get(error.errno or 0, "Check the path")
     return f"{where}{error.strerror or first_line(error)}. {fix}."
 
 
 def printable(text: str) -> str:
-    """The text with whatever could steer a terminal spelt out, as in \\x1b."""
+    """Spell out the control codes that could steer a terminal, as in \\x1b."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -20,7 +20,7 @@ _TIMED = _Printable("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S")
 
 
 def set_up_logging(level: int = logging.INFO, training: bool = False) -> None:
-    """Outside training, libraries are heard only when they fail."""
+    """Log to standard error. Outside training, libraries log only their failures."""
     console = logging.StreamHandler(sys.stderr)
     console.setLevel(level)
     console.addFilter(_is_not_a_user_error)
@@ -59,5 +59,5 @@ def log_last_words(message: str, with_traceback: bool = False) -> None:
 
 
 def _is_not_a_user_error(record: logging.LogRecord) -> bool:
-    """Detectron2's loop logs the traceback of any exception. Ours are shown as one message."""
+    """Filter out the traceback that Detectron2's loop logs for a `DenseCapError`."""
     return not (record.exc_info and isinstance(record.exc_info[1], DenseCapError))

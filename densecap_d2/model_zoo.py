@@ -17,12 +17,12 @@ __all__ = ["get", "get_checkpoint_url", "get_config", "get_config_file"]
 
 
 def get_config_file(config_path: str) -> str:
-    """The path of the config's YAML file."""
+    """Return the path of the YAML file of a shipped model or config."""
     return str(find_config(SHIPPED.get(config_path, config_path)))
 
 
 def get_checkpoint_url(config_path: str) -> str:
-    """What to set MODEL.WEIGHTS to, for the model that ships with this config."""
+    """Return the value of MODEL.WEIGHTS for the model that ships with this config."""
     file = Path(get_config_file(config_path)).resolve()
     for model, config in SHIPPED.items():
         if file == find_config(config).resolve():
@@ -33,7 +33,12 @@ def get_checkpoint_url(config_path: str) -> str:
 
 
 def get_config(config_path: str, trained: bool = False) -> CfgNode:
-    """The config. With `trained`, its MODEL.WEIGHTS is the shipped model."""
+    """Load a config.
+
+    Args:
+        config_path: a shipped model's name, a shipped config's, or a path.
+        trained: whether to set MODEL.WEIGHTS to the shipped model.
+    """
     cfg = load_config(get_config_file(config_path))
     if trained:
         cfg.MODEL.WEIGHTS = get_checkpoint_url(config_path)
@@ -41,7 +46,13 @@ def get_config(config_path: str, trained: bool = False) -> CfgNode:
 
 
 def get(config_path: str, trained: bool = False, device: str | None = None) -> DenseCapRCNN:
-    """The model itself: with the shipped weights and ready to predict, or else with random ones."""
+    """Build a model.
+
+    Args:
+        config_path: as for `get_config`.
+        trained: whether to load the shipped weights, ready to predict. Otherwise they are random.
+        device: such as "cpu". The default is CUDA where there is a GPU.
+    """
     cfg = get_config(config_path, trained)
     cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
     return load_for_inference(cfg) if trained else build_model(cfg)

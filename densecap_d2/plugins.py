@@ -9,7 +9,7 @@ from .errors import DenseCapError, first_line
 
 
 def import_plugins(names: Iterable[str]) -> None:
-    """Each is a .py file, or a module's name as Python would find it from the current folder."""
+    """Import each .py file, or each module as Python finds it from the current folder."""
     for name in names:
         path = Path(name).expanduser().resolve()
         folder, module = (path.parent, path.stem) if name.endswith(".py") else (Path.cwd(), name)

@@ -22,7 +22,7 @@ class SubwordDecoder(CaptionDecoder):
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Any) -> dict:
-        """Byte pairs, which can spell any text."""
+        """Learn byte pairs, which can spell any text."""
         tokenizer = Tokenizer(models.BPE())
         tokenizer.pre_tokenizer, tokenizer.decoder = (
             pre_tokenizers.ByteLevel(),
@@ -52,7 +52,7 @@ class SubwordDecoder(CaptionDecoder):
         self.box = nn.Linear(dim, 4)
 
     def forward(self, regions: Any, tokens: Tensor) -> Tensor:
-        """The states (R, T + 1, D) after the region, and after each of the tokens (R, T)."""
+        """Return the states (R, T + 1, D) after the region and after each token (R, T)."""
         region = self.region(torch.cat([regions.code, regions.context], dim=1))
         states = torch.cat([region[:, None], self.embedding(tokens)], dim=1)
         states = states + self.positions.weight[: states.shape[1]]
@@ -62,7 +62,7 @@ class SubwordDecoder(CaptionDecoder):
         return states
 
     def read(self, regions: Any, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-        """Each text's log-probability (R,), its number of tokens (R,), and box offsets (R, 4)."""
+        """Return each text's log-probability (R,), its length (R,) and box offsets (R, 4)."""
         rows = [[*self.tokenizer.encode(text.lower()).ids[: POSITIONS - 1], END] for text in texts]
         steps = max(map(len, rows), default=1)
         padded = [row + [END] * (steps - len(row)) for row in rows]
@@ -80,7 +80,7 @@ class SubwordDecoder(CaptionDecoder):
         return {"loss_caption": caption, "loss_box": boxes.loss(offsets)}
 
     def generate(self, regions: Any, options: Any) -> tuple[list[str], Tensor, Tensor]:
-        """Greedily."""
+        """Write each caption greedily, token by token."""
         tokens = regions.code.new_zeros(len(regions.code), 0, dtype=torch.long)
         for _ in range(min(options.max_tokens, POSITIONS)):
             if (ended := (tokens == END).any(dim=1)).all():

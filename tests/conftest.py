@@ -11,7 +11,7 @@ from densecap_d2.data.scenes import write_scenes
 
 
 def forget_datasets():
-    for name in [name for name in DatasetCatalog if not name.startswith(("vg_", "coco"))]:
+    for name in [name for name in DatasetCatalog if not name.startswith("vg_")]:
         if MetadataCatalog.get(name).get("open_index"):
             DatasetCatalog.remove(name)
             MetadataCatalog.remove(name)

@@ -68,4 +68,4 @@ def test_training_resuming_and_every_use_of_the_model(
     assert all(len(r.captions) == len(r.features) > 0 for r in results)
     assert len(captioner.describe(photo, boxes=[[5, 5, 50, 50]]).captions) == 1
     assert len(captioner.search([photo], "red circle", top_k=2)) == 2
-    assert captioner.explain(photo, [5, 5, 50, 50], objects=[[0, 0, 9, 9]]) is not None
+    assert len(captioner.explain(photo, [5, 5, 50, 50], objects=[[0, 0, 9, 9]]).gates) == 2

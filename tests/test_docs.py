@@ -1,18 +1,24 @@
 """Runs the manual's `python` and `sh` examples. A `console` block needs what tests lack."""
 
+import inspect
 import re
 import shlex
 import shutil
+from functools import reduce
 
 import pytest
 import torch
 from helpers import ROOT, WORDS, run, write_json, write_picture
 
+import densecap_d2
+from densecap_d2 import DenseCaptioner, model_zoo
+from densecap_d2.inference.explanation import Explanation
+from densecap_d2.inference.result import Description
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
-PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "datasets/README.md"])
 EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 
 
@@ -53,8 +59,39 @@ def test_examples_run(page, tmp_path, monkeypatch, quick_meteor, forget):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def signature(name, function):
+    """As api.md writes it: without annotations, and without `self`."""
+    whole = inspect.signature(function)
+    own = [p.replace(annotation=p.empty) for p in whole.parameters.values() if p.name != "self"]
+    text = f"`{name}{whole.replace(parameters=own, return_annotation=whole.empty)}`"
+    return re.sub(r"<(?:function )?([\w.]+).*?>", r"\1", text)  # Such defaults go by name.
+
+
+def test_the_api_page_has_every_public_name_with_its_arguments():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in densecap_d2.__all__ if f"`{name}" not in page] == []
+    names = {name: getattr(densecap_d2, name) for name in densecap_d2.__all__}
+    names |= {"Description": Description, "Explanation": Explanation}
+    for kind in (DenseCaptioner, Description, Explanation, model_zoo):
+        members = getattr(kind, "__all__", [key for key in vars(kind) if key[0] != "_"])
+        methods = [key for key in members if callable(getattr(kind, key))]
+        fields = getattr(kind, "__annotations__", ())
+        assert [key for key in methods if f".{key}(" not in page] == []
+        assert [key for key in fields if f"`{key}`" not in page] == []
+    for written, name in re.findall(r"^\| (`([\w.]+)\(.*?\)`)", page, re.MULTILINE):
+        first, *rest = name.split(".")
+        function = reduce(getattr, rest, names[first])
+        if hasattr(function, "from_config"):  # It is written as it is called with a config.
+            function = function.from_config
+        assert written == signature(name, function)
 
 
 def test_figure_4_quotes_lines_that_exist():
@@ -72,6 +109,8 @@ def test_every_published_row_builds():
         if len(row) == 2 and row[0].isupper() and " " not in row[0]
     }
     published = [row for row in rows if len(row) == 5 and row[0].startswith(("JIVC", "COCG"))]
+    entries, *fused = (row for row in rows if len(row) == 8 and "---" not in row)
+    published += [("", "", "jivc", f"{r[1]} ENTRY {e}", "") for r in fused for e in entries[2:]]
     assert len(published) > 50
     for _, _, name, overrides, _ in published:
         options = [part for word in shlex.split(overrides) for part in short.get(word, [word])]

@@ -70,6 +70,19 @@ def test_help_loads_no_heavy_library():
     assert result.returncode == 0 and result.stdout.count("usage:") == len(COMMANDS)
 
 
+def test_a_failure_while_loading_shows_as_itself():
+    result = python("import torch; del torch.nn; from densecap_d2 import Captions")
+    assert "has no attribute 'nn'" in result.stderr.splitlines()[-1]
+
+
+def test_using_it_from_python_prints_no_warning(model_file):
+    result = python(
+        "from densecap_d2 import DenseCaptioner; from PIL import Image\n"
+        f"DenseCaptioner.load({str(model_file)!r}).describe(Image.new('RGB', (64, 64)), objects=[])"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_without_detectron2_importing_says_how_to_get_it():
     result = python("import sys; sys.modules['detectron2'] = None; import densecap_d2")
     assert "conda install -c conda-forge detectron2" in result.stderr

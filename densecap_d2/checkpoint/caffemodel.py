@@ -16,7 +16,7 @@ _BLOB_DATA, _BLOB_SHAPE, _OLD_BLOB_SHAPE = 5, 7, (1, 2, 3, 4)
 
 
 def read_caffemodel(path: Path) -> dict[str, list[Tensor]]:
-    """The blobs of each layer that has any."""
+    """Read the weights of each layer that has any, by the layer's name."""
     if not path.is_file():
         raise DenseCapError(f"{path}: no such file. Give the path of a .caffemodel.")
     try:
@@ -49,7 +49,7 @@ def _blob(message: memoryview) -> Tensor:
 
 
 def _fields(message: memoryview) -> dict[int, list]:
-    """A message's values by field number: integers, or the bytes of anything else."""
+    """Parse a message into its values by field number: integers, or the bytes of anything else."""
     fields: dict[int, list] = defaultdict(list)
     while len(message):
         key, message = _varint(message)

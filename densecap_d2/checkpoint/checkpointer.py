@@ -39,12 +39,12 @@ class Checkpointer(DetectionCheckpointer):
             (self._folder / STARTED_ANEW).touch()
 
     def continue_run(self) -> None:
-        """Note that they are."""
+        """Note that the models in the folder are this run's."""
         if self.save_to_disk:
             (self._folder / STARTED_ANEW).unlink(missing_ok=True)
 
     def started_anew(self) -> bool:
-        """Whether a run was started here after the last checkpoint's, and has saved nothing yet."""
+        """Tell whether a newer run than the last checkpoint's began here, and has saved nothing."""
         return (self._folder / STARTED_ANEW).exists()
 
     def save(self, name: str, **more: Any) -> None:
@@ -74,7 +74,7 @@ class Checkpointer(DetectionCheckpointer):
         move(first, path)
 
     def _move_earlier_models(self) -> None:
-        """The best, the last, and the one that this run started from, to names that are free."""
+        """Rename the earlier run's best and last models, and the one that this run began from."""
         last = Path(self.get_checkpoint_file()).name
         start = Path(self.cfg.MODEL.WEIGHTS).resolve()
         files = [

@@ -66,7 +66,7 @@ READ_BY = {
 
 
 def _either_is_a_folder(trained: str, now: str) -> bool:
-    """A folder is taken to hold a copy of the hub's model."""
+    """Tell whether either name is a folder, which is trusted to hold a copy of the hub's model."""
     return any(name.startswith(("/", ".")) or Path(name).is_dir() for name in (trained, now))
 
 
@@ -89,7 +89,7 @@ HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def design_difference(cfg: CfgNode, file: ModelFile) -> str | None:
-    """The keys by which the config's model differs from the file's, with both values."""
+    """Describe the keys in which the config's model differs from the file's, or return None."""
     if file.trained_with is None:
         return None
     # A key that is newer than the file has the default that keeps older models as they were.

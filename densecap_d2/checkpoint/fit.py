@@ -17,7 +17,7 @@ OPTIONAL = {
 
 
 class Fit:
-    """Watches what is loaded into a model, by whichever checkpointer."""
+    """Records which weights were loaded into a model, by whichever checkpointer."""
 
     def __init__(self, model: nn.Module, design_difference: str | None) -> None:
         self._unloaded = set(model.state_dict())
@@ -26,7 +26,7 @@ class Fit:
         model.register_load_state_dict_post_hook(self._note_loaded)
 
     def accept(self) -> None:
-        """The model trains: whatever was not loaded, or did not fit, is now learned."""
+        """Forget all misfits, because the model is training, and so learns what was not loaded."""
         self._unloaded, self._unused, self._difference = set(), [], None
 
     def check(self, source: str) -> None:

@@ -22,7 +22,10 @@ def pinned(name: str, revision: str = "") -> str:
 
 
 def load_pretrained(kind: str, name: str, option: str, revision: str = "", **more: Any) -> Any:
-    """`transformers.<kind>.from_pretrained(name)`, using the network only the first time."""
+    """Call `transformers.<kind>.from_pretrained`, using the network only the first time.
+
+    `option` is the config key that an error message tells the user to change.
+    """
     import transformers  # Takes seconds, so only those who use it wait.
 
     def load(**where: bool) -> Any:
@@ -52,7 +55,7 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
 
 
 def hub_file(name: str, file: str, option: str, revision: str = "") -> str:
-    """The path of one of a model's files, likewise."""
+    """Return the local path of one of a model's files, which is downloaded the first time."""
     from huggingface_hub import hf_hub_download
 
     fetch = partial(hf_hub_download, name, file, revision=pinned(name, revision))

@@ -69,7 +69,7 @@ def load_imagenet(cfg: CfgNode, model: Any) -> None:
 
 
 class _ResNetWeights:
-    """What Detectron2's ResNet would declare."""
+    """Declares for Detectron2's ResNet what our own trunks declare of their pretrained weights."""
 
     def __init__(self, cfg: CfgNode) -> None:
         self.options = cfg.MODEL.RESNETS
@@ -87,7 +87,7 @@ class _ResNetWeights:
 
 
 def caffe_vgg_state(layers: dict[str, list[Tensor]]) -> State:
-    """The convolutions, fc6 and fc7 of a Caffe VGG, named as in torchvision."""
+    """Return the convolutions, fc6 and fc7 of a Caffe VGG, named as in torchvision."""
     convs = sorted(name for name in layers if re.fullmatch(r"conv\d_\d", name))
     # A ReLU follows each convolution, and a pool each stage.
     names = {name: f"features.{2 * i + int(name[4]) - 1}" for i, name in enumerate(convs)}

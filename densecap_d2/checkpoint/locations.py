@@ -55,7 +55,7 @@ PathManager.register_handler(_ShippedModels())
 
 
 def local_path(name: str) -> Path:
-    """The file or shipped model `name`, downloaded first if it is a URL."""
+    """Return the path of a file or a shipped model. A URL is downloaded first."""
     if name in SHIPPED and not Path(name).exists():
         name = SCHEME + name
     try:
@@ -69,7 +69,10 @@ def local_path(name: str) -> Path:
 
 
 def find_model(name: str | os.PathLike) -> Path:
-    """The file itself or, in a training output folder, its best model, or else its latest."""
+    """Return the model file that a name means.
+
+    In an output folder that is the best, or the last.
+    """
     path = local_path(os.fspath(name))
     if not path.is_dir():
         return path

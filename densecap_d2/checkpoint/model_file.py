@@ -51,7 +51,7 @@ class ModelFile:
 
     @classmethod
     def named_by(cls, cfg: CfgNode) -> "ModelFile":
-        """MODEL.WEIGHTS, or a file without tensors if it names none that could be a model."""
+        """Read MODEL.WEIGHTS, or return an empty file if it names nothing that could be a model."""
         path = find_model(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else Path()
         if path.suffix == ".pkl" or not path.is_file():
             return cls(path, {"model": {}})
@@ -67,7 +67,7 @@ class ModelFile:
         return unpack_json(self.state[WORDS_KEY]) if WORDS_KEY in self.state else None
 
     def vocabulary_for(self, decoder: str) -> Any:
-        """The stored vocabulary. None if there is none, or it is known to be another decoder's."""
+        """Return the stored vocabulary, or None if there is none or it is another decoder's."""
         if self.trained_with and decoder != self.config().MODEL.DENSECAP.DECODER.NAME:
             return None
         return self.vocabulary
@@ -78,7 +78,7 @@ class ModelFile:
         return yaml.safe_load(self.contents["config"]) if FORMAT_KEY in self.contents else None
 
     def config(self, overrides: Sequence[Any] = ()) -> CfgNode:
-        """The model's config, with this file as its weights and with this machine's device."""
+        """Return the stored config, with this file as its weights and this machine's device."""
         if "MODEL.WEIGHTS" in overrides[::2]:
             raise DenseCapError(
                 f"MODEL.WEIGHTS cannot replace the model {self.path}, since each has a config of "
@@ -136,7 +136,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def pack_json(value: Any) -> Tensor:
-    """Checkpointers store tensors only, so a vocabulary travels as one."""
+    """Store a JSON value in a tensor of bytes, since checkpointers keep only tensors."""
     return torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8).clone()
 
 

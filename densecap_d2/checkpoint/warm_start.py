@@ -19,7 +19,7 @@ _FROM_IMAGENET = ("backbone.", "roi_heads.encoder.fc6.", "roi_heads.encoder.fc7.
 
 
 def initialise(cfg: CfgNode, model: Any) -> list[str]:
-    """Take what fits from MODEL.WEIGHTS, over ImageNet's. Returns the keys that it did not give."""
+    """Load what fits from MODEL.WEIGHTS, over ImageNet's weights. Return the keys left new."""
     taken = _fitting_weights(cfg, model) if cfg.MODEL.WEIGHTS else {}
     new = [key for key in model.state_dict() if key not in taken and key != WORDS_KEY]
     if model.trunk.state_dict() and any(key.startswith(_FROM_IMAGENET) for key in new):

@@ -22,7 +22,7 @@ _KEY = re.compile(
 
 class Parser(ArgumentParser):
     def parse_known_args(self, *given: Any, **options: Any) -> Any:
-        """Before Python 3.12.7, argparse finds no overrides in `DATA --output DIR KEY VALUE`."""
+        """Also collect overrides that follow options, which argparse before 3.12.7 misses."""
         args, rest = super().parse_known_args(*given, **options)
         if "opts" in args and not any(word.startswith("--") for word in rest):
             args.opts, rest = [*args.opts, *rest], []
@@ -33,7 +33,7 @@ class Parser(ArgumentParser):
         return args, rest
 
     def _part_inputs_from_overrides(self, args: Namespace) -> None:
-        """The overrides start at the first word that is like a config key, and is no file."""
+        """Start the overrides at the first word that is like a config key and is no file."""
         words = [*args.inputs, *args.opts]
         keys = (
             i for i, word in enumerate(words) if _KEY.fullmatch(word) and not Path(word).exists()

@@ -73,7 +73,7 @@ def _is_one_file(output: Path | None, files: list[Path]) -> bool:
 
 
 def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = "") -> Any:
-    """A window; or the file `output` for one input; or the folder, with `name` for the drawing."""
+    """Show results in a window, or draw them to `output`, which is a file or a folder."""
     from ..inference.batch.outputs import drawing_paths, drawing_sink
 
     if output is None:
@@ -87,7 +87,7 @@ def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = 
 
 
 def _window() -> Any:
-    """A function that shows a result, and waits for a key unless it is a video's. Esc stops."""
+    """Return a function that shows a result, and waits for a key unless it is a video's."""
     import numpy as np
 
     from ..io.video import opencv

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..inference.batch.startup import lasting
+from ..inference.batch.startup import long_lived
 from .arguments import add_inputs, positive
 
 
@@ -58,7 +58,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    with lasting():
+    with long_lived():
         from ..inference.batch import parallel
         from ..inference.batch.predict import describe
 

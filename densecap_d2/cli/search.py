@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..inference.batch.startup import lasting
+from ..inference.batch.startup import long_lived
 from .arguments import add_inputs, positive
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    with lasting():
+    with long_lived():
         from ..inference.batch import outputs
         from ..inference.batch.inputs import Batch, check_not_media, model_file, printer
         from ..inference.captioner import DenseCaptioner
@@ -46,7 +46,7 @@ def run(args: Namespace) -> None:
     check_not_media(reports)
 
     def hits() -> Iterator[Any]:  # Lazy, so that an output which cannot be written is known first.
-        with lasting():
+        with long_lived():
             captioner = DenseCaptioner.load(args.model, args.device, args.opts)
         found = captioner.search(
             batch.files,

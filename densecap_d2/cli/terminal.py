@@ -45,7 +45,7 @@ class _Output:
 
 @contextmanager
 def guarded_output() -> Iterator[None]:
-    """File names and captions may be printed as they are, and a failure to print raises in here."""
+    """Spell out control codes in all that is printed, and raise inside if printing fails."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or name may not fit the terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
     output: Any = _Output(sys.stdout, "standard output")

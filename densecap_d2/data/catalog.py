@@ -56,7 +56,7 @@ class Annotations(Sequence[dict]):
 
 
 def regions_of(image: DatasetDict) -> Regions:
-    """The labelled regions of any dataset dict whose annotations have a "caption"."""
+    """Return the labelled regions of any dataset dict whose annotations have a "caption"."""
     annotations = image.get("annotations", ())
     if isinstance(annotations, Annotations):
         return annotations.regions()
@@ -71,11 +71,13 @@ def register_densecap_dataset(
     image_root: str | os.PathLike | None = None,
     caption_field: str | None = None,
 ) -> None:
-    """Register `name`_train, `name`_val and `name`_test. The data is read on first use.
+    """Register a dataset's three splits in Detectron2's catalog. It is read on first use.
 
-    `path` is a dataset's folder or its file of labels. Where the files do not tell, `image_root`
-    is the pictures' folder (`--images`), and `caption_field` names the key, column or attribute
-    that holds the captions (`--caption-field`).
+    Args:
+        name: the splits are called `name`_train, `name`_val and `name`_test.
+        path: the dataset's folder, or its file of labels.
+        image_root: the pictures' folder, where the labels do not tell (`--images`).
+        caption_field: the key, column or attribute that holds the captions (`--caption-field`).
     """
     path = Path(path).expanduser().absolute()
     image_root = image_root and Path(image_root).expanduser().absolute()
@@ -83,7 +85,7 @@ def register_densecap_dataset(
 
 
 def index_of(name: str) -> Index | None:
-    """The index behind a registered dataset, unless other code registered it."""
+    """Return the prepared index of a registered dataset, or None if other code registered it."""
     opener = MetadataCatalog.get(name).get("open_index")
     return opener() if opener else None
 
@@ -111,6 +113,7 @@ class Census(NamedTuple):
 
 
 def count_words(name: str, keep: RegionFilter) -> Census:
+    """Count the words and regions that a filter keeps. The result is cached with the index."""
     index = index_of(name)
     split = MetadataCatalog.get(name).get("split"), MetadataCatalog.get(name).get("coco_only")
     file = index and index.folder / f"words-{digest(split, keep, Census._fields)}.json"

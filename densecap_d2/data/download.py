@@ -89,7 +89,7 @@ def download(url: str, file: Path) -> Path:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """The folder appears only when it is complete."""
+    """Unzip the archive's photos into a folder, which appears only when it is complete."""
     draft = folder.with_name(f".{folder.name}.part")
     draft.mkdir(exist_ok=True)
     try:

@@ -64,6 +64,7 @@ class DenseCapMapper:
         }
 
     def __call__(self, image: DatasetDict) -> dict[str, Any]:
+        """Turn one dataset dict into one input of the model."""
         size = image["width"], image["height"]
         bgr = read_picture(image["file_name"], size)
         picture = T.AugInput(bgr[:, :, ::-1] if self.image_format == "RGB" else bgr)

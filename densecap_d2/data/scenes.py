@@ -69,7 +69,7 @@ def write_scenes(
 
 
 def make_scene(rng: random.Random) -> tuple[Image.Image, list[Shape], list[tuple[Box, str]]]:
-    """A picture, its shapes with the big one first, and its regions."""
+    """Draw one scene, and return its picture, its shapes (the big one first) and its regions."""
     shapes = _place_shapes(rng)
     big, *small = shapes
     picture = Image.new("RGB", (SIZE, SIZE), (rng.randint(110, 170),) * 3)

@@ -61,7 +61,7 @@ def same_regions(
     words: Sequence[str],
     confidence_within: float = 1,
 ) -> list[bool]:
-    """For each region, whether the graph has one with its caption and, to a pixel, its box."""
+    """Tell for each region whether the graph has one with its caption and, to a pixel, box."""
     boxes, _, tokens, confidences = outputs
     captions = np.array([" ".join(words[token] for token in row if token) for row in tokens], str)
     same = (
@@ -74,7 +74,7 @@ def same_regions(
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
-    """PyTorch's stock kernels at full precision, which are what ONNX has."""
+    """Use PyTorch's stock kernels at full precision inside, since those are what ONNX has."""
     before, kernels.enabled = kernels.enabled, False
     try:
         with torch.no_grad():
@@ -107,7 +107,7 @@ def _refusal(name: str, part: object, cause: str) -> DenseCapError:
 
 
 def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[str, object, str]:
-    """The first part up to which the model cannot be exported, and why."""
+    """Export ever more of the model, and return the first part that fails, and why."""
     for name, path in PARTS.items():
         graph = Graph(model, cfg, until=name)
         try:
@@ -159,6 +159,6 @@ def _run(data: bytes) -> list[np.ndarray]:
 
 
 def _picture(crop: tuple[slice, slice]) -> np.ndarray:
-    """In RGB."""
+    """Return a crop of Matplotlib's sample photo, in RGB."""
     photo = read_picture(Path(get_data_path(), "sample_data/grace_hopper.jpg"))
     return photo[crop][:, :, ::-1].copy()

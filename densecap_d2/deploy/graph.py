@@ -28,14 +28,14 @@ PARTS = {
 
 
 class Graph(nn.Module):
-    """From uint8 RGB (H, W, 3) to the regions of `describe(keep_all=True)`, by the model's parts.
+    """Maps a uint8 RGB picture (H, W, 3) to the regions of `describe(keep_all=True)`.
 
     The head captions proposals in a loop that ends when it has enough. A trace has no such loops,
     so this captions them all, which gives the same result.
     """
 
     def __init__(self, model: DenseCapRCNN, cfg: CfgNode, until: str | None = None) -> None:
-        """With one of `PARTS` as `until`, it stops there and gives that part's results, as rows."""
+        """With one of `PARTS` as `until`, the graph ends there, to find what cannot be traced."""
         super().__init__()
         self.model = model
         self.sides = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
@@ -46,7 +46,7 @@ class Graph(nn.Module):
         return next(islice(self._stages(image), self.stage, None))
 
     def _stages(self, image: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        """The results of each of `PARTS`, and then the `OUTPUTS`."""
+        """Yield the results of each of `PARTS`, and then the `OUTPUTS`."""
         model, head, options = self.model, self.model.roi_heads, self.model.roi_heads.options
         original = torch.stack([torch.as_tensor(side) for side in image.shape[:2]])
         size = _model_size(original, *self.sides)
@@ -91,7 +91,7 @@ class Graph(nn.Module):
 
 
 def _model_size(size: Tensor, short: int, long: int) -> Tensor:
-    """The height and width that `Sample` resizes to. It is rounded alike, in double precision."""
+    """Compute the height and width that `Sample` resizes to, with the same rounding."""
     if short > 0:
         size = size.double()
         size = torch.where(

@@ -53,7 +53,7 @@ def create_server(
 def _create_app(
     worker: Worker, model_name: str, queue_size: int, max_mb: int, is_stopping: IsStopping
 ) -> FastAPI:
-    """At most `queue_size` requests wait at once, each of `max_mb` megabytes at most."""
+    """Build the web app. At most `queue_size` requests wait, each of up to `max_mb` MB."""
     EpsImagePlugin.gs_binary = False  # Pillow would run an uploaded PostScript program.
     app = FastAPI(title="densecap_d2", version=__version__, redoc_url=None)
     app.add_middleware(Lingering, is_stopping=is_stopping)
@@ -86,19 +86,19 @@ def _create_app(
     async def describe(
         request: Request, response: Response, task: Annotated[Describe, Query()]
     ) -> list[dict]:
-        """The picture's regions and their captions, best first, as `predict` gives them."""
+        """Find and caption the picture's regions, best first, as `predict` does."""
         return await answer(request, response, task)
 
     @app.post("/find", **_TAKES_A_PICTURE)
     async def find(
         request: Request, response: Response, task: Annotated[Find, Query()]
     ) -> list[dict]:
-        """The picture's regions that fit a phrase, best first, as `search` gives them."""
+        """Find the picture's regions that fit a phrase, best first, as `search` does."""
         return await answer(request, response, task)
 
     @app.get("/health")
     async def health() -> Health:
-        """Answers at once, however busy the model is."""
+        """Report the server's state at once, however busy the model is."""
         shown = worker.captioner.cfg.TEST.SHOWN
         return Health(
             version=__version__,
@@ -114,7 +114,7 @@ def _create_app(
 
     @app.post("/preview", include_in_schema=False)
     async def preview(request: Request, response: Response) -> dict:
-        """For the page, since browsers cannot show some files, and turn others their own way."""
+        """Return the picture as the model sees it, since browsers read some files otherwise."""
         return await answer(request, response, Preview())
 
     return app
@@ -135,7 +135,7 @@ async def _unless_client_leaves(request: Request, answer: Future) -> Any:
 
 
 def free_port(host: str, port: int) -> int:
-    """The port if it can be listened on, or for 0 any that can."""
+    """Check that the port can be listened on, and return it. For 0, pick a free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         with socket.create_server((host, port), family=family) as probe:
@@ -148,6 +148,6 @@ def free_port(host: str, port: int) -> int:
 
 
 async def _explain_query(_: Request, error: RequestValidationError) -> JSONResponse:
-    """As one message, like every other refusal."""
+    """Word FastAPI's list of faults in a query as one message, like every other refusal."""
     faults = (f"{e['loc'][1]}: {e['msg'].removeprefix('Value error, ')}." for e in error.errors())
     return JSONResponse({"detail": f"{' '.join(faults)} /docs lists the options."}, 422)

@@ -28,7 +28,7 @@ class Traceable(nn.Module):
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The tracer warns of each number that it takes as fixed, and its C++ prints a failed trace."""
+    """Silence the tracer, which warns of each constant and prints a failed trace in full."""
     sys.stdout.flush()
     stdout = os.dup(1)
     try:
@@ -65,12 +65,12 @@ class _SmoothResize(torch.autograd.Function):
 
 
 def _argsort(values: Tensor, *dim: int, stable: bool = False, **options: Any) -> Tensor:
-    """Without `stable=`. ONNX's sort always is."""
+    """Sort without `stable=`, which the exporter refuses. ONNX's sort is always stable."""
     return values.argsort(*dim, **options)
 
 
 def _batch_norm(inputs: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
-    """With weights always, since the exporter may not know how many to make up."""
+    """Give a batch norm weights if it has none, since the exporter may not know how many."""
     if options["weight"] is None:
         options |= {"weight": torch.ones_like(mean), "bias": torch.zeros_like(mean)}
     return F.batch_norm(inputs, mean, variance, **options)
@@ -84,7 +84,7 @@ def _interpolate(images: Tensor, size: Any = None, *more: Any, **options: Any) -
 
 
 def _new_tensor(like: Tensor, values: Any, **options: Any) -> Tensor:
-    """The tracer would take a list that holds the picture's width for a constant."""
+    """Stack a list that holds traced values, which would otherwise become constants."""
 
     def is_traced(value: Any) -> bool:
         return any(map(is_traced, value)) if isinstance(value, list) else torch.is_tensor(value)
@@ -97,7 +97,7 @@ def _new_tensor(like: Tensor, values: Any, **options: Any) -> Tensor:
 
 
 def _log_softmax(logits: Tensor, dim: int, **_: Any) -> Tensor:
-    """Without `out=`."""
+    """Compute a log-softmax without `out=`, which cannot be traced."""
     return logits.log_softmax(dim)
 
 
@@ -107,7 +107,7 @@ def _pad_sequence(sequences: list[Tensor], batch_first: bool, *_: Any) -> Tensor
 
 
 def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    """After `unflatten`, the exporter would take every size for that of the traced picture."""
+    """Use `reshape`, since after `unflatten` the exporter would fix every size."""
     dim %= values.dim()
     return values.reshape(*values.shape[:dim], *sizes, *values.shape[dim + 1 :])
 

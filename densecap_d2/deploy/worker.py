@@ -33,7 +33,7 @@ class Job:
 def load_warm(
     model: str | None, device: str | None, overrides: Sequence[str] = ()
 ) -> DenseCaptioner:
-    """With all that it loads on first use, so that no client waits for that or sees it fail."""
+    """Load a model and use it once, so that no client waits for a download or sees it fail."""
     threads = torch.get_num_threads()
     # Each thread that computes gets its own OpenMP team, and an idle one can slow the worker's.
     torch.set_num_threads(1)

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 def build_vocabulary(cfg: CfgNode) -> Any:
-    """What the config's decoder makes of the training phrases."""
+    """Have the config's decoder build its vocabulary from the training phrases."""
     keep, names = region_filter(cfg), cfg.DATASETS.TRAIN
     counts = sum((count_words(name, keep).words for name in names), Counter())
     if not counts:
@@ -71,7 +71,7 @@ def report_scored(cfg: CfgNode, name: str) -> None:
 
 
 def _warn_of_edge_boxes(name: str, keep: RegionFilter, images: list[DatasetDict]) -> None:
-    """The papers' rule drops the boxes that a labelling tool has clipped, which can be many."""
+    """Warn if the papers' rule of dropping boxes at the picture's edge costs many regions."""
     dropping, clipping = (
         sum(len(rule(regions_of(i), i["width"], i["height"]).phrases) for i in images)
         for rule in (keep, replace(keep, edge_boxes="clip"))
@@ -85,7 +85,7 @@ def _warn_of_edge_boxes(name: str, keep: RegionFilter, images: list[DatasetDict]
 
 
 def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetDict]:
-    """The dataset's images, with their context objects if the model reads any.
+    """Return the dataset's images, with their context objects if the model reads any.
 
     With `detect`, objects.json is first written or brought up to date. Images that are left
     without "objects" make the model run its detector.
@@ -124,7 +124,7 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
 
 
 def _stale_images(cfg: CfgNode, index: Index, file: Path) -> set[ImageId]:
-    """Those for which the file is not to be used. One of unknown origin is taken as it is."""
+    """Return the images whose objects in the file are out of date. A user's own file has none."""
     if (origin := Origin.of(file)) is None:
         return set()
     detector = ObjectDetector.from_config(cfg)

@@ -31,7 +31,7 @@ def log_device(cfg: CfgNode) -> None:
 
 
 def _has_gpu() -> bool:
-    """The driver's own program sees a GPU that PyTorch cannot."""
+    """Tell whether the machine has a GPU, even one that PyTorch cannot see."""
     if torch.cuda.is_available():
         return True
     try:

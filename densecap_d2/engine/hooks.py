@@ -55,7 +55,7 @@ class KeepStatistics(HookBase):
 class KeepBest(HookBase):
     """Saves the model with the best `metric` so far, and remembers that value on resuming.
 
-    `judged_on` stands for the data and protocol. A value from others is no rival.
+    `judged_on` is a digest of the data and protocol. A value that was reached on others is ignored.
     """
 
     def __init__(self, checkpointer: Checkpointer, metric: str, judged_on: str) -> None:

@@ -18,7 +18,7 @@ _TIMES, _MIN_PERIOD = 10, 20  # Unless VIS_PERIOD is set: how often in a run, an
 
 
 class ShowPictures(HookBase):
-    """Describes the same few pictures again and again: of the validation set, if there is one."""
+    """Draws the model's captions on the same few pictures at intervals, from `val` if any."""
 
     def __init__(self, cfg: CfgNode, model: DenseCapRCNN) -> None:
         self._cfg, self._model = cfg, model

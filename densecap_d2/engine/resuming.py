@@ -46,7 +46,7 @@ _OBJECTS = "INPUT.DENSECAP.COCO_OBJECTS  MODEL.DENSECAP.CONTEXT.NUM_OBJECTS"
 
 
 class DataRecord(TypedDict):
-    """A dataset that was moved keeps its digest, and one that was edited keeps its place."""
+    """Identifies the training data, so that a moved dataset can be told from an edited one."""
 
     digest: str  # Of the labels, and of the pictures' file sizes.
     pictures: str  # Of their identities. Checkpoints of version 0.1 lack it.
@@ -83,7 +83,10 @@ def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) ->
 
 
 def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
-    """Each difference in words, by its key. What the checkpoint does not record is taken to fit."""
+    """Describe each key in which this run differs from the checkpoint's, and any change of data.
+
+    What the checkpoint does not record counts as unchanged.
+    """
     found = {}
     if checkpoint.trained_with:
         earlier = dict(flatten(default_config())) | dict(flatten(checkpoint.trained_with))
@@ -100,12 +103,12 @@ def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, 
 
 
 def is_same_run(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> bool:
-    """Whether the checkpoint shows that it is of this very config and data."""
+    """Tell whether the checkpoint was written with this very config and data."""
     return bool(checkpoint.contents.get(_DATA)) and not changes(cfg, data, checkpoint)
 
 
 def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
-    """The `changes` that resuming applies. Raises ValueError if there is one that it cannot."""
+    """Return the `changes` that resuming applies, or raise ValueError for one that it cannot."""
     found = changes(cfg, data, checkpoint)
     if _DATA in found and (places := checkpoint.contents[_DATA]["places"]) != data["places"]:
         raise ValueError(f"it was trained on other data, {', '.join(places)}")

@@ -185,7 +185,7 @@ def _configure(args: Namespace, set_keys: set[str]) -> CfgNode:
 
 
 def _model_to_go_on_with(cfg: CfgNode, args: Namespace) -> ModelFile | None:
-    """The one to evaluate or to resume. If it cannot be read, its loader will say so."""
+    """Return the model to evaluate or resume, or None. Its loader reports an unreadable one."""
     checkpointer = Checkpointer(cfg, torch.nn.Module())
     with suppress(DenseCapError):
         if args.eval_only:
@@ -196,7 +196,7 @@ def _model_to_go_on_with(cfg: CfgNode, args: Namespace) -> ModelFile | None:
 
 
 def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
-    """The last checkpoint with --resume; MODEL.WEIGHTS if it was given; or OUTPUT_DIR's best."""
+    """Choose the last checkpoint with --resume, else a given MODEL.WEIGHTS, else the best model."""
     checkpointer = Checkpointer(cfg, torch.nn.Module())
     if checkpointer.has_checkpoint():
         if args.resume:

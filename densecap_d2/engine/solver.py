@@ -22,12 +22,12 @@ from ..settings.choices import check_choices
 
 
 def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
-    """Mixed precision is bfloat16, which needs none, except on older GPUs, where it is float16."""
+    """Tell whether mixed precision is float16, as on older GPUs. bfloat16 needs no scaling."""
     return cfg.SOLVER.AMP.ENABLED and device.type == "cuda" and not has_bfloat16(device)
 
 
 def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
-    """Detectron2's, with AdamW, rates for the trunk and decoder, and global-norm clipping."""
+    """Build SGD or AdamW, with own rates for the trunk and decoder, and global-norm clipping."""
     check_choices(cfg, "SOLVER.CLIP_GRADIENTS.")
     solver = cfg.SOLVER
     decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]

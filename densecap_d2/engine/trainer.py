@@ -56,10 +56,16 @@ _READ_OUTSIDE = "SEED  CUDNN_BENCHMARK  SOLVER.REFERENCE_WORLD_SIZE  TEST.EXPECT
 
 
 class DenseCapTrainer(DefaultTrainer):
-    """Use as `DefaultTrainer`: build it, call `resume_or_load`, then `train`."""
+    """A `DefaultTrainer` for dense captioning: build it, call `resume_or_load`, then `train`."""
 
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str] | None = None) -> None:
-        """Of `set_keys`, those without effect are named. By default they are the user's own."""
+        """Build the vocabulary, the model, the optimiser and the data loader.
+
+        Args:
+            cfg: the config, with DATASETS.TRAIN.
+            set_keys: the keys to warn of if they have no effect. The default is those that
+                differ from the nearest shipped config.
+        """
         # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
         TrainerBase.__init__(self)
         for name in ("detectron2", "densecap_d2"):
@@ -230,7 +236,7 @@ class DenseCapTrainer(DefaultTrainer):
         return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
 
     def describe_data(self) -> DataRecord:
-        """What checkpoints keep of the training data, to tell on resuming if it is the same."""
+        """Return the record by which resuming tells whether the training data is the same."""
         return describe_data(self.cfg.DATASETS.TRAIN)
 
     def _checkpoint_to_resume(self) -> ModelFile | None:

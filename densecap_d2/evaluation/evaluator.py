@@ -27,12 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class DenseCapEvaluator(DatasetEvaluator):
-    """Reports {"densecap": {"mAP", "detection_mAP", "mean_METEOR"}}.
-
-    `output_dir` gets predictions.json, before any scoring, and then score.json. `settings` label
-    the score. With `true_boxes`, the model was given the true boxes, and the result is
-    {"true_boxes": {"mean_METEOR", "CIDEr", "BLEU_1" to "BLEU_4", "ROUGE_L"}}.
-    """
+    """Scores dense captions, and reports {"densecap": {"mAP", "detection_mAP", "mean_METEOR"}}."""
 
     def __init__(
         self,
@@ -43,6 +38,16 @@ class DenseCapEvaluator(DatasetEvaluator):
         settings: Mapping[str, Any] | None = None,
         true_boxes: bool = False,
     ) -> None:
+        """Check that METEOR can run, before any work.
+
+        Args:
+            dataset_name: a registered dataset, with its true regions.
+            protocol: "jivc", "fcln" or "plain".
+            output_dir: gets predictions.json, before any scoring, and then score.json.
+            settings: stored with the score, such as the NMS thresholds.
+            true_boxes: whether the model was given the true boxes. The result is then
+                {"true_boxes": {"mean_METEOR", "CIDEr", "BLEU_1" to "BLEU_4", "ROUGE_L"}}.
+        """
         check_meteor()
         self._dataset_name = dataset_name
         self._protocol = choose("The protocol", protocol, PROTOCOLS)

@@ -21,7 +21,7 @@ def score_files(
     coco_only: bool = False,
     true_boxes: bool = False,
 ) -> list[Score]:
-    """Each file's score on all images of the split, whether their pictures are there or not."""
+    """Score each predictions file on all images of the split. No picture is needed."""
     images = [image for image in index.split(split) if image.coco_id or not coco_only]
     label = f"{split} (COCO's images)" if coco_only else split
     if index.refusal or not images:

@@ -30,7 +30,7 @@ _FREE_MEMORY = "METEOR needs 2 GB of memory: free some, and score again."
 
 
 def find_java() -> str:
-    """A Java that runs: this environment's own even if it is not activated, or the system's."""
+    """Find a Java that runs: this environment's, even if not activated, or the system's."""
     homes = [sys.prefix, f"{sys.prefix}/lib/jvm", os.getenv("JAVA_HOME")]
     folders = [str(Path(home, "bin")) for home in homes if home]
     java = shutil.which("java", path=os.pathsep.join([*folders, os.getenv("PATH", "")]))
@@ -54,7 +54,7 @@ def find_jar(name: str) -> Path:
 def run_java(
     java: str, arguments: Sequence[object], folder: str | None = None
 ) -> Iterator[Iterator[str]]:
-    """The lines that a Java program prints. It cannot hang, and it ends with the block.
+    """Run a Java program, and yield an iterator over its lines. It ends with the block.
 
     It runs in `folder`, as the programs take a space in a file's path for the end of it.
     """

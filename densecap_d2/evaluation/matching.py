@@ -25,7 +25,10 @@ def pairwise_iou(a: np.ndarray, b: np.ndarray, pixel: int) -> np.ndarray:
 
 
 def merge(boxes: np.ndarray, protocol: Protocol) -> list[np.ndarray]:
-    """Group near-equal boxes: repeatedly, the box with most neighbours takes those still left."""
+    """Group near-equal boxes, and return each group's rows.
+
+    Again and again, the box with the most neighbours takes those of them that are still left.
+    """
     ious = (pairwise_iou(block, boxes, protocol.pixel) for block in _blocks(boxes))
     neighbours = np.concatenate([protocol.passes(iou, MERGE_IOU) for iou in ious])
     np.fill_diagonal(neighbours, True)
@@ -42,7 +45,7 @@ def merge(boxes: np.ndarray, protocol: Protocol) -> list[np.ndarray]:
 
 
 def match(predicted: np.ndarray, clusters: np.ndarray, protocol: Protocol) -> Matches:
-    """Each prediction, by falling score, goes for the cluster that it overlaps most.
+    """Match each prediction, by falling score, to the cluster that it overlaps most.
 
     Unlike in COCO's matching there is no second choice, and a poor overlap uses a cluster up.
     """
@@ -60,5 +63,5 @@ def match(predicted: np.ndarray, clusters: np.ndarray, protocol: Protocol) -> Ma
 
 
 def _blocks(boxes: np.ndarray) -> list[np.ndarray]:
-    """At the limit of regions for an image, all their overlaps at once would take gigabytes."""
+    """Split boxes into blocks, since all their overlaps at once could take gigabytes."""
     return [boxes[start : start + _BLOCK] for start in range(0, max(len(boxes), 1), _BLOCK)]

@@ -25,7 +25,7 @@ def check_meteor() -> None:
 
 
 def meteor_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> list[float]:
-    """The METEOR of each caption against its references, which is that of the best one."""
+    """Return each caption's METEOR against the best of its references."""
     ready = tokenize(cases, ptb)
     pairs = [[(ready[caption], ready[r]) for r in references] for caption, references in cases]
     scores = _score_pairs(sorted({pair for group in pairs for pair in group if all(pair)}))
@@ -33,7 +33,7 @@ def meteor_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> list
 
 
 def tokenize(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> dict[str, str]:
-    """Each caption and reference as the metrics take it."""
+    """Map each caption and reference to the form in which the metrics read it."""
     texts = {text for caption, references in cases for text in (caption, *references)}
     lines = {text: _one_line(text) for text in texts}
     if not ptb:
@@ -43,7 +43,7 @@ def tokenize(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> dict[str,
 
 
 def ptb_tokenize(lines: Iterable[str]) -> dict[str, str]:
-    """Each line in lower case, split into tokens, without most punctuation."""
+    """Map each line to its Penn Treebank tokens, in lower case and without most punctuation."""
     texts = sorted(set(lines) - {""})
     if not texts:
         return {"": ""}
@@ -64,7 +64,7 @@ def ptb_tokenize(lines: Iterable[str]) -> dict[str, str]:
 
 
 def _score_pairs(pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], float]:
-    """METEOR reads files here, so no caption can be mistaken for part of a command."""
+    """Run METEOR on the pairs through files, so that no caption can be read as a command."""
     if not pairs:
         return {}
     with tempfile.TemporaryDirectory() as folder:

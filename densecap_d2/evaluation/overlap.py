@@ -8,7 +8,7 @@ NAMES = ("CIDEr", "BLEU_1", "BLEU_2", "BLEU_3", "BLEU_4", "ROUGE_L")
 
 
 def overlap_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> dict[str, float]:
-    """Each of `NAMES` over all the captions, on pycocoevalcap's own scale."""
+    """Compute each metric in `NAMES` over all the captions, on pycocoevalcap's own scale."""
     from pycocoevalcap.bleu.bleu import Bleu
     from pycocoevalcap.cider.cider import Cider
     from pycocoevalcap.rouge.rouge import Rouge

@@ -19,7 +19,7 @@ class Ranking:
     def average_precisions(
         self, hits: Sequence[np.ndarray], weights: np.ndarray | None = None
     ) -> np.ndarray:
-        """AP in percent for each of `hits`, the sorted ranks of the true positives.
+        """Return an AP in percent for each of `hits`, the sorted ranks of true positives.
 
         `weights` (N,) says how often each image counts.
         """
@@ -39,7 +39,7 @@ class Ranking:
         return np.array(result)
 
     def bootstrap(self, hits: Sequence[np.ndarray], samples: int) -> np.ndarray:
-        """The mean AP of resampled splits. The draws are seeded, so two systems' pair up."""
+        """Return the mean AP of each resampled split. All systems get the same draws."""
         rng, count = np.random.default_rng(0), len(self.truths)
         draws = (
             np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(samples)
@@ -48,5 +48,5 @@ class Ranking:
 
 
 def interval(samples: np.ndarray) -> list[float]:
-    """The middle 95%."""
+    """Return the bounds of the middle 95% of the samples."""
     return np.percentile(samples, [2.5, 97.5]).tolist()

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def read_predictions(
     file: Path, images: Sequence[Entry], split: str
 ) -> tuple[dict[ImageId, Predicted], dict[str, Any]]:
-    """The predictions for one split of a dataset's `images`, and their settings where known."""
+    """Read the predictions for one split of `images`, and their settings if known."""
     rows, settings = (
         (read_florence_rows(file), {}) if holds_florence_results(file) else read_rows(file)
     )
@@ -36,7 +36,7 @@ def read_predictions(
 
 
 def _ranked(file: Path, rows: Iterable[Row], settings: dict[str, Any]) -> Iterator[Row]:
-    """Models that only write text give no scores. Their order stands in, and `settings` say so."""
+    """Yield the rows, scored by their order if they have no scores. `settings` then says so."""
     scored = set()
     for number, row in enumerate(rows, 1):
         scored.add(row.score is not None)
@@ -52,7 +52,7 @@ def _ranked(file: Path, rows: Iterable[Row], settings: dict[str, Any]) -> Iterat
 
 
 def _endings(path: str) -> list[str]:
-    """The path's last part, its last two, and so on."""
+    """Return the path's last part, its last two, and so on."""
     parts = PurePosixPath(unicodedata.normalize("NFC", path.replace("\\", "/"))).parts
     return ["/".join(parts[-count:]) for count in range(1, min(len(parts), 64) + 1)]
 
@@ -60,7 +60,7 @@ def _endings(path: str) -> list[str]:
 def _group(
     file: Path, rows: Iterable[Row], images: Sequence[Entry], split: str
 ) -> dict[Entry, list[Row]]:
-    """A row's image is the only one whose path ends like its own, or else the one with its id."""
+    """Group rows by image: the only one whose path ends like the row's, or else by id."""
     # An alias, such as an id that each split's file uses, counts if only one of this split has it.
     aliases = [
         (alias, image) for image in images if image.split == split for alias in image.aliases

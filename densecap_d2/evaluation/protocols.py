@@ -54,7 +54,7 @@ def _fcln_words(phrase: str) -> list[str]:
 
 
 def _fcln_scale(boxes: np.ndarray, width: float, height: float) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes' first pixels and sizes in DenseCap's frame, which counts from 1."""
+    """Return the boxes' first pixels and sizes in DenseCap's frame, which counts from 1."""
     scale = FCLN_SIDE / max(width, height)
     return scale * (boxes[:, :2] - 1) + 1, scale * (boxes[:, 2:] - boxes[:, :2])
 

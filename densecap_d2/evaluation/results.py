@@ -51,12 +51,12 @@ class Row(NamedTuple):
 
 
 def settings_file(predictions: Path) -> Path:
-    """Where the evaluator notes the proposal and NMS settings of its predictions."""
+    """Return the file in which the evaluator notes the settings of these predictions."""
     return predictions.with_suffix(".settings.json")
 
 
 def read_rows(file: Path) -> tuple[Iterator[Row], dict[str, Any]]:
-    """A file's predictions in its own order, and their settings where they are known."""
+    """Read a file's predictions in its own order, and their settings if they are known."""
     if file.suffix.lower() in TABLE_SUFFIXES:
         return _table_rows(file), {}
     if file.suffix.lower() in (".jsonl", ".ndjson") or is_list(file):
@@ -121,7 +121,7 @@ def _densecap_rows(results: list[Any], frame: Frame) -> Iterator[Row]:
 
 
 def _rows_by_picture(content: Mapping[str, Any]) -> Iterator[Row]:
-    """For each picture JIVC has parallel lists, and the port a list of regions, with corners."""
+    """Read results by picture: JIVC's parallel lists, or the PyTorch port's regions."""
     for name, image in content.items():
         if isinstance(image, list):
             for region in image:

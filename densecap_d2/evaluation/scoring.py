@@ -39,7 +39,7 @@ class Predicted(NamedTuple):
     captions: Sequence[str] = ()
 
     def ranked(self) -> "Predicted":
-        """By falling score. Content breaks ties, so that the order in a file does not matter."""
+        """Sort by falling score. Content breaks ties, so the order in a file does not matter."""
         caption_ranks = np.unique(np.array(self.captions, dtype=object), return_inverse=True)[1]
         order = np.lexsort([caption_ranks, *self.boxes.T, -self.scores])
         return Predicted(self.boxes[order], self.scores[order], [self.captions[i] for i in order])
@@ -59,14 +59,14 @@ class Judged:
 
 @dataclass
 class Score:
-    """`values` is what is saved as JSON. docs/scoring.md describes it."""
+    """The result of scoring one system. `values` is what score.json holds."""
 
     values: dict[str, Any]
     images: list[Judged] = field(repr=False)
     samples: np.ndarray = field(repr=False)  # The mAP of each bootstrap sample.
 
     def minus(self, other: "Score") -> dict[str, Any]:
-        """The paired difference in mAP from another system's on the same images."""
+        """Return the paired difference in mAP from another system on the same images."""
         return {
             "mAP": other.values["mAP"],
             "difference": self.values["mAP"] - other.values["mAP"],

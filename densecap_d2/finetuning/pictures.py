@@ -52,7 +52,7 @@ def open_data(path: str, image_root: str | None, caption_field: str | None) -> I
 
 
 def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
-    """The labelled pictures of the data's own splits. If none is held out, a fifth are drawn."""
+    """Divide the labelled pictures by the data's splits. If none is held out, draw a fifth."""
     present = {image.split for image, _ in index.with_pictures()} | {"train"}
     train, val, test = (
         _labelled(cfg, _shuffled(with_objects(cfg, f"{_SOURCE}_{split}", detect=True)))
@@ -108,7 +108,7 @@ def predicted_pictures(index: Index) -> set[str]:
 def rehearsed(
     captioner: DenseCaptioner, images: list[DatasetDict], predicted: Container[str] = ()
 ) -> list[DatasetDict]:
-    """The pictures again, with their labels and what the model now says of their other parts.
+    """Return the pictures with the model's own captions of their unlabelled parts added.
 
     People label only what they care about. From their labels alone a model would learn that
     nothing else is a region, and that every region has one of their few names. But where labels

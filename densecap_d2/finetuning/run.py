@@ -85,7 +85,7 @@ def finetune(args: Namespace) -> str:
 
 
 def _sharing_the_cache(captioner: DenseCaptioner, cfg: CfgNode) -> DenseCaptioner:
-    """The old and the new model have one detector, which then runs once on each picture."""
+    """Cache the model's detector, so that the old and new models run it once on a picture."""
     if cfg.SOLVER.FEATURE_CACHE:
         captioner.model.detector.use_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     return captioner
@@ -129,6 +129,6 @@ def _check_output(output: Path, start: Path) -> None:
 
 
 def _words(model: ModelFile) -> set[str]:
-    """None, for a decoder whose tokens are not words."""
+    """Return the model's words, or an empty set if its tokens are not words."""
     vocabulary = model.vocabulary
     return set(vocabulary.get("words", ())) if isinstance(vocabulary, dict) else set()

@@ -20,7 +20,10 @@ _ENOUGH_TO_PICK = 10  # With fewer validation pictures, the best of the rounds w
 
 
 def starting_config(start: ModelFile, output: Path) -> CfgNode:
-    """All but the schedule. The trunk is frozen and sees each picture in one way, so once."""
+    """Return the config for fine-tuning this model, with all but the schedule.
+
+    The trunk is frozen and pictures are not augmented, so the cache encodes each only once.
+    """
     cfg, plain = start.config(), default_config()
     cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = str(start.path.resolve()), str(output)
     cfg.SEED, cfg.VIS_PERIOD = 1, 0
@@ -55,7 +58,7 @@ def make_room_for(cfg: CfgNode, phrases: Iterable[str]) -> None:
 
 
 def set_schedule(cfg: CfgNode, training: int, validation: int) -> None:
-    """From the numbers of pictures. Four times the pictures get twice the steps."""
+    """Set the steps by the numbers of pictures. Four times the pictures get twice the steps."""
     solver = cfg.SOLVER
     solver.IMS_PER_BATCH = 4 if training < 500 else 8
     period = max(math.ceil(8 * math.sqrt(training)), 40)

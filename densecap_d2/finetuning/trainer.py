@@ -18,7 +18,7 @@ from ..engine.trainer import DenseCapTrainer
 
 class FineTuner(DenseCapTrainer):
     def __init__(self, cfg: CfgNode, data: DataRecord, set_keys: Iterable[str] = ()) -> None:
-        """`data` stands for the labels and the model that the run starts from."""
+        """`data` identifies the labels and the starting model, to tell if a run can resume."""
         self._given_data = data
         super().__init__(cfg, set_keys)
 
@@ -32,7 +32,7 @@ class FineTuner(DenseCapTrainer):
 
     @classmethod
     def build_vocabulary(cls, cfg: CfgNode) -> Any:
-        """The model's words, and then the new ones. A vocabulary of another kind stays as it is."""
+        """Add the new words after the model's own. A vocabulary that is not of words is kept."""
         old = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME)
         if not isinstance(old, dict) or "words" not in old:
             return old

@@ -35,6 +35,8 @@ class Said(NamedTuple):
 
 
 def ask(captioner: DenseCaptioner, images: list[DatasetDict], title: str) -> list[Said]:
+    """Describe each held-out picture in the three ways that the verdict needs."""
+
     def answer(image: DatasetDict, **options: Any) -> Predicted:
         found = describe(captioner, image, **options)
         return Predicted(found.boxes, found.scores, found.captions)
@@ -109,6 +111,7 @@ def _usable_regions(image: DatasetDict) -> Regions:
 
 
 def in_words(verdict: dict[str, Any]) -> str:
+    """Explain the figures that `judge` gave in a few sentences."""
     count, (low, high) = verdict["pictures"], verdict["difference_interval"]
     pictures = f"{count} held-out picture" + "s" * (count != 1)
     if count < ENOUGH:

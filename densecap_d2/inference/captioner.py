@@ -43,7 +43,7 @@ class DenseCaptioner:
     """
 
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str] = ()) -> None:
-        """From a config with MODEL.WEIGHTS, like `DefaultPredictor`. `load` needs no config.
+        """Build the model of a config with MODEL.WEIGHTS, as `DefaultPredictor` does.
 
         Those of `set_keys` that have no effect are named in a warning.
         """
@@ -65,9 +65,12 @@ class DenseCaptioner:
         device: str | None = None,
         overrides: Sequence[Any] = (),
     ) -> "DenseCaptioner":
-        """From a model file or a training output folder, or by a shipped model's name.
+        """Load a model, with the config that is stored in it.
 
-        `overrides` change the model's config, as in ["TEST.SHOWN.REGIONS", 5].
+        Args:
+            model: a shipped model's name, a model file, or training's output folder.
+            device: such as "cpu" or "cuda:1". The default is CUDA where there is a GPU.
+            overrides: config keys and values in turn, as in ["TEST.SHOWN.REGIONS", 5].
         """
         cfg = model_config(model, overrides)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
@@ -87,18 +90,23 @@ class DenseCaptioner:
         beam_size: int | None = None,
         features: bool = False,
     ) -> Description:
-        """The confident regions of one picture, best first.
+        """Find and caption the regions of one picture.
 
-        boxes: caption these, in order and unmoved, in place of finding regions.
-        objects: context objects by falling confidence, in place of the model's detector.
-        top_k: the best so many regions, whatever their scores.
-        score_thresh: all regions that score above this, or with `top_k` the best of them.
-        caption_thresh: leave out regions whose caption has less confidence than this, from 0 to 1.
-            A given box stays, with an empty caption.
-        keep_all: every region that evaluation would see, also those with an empty or <unk> caption.
-        nms_thresh: the most that two regions may overlap, as IoU.
-        beam_size: how many captions to weigh for each region; 1 is greedy.
-        features: also return the region codes.
+        Args:
+            image: the picture.
+            boxes: (R, 4), to caption in order and unmoved, in place of finding regions.
+            objects: (K, 4), context objects by falling confidence, in place of the detector's.
+            top_k: return the best so many regions, whatever their scores.
+            score_thresh: return all that score above this, or with `top_k` the best of them.
+            caption_thresh: leave out regions whose caption has less confidence, from 0 to 1.
+                A given box stays, with an empty caption.
+            keep_all: return all that evaluation would see, also empty and <unk> captions.
+            nms_thresh: the most that two regions may overlap, as IoU.
+            beam_size: how many captions to weigh for each region; 1 is greedy.
+            features: also return the region codes (R, D).
+
+        Returns:
+            The regions, best first. By default they are the confident ones.
         """
         self._name_idle(
             boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
@@ -127,10 +135,18 @@ class DenseCaptioner:
         beam_size: int | None = None,
         features: bool = False,
     ) -> Iterator[Description]:
-        """Describe pictures, folders, globs and videos in turn, holding one batch (four on a GPU).
+        """Describe many pictures in turn, holding only one batch in memory (four on a GPU).
 
-        Options are as in `describe`, but `boxes` and `objects` are functions of a file's name.
-        `on_error` gets the error of an input that cannot be read; if it returns, that is skipped.
+        Args:
+            inputs: pictures, videos, folders and globs.
+            boxes, objects: functions from a file's name to what `describe` takes.
+            batch_size: how many pictures of one size run together.
+            frame_stride: use every so many frames of a video.
+            on_error: gets the error of an unreadable input, which is skipped if this returns.
+            progress: whether to show a progress bar. The other arguments are as in `describe`.
+
+        Returns:
+            An iterator with a result for each picture or frame.
         """
         if min(batch_size, frame_stride) < 1:
             raise DenseCapError("batch_size and frame_stride must be 1 or more.")
@@ -159,10 +175,17 @@ class DenseCaptioner:
         score_thresh: float | None = None,
         nms_thresh: float | None = None,
     ) -> Description:
-        """The regions of one picture that fit a phrase best, best first.
+        """Find the regions of one picture that fit a phrase.
 
-        score_thresh: only those that score above this count. By default it is the model's own.
-        nms_thresh: the most that two hits may overlap, as IoU.
+        Args:
+            image: the picture.
+            phrase: what to look for, such as "a red shirt".
+            top_k: the most hits to return.
+            score_thresh: the score that a hit must exceed. The default is the model's own.
+            nms_thresh: the most that two hits may overlap, as IoU.
+
+        Returns:
+            The hits, best first, each with the phrase as its caption.
         """
         query, picture = self._query(phrase, top_k, score_thresh, nms_thresh), to_picture(image)
         hits = best_hits(self.model, query, [(picture, self._candidates(picture))])
@@ -180,11 +203,18 @@ class DenseCaptioner:
         on_error: OnError = fail,
         progress: bool = False,
     ) -> list[Description]:
-        """The regions over many pictures that fit a phrase best, each as a result of its own.
+        """Find the regions that fit a phrase best over many pictures.
 
-        The thresholds are as in `find`. `per_picture` is the most hits in one picture; without it,
-        a picture gets over three only if the others have too few. What is computed for a file is
-        cached, and used again until the file or the model changes.
+        What is computed for a file is cached until the file or the model changes.
+
+        Args:
+            inputs, on_error, progress: as in `describe_all`.
+            phrase, top_k, score_thresh, nms_thresh: as in `find`.
+            per_picture: the most hits in one picture. Without it, a picture gets over three only
+                if the others have too few.
+
+        Returns:
+            A result with one region for each hit, best first.
         """
         query = self._query(phrase, top_k, score_thresh, nms_thresh, per_picture)
         items = list(sources.expand(inputs, on_error))
@@ -207,7 +237,15 @@ class DenseCaptioner:
         return [_to_description(pictures[id(hit.picture)], phrase, [hit]) for hit in hits]
 
     def explain(self, image: Input, box: Any, *, objects: Any = None) -> Explanation:
-        """How the model captions and moves one box, and which objects it attends to."""
+        """Trace how the model captions and moves one box.
+
+        Args:
+            image, objects: as in `describe`.
+            box: x1, y1, x2, y2.
+
+        Returns:
+            The words, the box after each, and the objects that were read, which can be drawn.
+        """
         self._name_idle(None, objects)
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 

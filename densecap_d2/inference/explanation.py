@@ -25,13 +25,13 @@ class Explanation:
     size: tuple[int, int] | None = None  # The picture's width and height, which the boxes are in.
 
     def draw_steps(self) -> Image.Image:
-        """The box as it moves word by word, brighter with time (JIVC, Figure 10)."""
+        """Draw the box after each word, later ones brighter (JIVC, Figure 10)."""
         labels = ["given", "start", *(f"{i} {word}" for i, word in enumerate(self.words, 1))]
         colours = ["white", *_ramp(np.linspace(0, 1, len(self.steps)))]
         return self._draw(np.vstack([self.box, self.steps]), labels, colours)
 
     def draw_gates(self) -> Image.Image:
-        """How much of each object the context lets in, brighter for more (COCG, Figure 8)."""
+        """Draw each context object, the brighter the wider its input gate (COCG, Figure 8)."""
         if self.gates is None:
             raise DenseCapError(
                 "Only a model with ObjectLSTMContext, such as COCG, has input gates."

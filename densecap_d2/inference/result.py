@@ -15,7 +15,7 @@ from ..structures import ImageId, prediction_dicts
 
 
 def image_id_of(file_name: str | os.PathLike) -> ImageId:
-    """The file's stem, as a number where it is one."""
+    """Return the file's stem as its image id, which is a number if the stem is one."""
     return to_id(Path(file_name).stem.strip() or Path(file_name).name)
 
 
@@ -55,7 +55,7 @@ class Description:
         return printable("\n".join([title, *(lines or ["   no regions"])]))
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """The entries of a predictions file, with `bbox` as x, y, width, height."""
+        """Return the entries of a predictions file, with `bbox` as x, y, width, height."""
         name = as_text(self.file_name or "")
         image_id = image_id_of(name) if name else 0
         entries = prediction_dicts(image_id, name, self.boxes, self.scores, self.captions)
@@ -66,13 +66,13 @@ class Description:
         ]
 
     def draw(self) -> Image.Image:
-        """The picture with its regions, scaled if need be to a long side of 720 to 2048 pixels."""
+        """Draw the regions on the picture, at a long side of 720 to 2048 pixels."""
         from ..visualization import drawing  # Matplotlib takes most of a second to import.
 
         return drawing.draw(self.image, self.boxes, self.captions, frame=self.size)
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write what `draw` gives."""
+        """Write the drawing to a file, in the format that the path's ending names."""
         from ..visualization import drawing
 
         own = Path(self.file_name or "")

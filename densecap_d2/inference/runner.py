@@ -26,7 +26,7 @@ MIN_SIDE = 32  # A very thin picture is stretched to this, so that it has a feat
 
 
 def as_boxes(boxes: Any) -> np.ndarray:
-    """A user's boxes as an array (R, 4)."""
+    """Check a user's boxes, and return them as an array (R, 4)."""
     try:
         array = np.array(boxes.tensor.tolist() if isinstance(boxes, Boxes) else boxes, dtype=float)
         if array.size == 0 or array.shape[-1:] == (4,):
@@ -46,7 +46,7 @@ def as_boxes(boxes: Any) -> np.ndarray:
 
 
 class Sample:
-    """A picture as the model's input. `boxes` are to be captioned; `objects` are its context."""
+    """One picture, resized for the model, with any boxes to caption and any context objects."""
 
     def __init__(
         self, cfg: CfgNode, picture: Picture, boxes: Any = None, objects: Any = None
@@ -69,16 +69,21 @@ class Sample:
             self.input["objects"] = with_names(self.to_model(corners), names)
 
     def to_model(self, boxes: np.ndarray) -> Boxes:
+        """Convert boxes (R, 4) from the picture's own pixels to those of the model's input."""
         return Boxes(torch.from_numpy(boxes.clip(0, self._original) * self._scale))
 
     def to_original(self, boxes: torch.Tensor) -> np.ndarray:
+        """Convert boxes (R, 4) from the model's input back to the picture's own pixels."""
         return (boxes.cpu().numpy() / self._scale).clip(0, self._original)
 
 
 def predict(
     model: DenseCapRCNN, samples: Sequence[Sample], options: Options, batch_size: int | None = None
 ) -> list[Description]:
-    """Pictures run together if the model pads them to one size. More would change their results."""
+    """Describe the samples, in their order.
+
+    Only those that the model pads to one size share a batch, since more padding changes results.
+    """
     step, most = max(model.backbone.size_divisibility, 1), batch_size or len(samples)
     groups = defaultdict(list)
     for sample in samples:
@@ -98,10 +103,10 @@ def predict(
 def encode(
     model: DenseCapRCNN, sample: Sample, whole_picture: bool = False
 ) -> tuple[Boxes, Encoded]:
-    """The sample's boxes, or else its proposals, up to the point where decoding would start.
+    """Encode the sample's boxes, or else its proposals, and stop short of decoding.
 
-    With `whole_picture`, that comes before them as one more box. Call it, and whatever
-    goes on from it, inside `model.precision()`.
+    With `whole_picture`, the picture's own box comes first. Call this, and whatever goes on from
+    it, inside `model.precision()`.
     """
     inputs = model.propose([sample.input], with_proposals=sample.boxes is None)
     if sample.boxes is None:

@@ -46,7 +46,7 @@ def fail(error: DenseCapError) -> None:
 def expand(
     inputs: Input | Iterable[Input], on_error: OnError = fail, left_out: LeftOut | None = None
 ) -> Iterator[Any]:
-    """Each input, with folders and globs replaced by the paths of their files, in sorted order.
+    """Yield each input, with folders and globs replaced by their files in sorted order.
 
     What else those hold is counted in `left_out`, and in a warning at the end.
     """
@@ -74,7 +74,7 @@ def expand(
 def read(
     items: Iterable[Any], frame_stride: int = 1, on_error: OnError = fail
 ) -> Iterator[Picture]:
-    """The pictures of `expand`'s items, one at a time."""
+    """Yield the pictures and video frames of the items that `expand` gave."""
     for item in items:
         try:
             yield from (
@@ -85,7 +85,7 @@ def read(
 
 
 def read_file(path: Path, frame_stride: int = 1) -> Iterator[Picture]:
-    """Its picture, or a video's frames."""
+    """Yield the file's picture, or each frame of a video."""
     if is_video(path):
         for bgr, frame, fps, time in read_video(path, frame_stride):
             yield Picture(bgr, str(path), frame, fps, time)
@@ -118,6 +118,7 @@ def read_ahead(
 
 
 def to_picture(item: Input) -> Picture:
+    """Read one still picture from any of the forms that `DenseCaptioner` takes."""
     if isinstance(item, Picture):
         return item
     if isinstance(item, str | os.PathLike):

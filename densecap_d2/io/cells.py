@@ -9,12 +9,12 @@ _ERROR = re.compile(r"#[^\sa-z#]{2,}[?!]|#N/?[ADV]|Err:\d{3}")
 
 
 def escape_cell(text: str) -> str:
-    """The text as a CSV file should hold it: after an apostrophe, if it starts like a formula."""
+    """Put an apostrophe before a text that a spreadsheet would take for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def unescape_cell(cell: str) -> str:
-    """The text that `escape_cell` was given."""
+    """Undo `escape_cell`."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 

@@ -35,7 +35,7 @@ class _Written(io.FileIO):
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """An OSError inside is about `path`, and says so."""
+    """Make any OSError that is raised inside name `path` as its file."""
     try:
         yield
     except OSError as error:
@@ -89,17 +89,17 @@ def _writing(file: Path, name: Path) -> Iterator[IO[bytes]]:
 
 
 def as_text(name: str) -> str:
-    """A file's name that UTF-8 can hold. A byte that was not UTF-8 is written as in a URL: %E9."""
+    """Make a file's name valid UTF-8, by spelling any other byte as a URL does: %E9."""
     return re.sub(r"[\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
 
 
 def read_text(file: Path) -> str:
-    """A user's text file, as editors and spreadsheets save one."""
+    """Read a user's text file, in whichever encoding an editor or spreadsheet saved it."""
     return decode(file.read_bytes(), file)[0]
 
 
 def decode(data: bytes, file: Path) -> tuple[str, str]:
-    """The text in a file's bytes, and the name of its encoding."""
+    """Return the text in a file's bytes, and the name of its encoding."""
     from bs4 import UnicodeDammit  # Most runs never need it.
 
     if not data:  # It would warn of that.
@@ -117,12 +117,12 @@ def write_json(path: Path, value: Any, publish: Publish = os.replace) -> None:
 
 
 def digest(*values: object) -> str:
-    """A short name for the values, the same in every process."""
+    """Return a short hash of the values, which is the same in every process."""
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def digest_of_file(path: Path) -> str:
-    """A short name for the file's contents."""
+    """Return a short hash of the file's contents."""
     hashed = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(2**20):
@@ -136,7 +136,7 @@ def is_writable(folder: Path) -> bool:
 
 
 def cache_folder(dataset: Path) -> Path:
-    """A hidden folder in the dataset's folder or, if that is read-only, in the user's cache."""
+    """Return a hidden folder in the dataset's or, if that is read-only, in the user's cache."""
     if is_writable(dataset):
         return dataset / ".densecap_d2"
     return user_folder() / f"{dataset.name}-{digest(str(dataset.resolve()))}"

@@ -33,7 +33,7 @@ _STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity')
 
 
 class _DepthGuard:
-    """Passes a file on to the parser, whose memory would grow with the square of the nesting.
+    """Feeds a file to the parser, and refuses deep nesting, which would exhaust its memory.
 
     Python writes NaN and Infinity, at which the parser would stop. They are passed on as null.
     """
@@ -79,7 +79,7 @@ def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
 
 @contextmanager
 def opened(path: Path, limit: int | None = MAX_BYTES) -> Iterator[IO[bytes]]:
-    """A user's file, unless it is too large. An error of the system names it."""
+    """Open a user's file unless it is too large, and turn a system error into a message."""
     try:
         if limit:
             check_size(path, path.stat().st_size, limit)
@@ -91,7 +91,7 @@ def opened(path: Path, limit: int | None = MAX_BYTES) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _open(path: Path) -> Iterator[_DepthGuard]:
-    """The file's JSON as UTF-8. Whatever goes wrong in reading it becomes one message."""
+    """Open the file's JSON as UTF-8, and turn any fault in reading it into one message."""
     start = b""
     try:
         with opened(path) as file, ExitStack() as stack:
@@ -139,7 +139,7 @@ def _why_not_json(error: Exception, start: bytes) -> str:
 
 
 def key_paths(path: Path) -> Iterator[str]:
-    """The keys near the start of a file, each once, as in "images.item.file_name"."""
+    """Yield the keys near the start of a file, each once, as in "images.item.file_name"."""
     seen = {""}
     with _open(path) as file:
         for key, _, _ in islice(ijson.parse(file, multiple_values=True, buf_size=4096), _PEEK):
@@ -160,7 +160,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_entries(path: Path, key: str = "") -> Iterator[tuple[int, Any]]:
-    """The entries, numbered from 1, of the list that is the whole file or its member `key`."""
+    """Yield the entries, numbered from 1, of the list that is the file or its member `key`."""
     if not key and not is_list(path):
         raise DenseCapError(f"{path} should hold a JSON list. Check that it is the right file.")
     with _open(path) as file:
@@ -168,7 +168,7 @@ def read_entries(path: Path, key: str = "") -> Iterator[tuple[int, Any]]:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """The same for JSON Lines, or for the list that they were saved as."""
+    """Yield the entries, numbered from 1, of JSON Lines or of a list."""
     prefix = "item" if is_list(path) else ""
     with _open(path) as file:
         yield from enumerate(ijson.items(file, prefix, use_float=True, multiple_values=True), 1)
@@ -191,7 +191,7 @@ def text_lines(path: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
 
 
 def parse_cell(cell: str) -> Any:
-    """The JSON in a cell of a table, or None if it is blank."""
+    """Parse the JSON in a cell of a table. A blank cell gives None."""
     try:
         return json.loads(cell or "null")
     except (ValueError, RecursionError):
@@ -221,7 +221,7 @@ def first_of(entry: Mapping[str, Any], *keys: str) -> Any:
 
 
 def to_number(value: Any) -> float:
-    """A finite number, which may have been saved as a string."""
+    """Convert a value to a finite number. It may have been saved as a string."""
     try:
         if math.isfinite(number := float(value)):
             return number
@@ -244,7 +244,7 @@ def to_text(value: Any) -> str:
 
 
 def to_name(value: Any) -> str:
-    """A picture's name or path, with the slashes of every system but Windows."""
+    """Convert a value to a picture's name or path, with forward slashes."""
     name = to_text(value).strip().replace("\\", "/")
     if not 0 < len(name) <= MAX_NAME or "\0" in name:
         raise ValueError(f"{value!r:.40} is not a file name")
@@ -252,7 +252,7 @@ def to_name(value: Any) -> str:
 
 
 def to_size(width: Any, height: Any) -> tuple[int, int]:
-    """A picture's width and height, which are 0 where they are not given."""
+    """Convert a picture's width and height to integers, which are 0 if they are not given."""
     across, down = (max(round(to_number(side or 0)), 0) for side in (width, height))
     if max(across, down) >= 2**31:
         raise ValueError(f"{across:.3g} x {down:.3g} is not a picture's size")
@@ -260,7 +260,7 @@ def to_size(width: Any, height: Any) -> tuple[int, int]:
 
 
 def to_id(value: Any) -> ImageId:
-    """An image id: a number wherever it can be one, so that 12, 12.0 and "12" are the same."""
+    """Convert a value to an image id, so that 12, 12.0 and "12" are the same."""
     if isinstance(value, str) and (text := value.strip()):
         return int(text) if text.isascii() and text.isdigit() else text
     if isinstance(value, int | float) and value == int(value):

@@ -61,7 +61,7 @@ class Reduced(NamedTuple):
 
 
 def is_metadata(name: str) -> bool:
-    """Whether this is the file that macOS leaves beside another on a foreign disk or in a zip."""
+    """Tell whether this is a file that macOS leaves beside another, as in a zip archive."""
     return name.startswith("._")
 
 
@@ -110,7 +110,7 @@ def _open(source: Source, called: str | None = None) -> Iterator[Image.Image]:
 
 
 def _why_unknown(start: bytes) -> str:
-    """The cause and the fix, for a file with these first bytes that Pillow does not know."""
+    """Word the cause and the fix for a file that Pillow cannot open, from its first bytes."""
     if not start:
         return "is empty. Copy it again."
     if start.startswith(b"\0\5\x16\7"):
@@ -121,7 +121,7 @@ def _why_unknown(start: bytes) -> str:
 
 
 def read_picture(path: Source, size: tuple[int, int] | None = None) -> np.ndarray:
-    """The picture in BGR (H, W, 3), upright, from a file or from a file's bytes.
+    """Read a picture from a file or its bytes, upright and in BGR (H, W, 3).
 
     `size` is the width and height that its boxes were drawn at. The picture is brought to that
     size: by leaving it unturned if that is how it was labelled, and otherwise by scaling.

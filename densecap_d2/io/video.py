@@ -35,7 +35,7 @@ def is_video(path: Path) -> bool:
 
 
 def read_video(path: Path, stride: int) -> Frames:
-    """Every `stride`-th frame, upright. A damaged video gives what it has, and then an error."""
+    """Yield every `stride`-th frame, upright. A damaged video raises after its last good one."""
     if path.suffix.lower() not in VIDEO_SUFFIXES:
         yield from _animate(path, stride)
         return

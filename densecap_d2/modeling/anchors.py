@@ -1,11 +1,15 @@
 """The anchors of the papers' models."""
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import torch
 from detectron2.modeling.anchor_generator import ANCHOR_GENERATOR_REGISTRY, DefaultAnchorGenerator
 from torch import Tensor
+
+# Detectron2's anchor generators call it in an old way, which no user can mend.
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
 @ANCHOR_GENERATOR_REGISTRY.register()

@@ -37,7 +37,7 @@ from .options import Options, shown_by_default
 from .precision import mixed_precision
 from .roi_heads.encoder import check_features
 from .roi_heads.parts import as_trained
-from .roi_heads.selection import worth_showing
+from .roi_heads.selection import select_for_display
 
 Inputs = list[dict[str, Any]]
 
@@ -97,7 +97,7 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Any = None) -> dict:
-        """Given a vocabulary, the model is a new one. Otherwise it is that of MODEL.WEIGHTS."""
+        """Build the parts of a new model with this vocabulary or, without one, of MODEL.WEIGHTS."""
         file = ModelFile.named_by(cfg) if vocabulary is None else None
         check_choices(cfg, "MODEL.")
         registered("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY)
@@ -130,6 +130,15 @@ class DenseCapRCNN(GeneralizedRCNN):
         return getattr(self.backbone, "bottom_up", self.backbone)
 
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list:
+        """Compute the losses in training, and otherwise predict as `inference` does.
+
+        Args:
+            batched_inputs: one dict for each image, with its "image" (3, H, W) and optionally its
+                "objects". In training it also has "instances", as `DenseCapMapper` gives them.
+
+        Returns:
+            In training, scalar losses by name.
+        """
         if not self.training:
             return self.inference(batched_inputs)
         self._fit.accept()
@@ -149,7 +158,18 @@ class DenseCapRCNN(GeneralizedRCNN):
         do_postprocess: bool = True,
         options: Options | None = None,
     ) -> list:
-        """As in Detectron2. With `detected_instances`, their `pred_boxes` are captioned."""
+        """Find and caption the regions of a batch of images.
+
+        Args:
+            batched_inputs: as for `forward`, optionally with the original "height" and "width".
+            detected_instances: for each image, `pred_boxes` to caption in place of finding regions.
+            do_postprocess: whether to scale the boxes to the original size.
+            options: replace the config's for this call.
+
+        Returns:
+            For each image, {"instances": regions}, or only the regions without postprocessing. They
+            have `pred_boxes`, `scores`, `pred_captions` and `caption_scores`, best first.
+        """
         self.check_weights()
         head, finds_regions = self.roi_heads, detected_instances is None
         options = options or (self.showing if head.decoder.rewords else head.options)
@@ -173,12 +193,12 @@ class DenseCapRCNN(GeneralizedRCNN):
         return results
 
     def shown(self, regions: Instances) -> Instances:
-        """Of the model's predictions for one picture, return those that `predict` shows."""
+        """Select, among one image's predictions, the regions that `predict` would show."""
         if self.roi_heads.decoder.rewords:  # It has predicted no others.
             return regions
         rules = self.showing
         confident = regions[regions.scores > rules.score_thresh]
-        picked = worth_showing(self.roi_heads.decoder, rules, confident)
+        picked = select_for_display(self.roi_heads.decoder, rules, confident)
         return picked if rules.limit < 0 else picked[: rules.limit]
 
     def propose(
@@ -309,7 +329,7 @@ def _objects_of(detections: Instances) -> Boxes:
 
 
 def load_for_inference(cfg: CfgNode) -> DenseCapRCNN:
-    """The model of `cfg` with MODEL.WEIGHTS, which must fit."""
+    """Build the config's model and load MODEL.WEIGHTS, which must fit it, for predicting."""
     check_device(cfg)
     if not cfg.MODEL.WEIGHTS:
         raise DenseCapError("MODEL.WEIGHTS is empty. Set it to a file that training wrote.")

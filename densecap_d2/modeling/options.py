@@ -15,7 +15,10 @@ MAX_TOKENS = 1000
 
 @dataclass(frozen=True)
 class Repeats:
-    """When a region only repeats a better one. config.py explains these, under TEST.SHOWN."""
+    """The rules by which a region counts as a repeat of a better one.
+
+    See TEST.SHOWN in config.py.
+    """
 
     same_place: float
     nested: float
@@ -36,7 +39,7 @@ class Repeats:
 
 @dataclass(frozen=True)
 class Options:
-    """How to predict."""
+    """The settings of one prediction."""
 
     max_tokens: int  # The most tokens in a caption, with the end token.
     beam_size: int  # 1 is greedy.

@@ -12,13 +12,13 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device, wanted: bool) -> AbstractContextManager:
-    """bfloat16 where it is wanted and fast. Otherwise a caller's own autocast stays in force."""
+    """Return an autocast to bfloat16 if that is wanted and fast, or else an empty context."""
     if wanted and has_bfloat16(device):
         return torch.autocast("cuda", torch.bfloat16)
     return nullcontext()
 
 
 def frozen_dtype(device: torch.device, bfloat16: bool) -> torch.dtype:
-    """For a frozen network's weights: bfloat16 where it is wanted and fast."""
+    """Return the type for a frozen network's weights: bfloat16 if it is wanted and fast."""
     fast = has_native_bfloat16() if device.type == "cpu" else has_bfloat16(device)
     return torch.bfloat16 if bfloat16 and fast else torch.float

@@ -9,7 +9,7 @@ from .reading import default_config, flatten, load_config, shipped_configs
 
 
 def users_keys(cfg: CfgNode) -> set[str]:
-    """The keys in which the config differs from the shipped one that is most like it.
+    """Return the keys in which the config differs from the shipped one that is most like it.
 
     Values tell, and not files, so that this also holds for a config that was made in Python, and
     for a run's config.yaml, which lists every key.

@@ -29,7 +29,7 @@ def default_config() -> CfgNode:
 
 
 def find_config(name: str) -> Path:
-    """The config file at the path `name`, or else the one of that name that the package ships."""
+    """Return the config file at the path `name`, or else the shipped config of that name."""
     path = Path(name)
     if path.is_file():
         return path
@@ -41,7 +41,7 @@ def find_config(name: str) -> Path:
 
 
 def shipped_configs() -> Path:
-    """Inside an installed package, and beside it in a clone."""
+    """Return the configs' folder, which is in an installed package and beside it in a clone."""
     package = Path(__file__).parents[1]
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
@@ -67,6 +67,7 @@ class _WithShippedBases(CfgNode):
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
+    """Read a config, by its path or a shipped one's name, and apply KEY VALUE overrides."""
     cfg = default_config()
     path = find_config(name)
     if path.suffix == ".py":
@@ -111,7 +112,7 @@ def override(cfg: CfgNode, overrides: Sequence[Any]) -> None:
 
 
 def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A config's dotted keys, with values that compare equal to those of its dump."""
+    """Yield a config's dotted keys, with values that compare equal to those of its dump."""
     for key, value in dict.items(node):  # Not the node's own, which may count them as read.
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -120,12 +121,12 @@ def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _plain(value: Any) -> Any:
-    """As YAML gives it back."""
+    """Turn tuples into lists, as a round trip through YAML does."""
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def matches(key: str, patterns: str) -> bool:
-    """Whether the key fits one of these patterns, such as "SOLVER.* SEED"."""
+    """Tell whether the key fits one of these patterns, such as "SOLVER.* SEED"."""
     return any(fnmatchcase(key, pattern) for pattern in patterns.split())
 
 

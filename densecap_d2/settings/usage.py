@@ -38,7 +38,7 @@ class Usage:
     """Watches what is read of `cfg`, which is a copy of the given config, and of its clones."""
 
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str]) -> None:
-        """`set_keys` are those that the user set. No other is ever named."""
+        """`set_keys` are the keys that the user set. Only those are ever warned of."""
         self.read: set[str] = set()
         self.idle: dict[str, str] = {}  # What `note_idle` was told.
         self.cfg = _copy(cfg, _Watched, self)
@@ -69,7 +69,7 @@ def note_idle(cfg: CfgNode, keys: str, reason: str) -> None:
 
 
 def _capped_sizes(values: dict[str, Any]) -> dict[str, str]:
-    """A short side is never longer than the long side."""
+    """Return the MIN_SIZE keys that have no effect, since their MAX_SIZE is lower, with reasons."""
     reasons = {}
     for key, value in values.items():
         limit = key.replace(".MIN_SIZE", ".MAX_SIZE")

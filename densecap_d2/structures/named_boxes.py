@@ -33,12 +33,12 @@ class NamedBoxes(Boxes):
 
     @classmethod
     def cat(cls, boxes_list: list[Boxes]) -> Boxes:
-        """Without names, which the others may lack."""
+        """Join boxes into plain `Boxes`, since some of them may have no names."""
         return Boxes.cat(boxes_list)
 
 
 def with_names(boxes: Boxes, names: Sequence[str]) -> Boxes:
-    """`NamedBoxes` if every box has a name."""
+    """Return the boxes as `NamedBoxes` if every one has a name, and otherwise as they are."""
     if len(names) != len(boxes) or not all(names):
         return boxes
     spelt = (" ".join(name.split()).encode(errors="replace") for name in names)

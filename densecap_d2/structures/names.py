@@ -26,7 +26,10 @@ class Names:
         return len(self.ids)
 
     def mentions(self, words: Sequence[str]) -> list[slice]:
-        """Where names stand. Of several in a row, as in "an orange cat", only the last is one."""
+        """Find where the names stand in a phrase.
+
+        Of several in a row, as in "an orange cat", only the last counts.
+        """
         found: list[slice] = []
         start = 0
         while start < len(words):
@@ -40,17 +43,17 @@ class Names:
         return found
 
     def subject(self, words: Sequence[str]) -> slice:
-        """The first name, or else the last word."""
+        """Return the place of the phrase's first name, or else of its last word."""
         return next(iter(self.mentions(words)), slice(len(words) - 1, len(words)))
 
     def guess(self, words: Sequence[str]) -> str:
-        """What the phrase is about: its first name, or else its last word that could be one."""
+        """Guess what a phrase is about: its first name, or else its last word that could be one."""
         if found := self.mentions(words):
             return " ".join(words[found[0]])
         return next((word for word in reversed(words) if word not in FUNCTION_WORDS), "")
 
     def find_new(self, phrases: Sequence[Sequence[str]], known: Iterable[str]) -> list[str]:
-        """The words of these phrases that should be names too.
+        """Return the words of these phrases that should become names too.
 
         A word outside `known` is one if in half of its phrases no name comes before it or right
         after it. The commonest is judged first, so that "blorp" is a name before the other words

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Pixels(NamedTuple):
-    """A normalisation, on a scale of 0 to 255."""
+    """How a backbone's input is normalised: the order of channels, and values from 0 to 255."""
 
     order: str  # "BGR" or "RGB", which `mean` and `std` follow
     mean: Sequence[float]
@@ -13,5 +13,5 @@ class Pixels(NamedTuple):
 
     @classmethod
     def from_unit_rgb(cls, mean: Sequence[float], std: Sequence[float]) -> "Pixels":
-        """From the scale of 0 to 1 that timm and Hugging Face use."""
+        """Convert a mean and deviation from the scale of 0 to 1 of timm and Hugging Face."""
         return cls("RGB", [255 * value for value in mean], [255 * value for value in std])

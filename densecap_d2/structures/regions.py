@@ -14,14 +14,14 @@ ImageId = int | str
 
 
 def to_corners(boxes: Any) -> np.ndarray:
-    """From rows of x, y, width, height to an array (R, 4) of x1, y1, x2, y2."""
+    """Convert rows of x, y, width, height to an array (R, 4) of x1, y1, x2, y2."""
     corners = np.array(boxes, dtype=float).reshape(-1, 4)
     corners[:, 2:] += corners[:, :2]
     return corners
 
 
 def to_bbox(box: Iterable[float]) -> list[float]:
-    """From x1, y1, x2, y2 to the x, y, width, height that files hold."""
+    """Convert x1, y1, x2, y2 to the x, y, width, height that files hold."""
     x1, y1, x2, y2 = map(float, box)
     return [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)]
 
@@ -33,7 +33,7 @@ def prediction_dicts(
     scores: Iterable[float],
     captions: Iterable[str],
 ) -> list[dict[str, Any]]:
-    """One image's regions as the entries of a predictions file."""
+    """Return one image's regions as the entries of a predictions file."""
     image = {"image_id": image_id, "file_name": file_name}
     return [
         {**image, "bbox": to_bbox(box), "score": float(score), "caption": caption}

@@ -15,12 +15,12 @@ _PUNCTUATION = string.punctuation.encode()
 
 
 def ascii_words(phrase: str) -> list[str]:
-    """The papers' rule: lower-case, without punctuation or anything outside ASCII."""
+    """Split a phrase as the papers do: in lower case, without punctuation or non-ASCII."""
     return phrase.encode("ascii", "ignore").translate(None, _PUNCTUATION).decode().lower().split()
 
 
 def unicode_words(phrase: str) -> list[str]:
-    """The same for any script: letters, combining marks and digits stay."""
+    """Split a phrase in any script into lower-case words of letters, marks and digits."""
     if phrase.isascii():
         return ascii_words(phrase)
     text = unicodedata.normalize("NFC", phrase.lower())
@@ -51,7 +51,7 @@ class Vocabulary:
     def from_counts(
         cls, counts: Counter[str], *, size: int, min_count: int, tokenizer: str
     ) -> "Vocabulary":
-        """The commonest words, alphabetical among equals. `size` includes <unk>."""
+        """Keep the commonest words, alphabetical among equals. `size` includes <unk>."""
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
         return cls([word for word in ranked if counts[word] >= min_count][: size - 1], tokenizer)
 
@@ -59,14 +59,14 @@ class Vocabulary:
         return len(self.tokens)
 
     def encode(self, phrase: str) -> list[int]:
-        """The phrase's tokens, without start or end."""
+        """Return the phrase's tokens, without the start or end token."""
         return [self.ids.get(word, self.ids[UNKNOWN]) for word in self._split(phrase)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The words before the first end token."""
+        """Return the words before the first end token, as one text."""
         length = ids.index(END) if END in ids else len(ids)
         return " ".join(self.tokens[i] for i in ids[:length])
 
     def to_dict(self) -> dict[str, Any]:
-        """The constructor's arguments, as JSON can hold them."""
+        """Return the constructor's arguments, in a form that JSON can hold."""
         return {"tokenizer": self.tokenizer, "words": list(self.words)}

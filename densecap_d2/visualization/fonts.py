@@ -17,7 +17,7 @@ VARIABLE = "DENSECAP_FONT"
 
 
 def families_for(texts: Iterable[str]) -> list[str]:
-    """Matplotlib's font families, and after them installed ones for the letters that it lacks."""
+    """Return Matplotlib's font families, and then installed ones for letters they lack."""
     chosen = [_add_chosen(file)] if (file := os.getenv(VARIABLE)) else []
     families = [*chosen, *rcParams["font.family"]]
     missing = {c for text in texts for c in text if unicodedata.category(c)[0] not in "CZ"}
@@ -35,7 +35,7 @@ def families_for(texts: Iterable[str]) -> list[str]:
 
 @cache
 def _installed() -> list[str]:
-    """Plain sans-serif fonts first. Matplotlib's own list would lack newly installed ones."""
+    """List the system's fonts, plain sans-serif first. Matplotlib's cache lacks new ones."""
     return sorted(
         font_manager.findSystemFonts(),
         key=lambda file: ("Sans" not in file, "Regular" not in file, len(file), file),

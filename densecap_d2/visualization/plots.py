@@ -15,7 +15,7 @@ from .fonts import families_for
 
 
 def plot_precisions(scores: Mapping[str, Mapping[str, Any]], path: Path) -> None:
-    """One panel for each IoU threshold, with a line for each named score."""
+    """Plot one panel for each IoU threshold, with a line for each named score."""
     figure = Figure(figsize=(14, 3.4), layout="constrained")
     if (kind := path.suffix.lower()[1:]) not in figure.canvas.get_supported_filetypes():
         raise DenseCapError(f"{path}: cannot tell a picture format. End it in .png, .pdf or .svg.")

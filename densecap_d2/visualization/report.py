@@ -31,7 +31,7 @@ class Page:
         columns: dict[str, list[dict[str, Any]]],
         note: str = "",
     ) -> None:
-        """`columns` has a list of `rows` under each heading."""
+        """Add a picture, with a column of regions from `rows` under each heading in `columns`."""
         picture = None if bgr is None else data_url(bgr, THUMBNAIL, 75)
         about = {"name": as_text(name), "note": as_text(note), "size": size}
         self.embed("image", about | {"picture": picture, "columns": columns})
@@ -45,8 +45,11 @@ class Page:
 
 
 def rows(boxes: Iterable, captions: Iterable[str], **more: Sequence[Any]) -> list[dict[str, Any]]:
-    """Regions for a column. `more` may give each a "score", a "note", and a "match": the row of
-    the first column that lights up with it."""
+    """Turn regions into the rows of a page's column.
+
+    `more` may give each a "score", a "note", and a "match", which is the row of the first column
+    that lights up with it.
+    """
     return [
         {"box": np.round(np.asarray(box, float), 1).tolist(), "caption": caption}
         | {key: values[i] for key, values in more.items()}

@@ -90,7 +90,7 @@ class DenseCapVisualizer(Visualizer):
     def _measured_text(
         self, caption: str, font: float, families: list[str], room: float
     ) -> tuple[Text, np.ndarray]:
-        """The caption as a text no wider than `room`, and its padded size in output pixels."""
+        """Wrap a caption to at most `room` pixels, and return it with its padded size."""
         style = {"size": self._points(font), "va": "top", "color": "black", "zorder": 10}
         text = self.output.ax.text(0, 0, "", parse_math=False, family=families, **style)
         for length in range(_LINE_LENGTH, 0, -5):
@@ -120,7 +120,7 @@ class DenseCapVideoVisualizer(VideoVisualizer):
 def _free_place(
     corner: np.ndarray, far: np.ndarray, size: np.ndarray, canvas: np.ndarray, taken: list
 ) -> np.ndarray | None:
-    """Where a label fits: on its box's top or bottom edge if it can, and as far left as it can."""
+    """Find a free place for a label, if possible on its box's top or bottom edge, at left."""
     if (size > canvas).any():
         return None
     edges = np.array([corner[1] - size[1], corner[1], far[1] - size[1], far[1]])

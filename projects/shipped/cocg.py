@@ -207,7 +207,7 @@ class Labelling:
         return Example(photo, things, len(known.phrases), unlabelled)
 
     def _with_subjects(self, photo: EncodedPhoto, known: Regions) -> Example:
-        """A phrase of two things has the box of both, so only the others teach a name."""
+        """Label boxes with their phrases' subjects, unless a box is around two things."""
         names = self.decoder.names
         words = [split(phrase) for phrase in known.phrases]
         subjects = Regions(known.boxes, [" ".join(w[names.subject(w)]) for w in words])

@@ -17,7 +17,7 @@ COLOUR_WORDS = {colour: colour for colour in COLOURS} | {
 
 
 def name_pixels(bgr: np.ndarray) -> np.ndarray:
-    """Each pixel's place (H, W) in COLOURS. The first rule that holds decides."""
+    """Return each pixel's index (H, W) in COLOURS, by the first rule that holds."""
     hue, saturation, value = rgb_to_hsv(bgr[:, :, ::-1] / 255).transpose(2, 0, 1)
     hue = hue * 360
     reddish, warm = (hue < 12) | (hue > 335), (hue >= 12) & (hue < 65)
@@ -40,7 +40,7 @@ def name_pixels(bgr: np.ndarray) -> np.ndarray:
 
 
 def shares(named: np.ndarray, box: np.ndarray) -> dict[str, float]:
-    """Each colour's share of the middle of the box, where there is least background."""
+    """Return each colour's share of the middle of the box, where there is least background."""
     margin = 0.15 * (box[2:] - box[:2])
     x1, y1 = np.floor(box[:2] + margin).astype(int).clip(0)
     x2, y2 = np.ceil(box[2:] - margin).astype(int)

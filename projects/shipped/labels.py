@@ -79,7 +79,7 @@ class Labeller:
             self.colours[" ".join(words[subject])].update(said)
 
     def label(self, bgr: np.ndarray, regions: Regions, embeddings: Tensor, merged: bool) -> Regions:
-        """From boxes with classes to two phrases for each.
+        """Turn boxes with classes into boxes with two phrases each.
 
         `embeddings` are those of the photo and then of its boxes, as `embed_boxes` gives them. With
         `merged`, a box may hold several things of its class.
@@ -167,20 +167,20 @@ class Labeller:
         tails: list[Tail],
         others: list[list[str]],
     ) -> list[str]:
-        """The second has the next best tail and, if the box's `embedding` is given, a detail."""
+        """Word two phrases, the second with the next best tail and perhaps a detail."""
         first, second = [*tails[:2], *tails[:1], None, None][:2]
         detail = embedding is not None and self._best_detail(name, embedding)
         detailed = [*detail.before, name, *detail.after] if detail else head
         return [_phrase(head, first, others), _phrase(detailed, second, others)]
 
     def _places(self, embeddings: Tensor, i: int) -> list[str]:
-        """Those of the photo, by how well box i fits them too."""
+        """Return the places that SigLIP sees in the photo, by how well box i fits them too."""
         photo, box = embeddings[[0, i + 1]] @ self.places.T
         seen = (photo > _PLACE_SEEN) & (photo + box > (photo + box).max() - 4)
         return [PLACES[k] for k in (photo + box).argsort(descending=True).tolist() if seen[k]]
 
     def _colour(self, name: str, found: dict[str, float]) -> list[str]:
-        """The one that covers most of the box, unless people never call such a thing so."""
+        """Return the colour that covers most of the box, unless nobody calls such a thing so."""
         colour, usual = max(found, key=found.__getitem__), self.colours[BORROWS.get(name, name)]
         is_odd = usual.total() >= 10 and usual[colour] < self.odd_colour * usual.total()
         is_plain = found[colour] > 0.5 and name not in {colour, *PEOPLE, *SKIN, *self.colourless}
@@ -192,7 +192,7 @@ class Labeller:
         return best if best and best.vector @ embedding > _DETAIL_SEEN else None
 
     def _kind_of_person(self, embedding: Tensor) -> str:
-        """A man, a woman or a child only where that is clear."""
+        """Call a person a man, a woman or a child only where SigLIP is clear about it."""
         lead = sum(self._fit(*pair, embedding) for pair in zip(MALE, FEMALE, strict=True)) / 2
         adult, child = MALE if lead > 0 else FEMALE
         if abs(lead) < _GENDER_SEEN:
@@ -200,7 +200,7 @@ class Labeller:
         return child if self._fit(child, adult, embedding) > _CHILD_SEEN else adult
 
     def _fit(self, name: str, rival: str, embedding: Tensor) -> float:
-        """How much better a name fits than its rival: not at all if it is no name."""
+        """Return how much better a name fits than its rival, or 0 if the model lacks it."""
         if name not in self.names.ids:
             return 0
         return ((self.embed(f"a {name}") - self.embed(f"a {rival}")) @ embedding).item()
@@ -217,7 +217,10 @@ class Labeller:
 
 
 def _phrase(head: list[str], tail: Tail | None, heads: list[list[str]]) -> str:
-    """Only a thing that the region shows keeps its adjectives: "a man in a red hat on the road"."""
+    """Join a thing and its tail, such as "on the road", into a phrase.
+
+    The other thing keeps its adjectives only if the region shows it, as in "a man in a red hat".
+    """
     if tail is None:
         return _with_article(head)
     if tail.link == "of":

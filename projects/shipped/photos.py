@@ -20,7 +20,7 @@ Labelled = Iterator[tuple[str, tuple[int, int], Regions]]  # A picture's path, s
 
 
 def classed_photos(folder: Path, source: str) -> Photos:
-    """The training photos with boxes from one source, with their classes as phrases."""
+    """Read the training photos that have boxes from one source, with classes as phrases."""
     index = open_index(find_source(folder))
     paths = {image.id: path for image, path in index.with_pictures() if image.split == "train"}
     photos = []
@@ -33,7 +33,7 @@ def classed_photos(folder: Path, source: str) -> Photos:
 
 
 def flickr_photos(folder: Path, names: Names) -> Photos:
-    """The phrases that have a name, less "a man" where its box has a phrase that says more."""
+    """Read Flickr's photos with the phrases that have a name, and the fuller of two on a box."""
     index, photos = open_index(find_source(folder)), []
     training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
     for _, image, path in training[:FLICKR_PHOTOS]:
@@ -49,7 +49,7 @@ def flickr_photos(folder: Path, names: Names) -> Photos:
 
 
 def write_dataset(file: Path, photos: Labelled) -> None:
-    """COCO-style, with file names relative to the pictures' folder."""
+    """Write labels in COCO's style, with file names relative to the pictures' folder."""
     images, annotations = [], []
     for number, (path, (width, height), regions) in enumerate(photos):
         images.append(

@@ -32,7 +32,7 @@ Columns = dict[str, Tensor]  # With a row for each box.
 
 @torch.no_grad()
 def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
-    """What the namer reads of each box, its "name", and whether that is "by_people"."""
+    """Encode what the namer reads of each box, with its "name" and if that is "by_people"."""
     head, decoder, rows = model.roi_heads, model.roi_heads.decoder, []
     model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     model.trunk.train()  # Its cache serves only in training.

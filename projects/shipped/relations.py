@@ -150,7 +150,9 @@ class Relations:
         places: list[str],
         strict: bool = False,
     ) -> list[Tail]:
-        """For box i, the most usual first. `places` are those that SigLIP sees, likeliest first.
+        """List the tails that suit box i, such as "on the table", the most usual first.
+
+        `places` are those that SigLIP sees, likeliest first.
 
         With `strict`, a thing is on another only where it can rest on it.
         """
@@ -228,7 +230,7 @@ class Relations:
         return kind in SKIN or links["of"] > links.total() / 4
 
     def kind(self, name: str) -> str:
-        """One name for all that real phrases treat alike."""
+        """Return the one name that stands for all that real phrases treat like this one."""
         name = self.singular.get(name, name)
         name = RENAMED.get(name, name)
         return "person" if name in PEOPLE else RENAMED.get(b := BORROWS.get(name, name), b)
@@ -267,7 +269,7 @@ def _may_rest_on(box: np.ndarray, other: np.ndarray, kind: str, other_kind: str)
 
 
 def _is_beside(box: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two boxes of about one size stand side by side, at about one distance."""
+    """Tell whether two boxes of about one size stand side by side, at about one distance."""
     width, height = np.minimum(box[2:] - box[:2], other[2:] - other[:2])
     gap = max(box[0], other[0]) - min(box[2], other[2])
     is_level = abs(box[3] - other[3]) < 0.5 * height

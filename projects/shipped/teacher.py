@@ -33,7 +33,7 @@ class Teacher:
         self.folder = cache / f"boxes-{digest(REVISION, SIDE, names)}"
 
     def add_to(self, path: str, known: Regions) -> Regions:
-        """The known regions, and the best of the teacher's that lie elsewhere."""
+        """Return the known regions, and the best of the teacher's that lie elsewhere."""
         found = self.detect(path)
         boxes, scores = np.array(found["boxes"]).reshape(-1, 4), np.array(found["scores"])
         elsewhere = (pairwise_iou(boxes, known.boxes, 0) < 0.5).all(axis=1)

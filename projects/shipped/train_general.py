@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """Make the general model or cocg: choose its words, label its boxes, train it and export it.
 
-Run it again after an interrupt, and it goes on where it stopped. See the two models' pages.
+Run it again after an interrupt, and it goes on where it stopped. See docs/models.md.
 """
 
 import logging
@@ -44,7 +44,7 @@ SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_
 
 @torch.no_grad()
 def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
-    """The embeddings of each photo and then its boxes, less the average photo's or box's.
+    """Embed each photo and then its boxes, less the average photo's or box's embedding.
 
     They are scaled so that a product with a text's is in logits. This fills the feature cache.
     """
@@ -72,7 +72,7 @@ def labelled(cfg: CfgNode, source: str, photos: Photos, labeller: Labeller) -> L
 
 
 def each_box_once(file: Path, pictures: Path, known: Photos) -> Marked:
-    """The photos of a labelled file. In it, `known` boxes come first, and with two phrases each."""
+    """Read the labels back with one phrase for each box, and mark those that people named."""
     counts = {Path(path).name: len(regions.phrases) for path, regions in known}
     index = open_index(find_source(file, pictures))
     for image, path in index.with_pictures():

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Make the starter model: two stages of training, and the export. See docs/starter-model.md.
+"""Make the starter model: two stages of training, and the export. See docs/models.md.
 
 Run it again after an interrupt, and it goes on where it stopped.
 """

@@ -96,7 +96,7 @@ _NOT_A_NOUN_PHRASE = {"he", "here", "it", "part", "she", "that", "there", "these
 
 
 def all_names(classes: Iterable[str], lines: list[str]) -> Names:
-    """The data's classes, names.txt, LVIS's classes, and the synonyms and plurals in common use."""
+    """Gather the data's classes, names.txt, LVIS's classes, and common synonyms and plurals."""
     counts = Counter(word for line in lines for word in split(line))
     listed = _LISTED.splitlines()
     names = [*classes, *(n for line in listed if line[0] != "#" for n in line.split(", "))]
@@ -109,7 +109,7 @@ def all_names(classes: Iterable[str], lines: list[str]) -> Names:
 
 
 def renamed(phrase: str, names: Names) -> str:
-    """The phrase in plain words, with each thing under its one name."""
+    """Rewrite a phrase in plain words, with each thing under its one name."""
     words = split(phrase)
     for mention in reversed(names.mentions(words)):
         if name := RENAMED.get(" ".join(words[mention])):
@@ -122,7 +122,10 @@ def plural(name: str) -> str:
 
 
 def phrases_by_name(lines: list[str], names: Names) -> dict[str, list[str]]:
-    """Short, plain phrases with a name near their start. A word seen once is likely misspelt."""
+    """Group the short, plain phrases by the name near their start.
+
+    Phrases with a word that occurs only once are left out, since it is likely misspelt.
+    """
     counts = Counter(word for line in lines for word in split(line))
     plain = (" ".join(split(line)) for line in lines if re.fullmatch(r"[A-Za-z ]+\.?\s*", line))
     found = defaultdict(list)
@@ -145,7 +148,7 @@ def phrases_by_name(lines: list[str], names: Names) -> dict[str, list[str]]:
 def usual_phrases(
     lines: list[str], bank: dict[str, list[str]], names: Names
 ) -> dict[str, list[str]]:
-    """Those that are fit to be labels: about the whole thing, and in words that often go together.
+    """Keep the phrases that are about the whole thing, in words that often go together.
 
     An odd phrase, such as "a man in the armed forces", is nearest to many boxes that it misnames.
     """
@@ -174,7 +177,7 @@ def usual_phrases(
 
 
 def common_names(names: Names, classes: Iterable[str], lines: list[str]) -> list[str]:
-    """What the teacher looks for: the classes, and single things of which phrases often speak."""
+    """List what the teacher looks for: the classes, and things that phrases often name."""
     counts = Counter(
         " ".join(words[m]) for words in map(split, lines) for m in names.mentions(words)
     )

@@ -7,7 +7,7 @@ from helpers import tiny_model
 
 from densecap_d2 import Captions
 from densecap_d2.modeling.options import Repeats
-from densecap_d2.modeling.roi_heads.selection import worth_showing
+from densecap_d2.modeling.roi_heads.selection import select_for_display
 from densecap_d2.settings.reading import default_config
 
 REGIONS = [
@@ -43,5 +43,5 @@ def test_doubtful_and_repetitive_regions_are_left_out(options, rows):
         caption_scores=torch.tensor(confidences),
         scores=10.0 - torch.arange(8),
     )
-    shown = worth_showing(head.decoder, replace(head.options, **options), regions)
+    shown = select_for_display(head.decoder, replace(head.options, **options), regions)
     assert (10 - shown.scores).tolist() == list(rows)

@@ -29,7 +29,7 @@ def data(tmp_path):
     for image, source in zip(images, ["coco", "coco", "ade20k", "ade20k"], strict=True):
         image["regions"] = [region | {"source": source} for region in image["regions"]]
     write_json(everyday / "region_descriptions.json", images)
-    write_dataset(folder / "flickr-regions", {5: [(10, 10, 60, 80, PHRASES[1])]}, size)
+    write_dataset(folder / "flickr-regions", {5: [(10, 10, 60, 80, "a tall man")]}, size)
     (folder / "vg-phrases.txt").write_text("\n".join(PHRASES * 5))
     return folder
 

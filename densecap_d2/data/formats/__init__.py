@@ -121,7 +121,7 @@ def may_hold_labels(name: str) -> bool:
 
 
 def recognise(file: Path) -> Format:
-    """The format of a file, by how it starts. If it has none, the error says why."""
+    """Tell a file's format by how it starts, or raise an error that says why it has none."""
     suffix = file.suffix.lower()
     if suffix in _NOT_READ:
         raise DenseCapError(f"{file}: {suffix} files are not read. {_NOT_READ[suffix]}")

@@ -35,7 +35,7 @@ def listed_split(file: Path, lists: str, reading: Reading) -> str | None:
 
 
 def _read_lists(folder: Path, reading: Reading) -> dict[str, str]:
-    """An id in several lists stays in the first of train, val and test."""
+    """Read each id's split. An id in several lists gets the first of train, val and test."""
     return {
         line.strip(): file.stem
         for file in reversed(split_lists(folder))

@@ -33,7 +33,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def regions_in(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """An entry is one region, or a picture with its "regions" or an "error" in their place."""
+    """Return the regions of an entry, which is one region or a picture with a list of them."""
     if "regions" not in entry:
         return [] if "error" in entry else [entry]
     picture = {key: value for key, value in entry.items() if key in _OF_THE_PICTURE}

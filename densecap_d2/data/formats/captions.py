@@ -175,7 +175,10 @@ class Captions:
         return repeated
 
     def _something_tells_boxes_apart(self) -> bool:
-        """A class name must do so in two pictures, as two things may well share a caption."""
+        """Tell whether some other field differs between the boxes of a picture.
+
+        A class name must do so in two pictures, since two things may well share a caption.
+        """
         rivals = self._rivals(with_classes=True)
         return any(
             sum(len(texts) > 1 for texts in self._by_picture(name)) >= (1 if name in rivals else 2)

@@ -43,7 +43,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], dict[ImageId, Any]]:
-    """The images, and the entries of those that carry a caption themselves."""
+    """Read the images by id, and the entries of those that carry a caption themselves."""
     images: dict[ImageId, Record] = {}
     sentences = {}
     number = 0
@@ -94,7 +94,10 @@ def _attributes(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_crowd(entry: dict[str, Any]) -> bool:
-    """CVAT, whose shapes all have "occluded", marks each mask and ellipse as a crowd."""
+    """Tell whether an annotation is of a crowd.
+
+    CVAT, known by the attribute "occluded", sets that flag on every mask and ellipse.
+    """
     return bool(to_number(entry.get("iscrowd") or 0)) and "occluded" not in _attributes(entry)
 
 
@@ -122,7 +125,7 @@ def _holds_corners(box: Box, entry: dict[str, Any]) -> bool:
 
 
 def _outline(entry: dict[str, Any]) -> Box | None:
-    """The box around an annotation's polygons, if it has any."""
+    """Return the box around an annotation's polygons, or None if it has none."""
     polygons = entry.get("segmentation")
     if not polygons or not isinstance(polygons, list):
         return None

@@ -17,7 +17,7 @@ _PHRASE = re.compile(r"\[/EN#(\d+)\S*\s+([^\[\]]*)\]")
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    """A phrase about several boxes gets the box around them all."""
+    """Read one picture's phrases. A phrase about several boxes gets the box around them all."""
     if not (sentences := sentences_of(file)).is_file():
         raise DenseCapError(
             f"{sentences} is missing, and has the phrases for {file.name}. "

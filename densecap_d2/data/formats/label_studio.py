@@ -120,7 +120,7 @@ def _shapes(results: list[Any]) -> list[Shape]:
 
 
 def _box(shape: Shape, across: float, down: float) -> Box | None:
-    """`across` and `down` are the pixels in a percent."""
+    """Return a shape's box in pixels, of which `across` and `down` make one percent."""
 
     def pixels(x: Any, y: Any) -> tuple[float, float]:
         return to_number(x) * across, to_number(y) * down

@@ -24,7 +24,7 @@ def picture_keys(data: dict[str, Any]) -> list[str]:
 
 
 def file_name(address: Any) -> str:
-    """The path in the address of an upload, of a local file, or of one in a cloud storage."""
+    """Extract the path from the address of an upload, a local file, or cloud storage."""
     name = to_name(address)
     if not name.startswith(("/data/", "/tasks/")) and "://" not in name:
         return name

@@ -21,7 +21,7 @@ Row = tuple[int, list[str]]  # A line number, and the cells.
 
 
 def first_lines(file: Path) -> list[str]:
-    """Enough to find the header in."""
+    """Return as many of a table's first lines as may hold its header."""
     text, _ = _read(file)
     return _lines(text[: 2**16])[:HEADER_WITHIN]
 
@@ -107,7 +107,7 @@ def _split(
 
 
 def named_rows(file: Path, column: str, reading: Reading) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows of a tool's export, under the header that has `column`."""
+    """Yield the numbered rows of a tool's export, under the header that has `column`."""
     lines = read_text_lines(file, reading)
     for number, line in enumerate(lines[:HEADER_WITHIN], 1):
         for delimiter in DELIMITERS:

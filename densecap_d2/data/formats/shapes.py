@@ -50,7 +50,7 @@ def from_corners(x1: float, y1: float, x2: float, y2: float) -> Box:
 
 
 def around_turned(box: Box, angle: float, about_corner: bool = False) -> Box:
-    """A box that is turned about its centre, or about its own top left corner."""
+    """Return the upright box around one that is rotated about its centre or top left corner."""
     if not angle:
         return box
     x, y, width, height = box

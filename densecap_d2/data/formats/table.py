@@ -194,7 +194,7 @@ def _box(values: list[float], kind: str) -> Box:
 
 
 def _in_percents(rows: list[Row], layout: Layout) -> bool:
-    """Whether the columns are Label Studio's, and no value is too large for a percent."""
+    """Tell whether the columns are Label Studio's, with no value too large for a percent."""
     if [plain(layout.header[i]) for i in layout.size] != _PERCENT_OF.split():
         return False
     for _, cells in rows:

@@ -39,7 +39,7 @@ def read_csv_export(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def _values(collection: Any) -> list[Any]:
-    """Version 1 has dicts where version 2 has lists."""
+    """Return the items of a collection, which is a dict in VIA 1 and a list in VIA 2."""
     return list(collection.values() if isinstance(collection, dict) else collection)
 
 

@@ -60,7 +60,7 @@ def read_flat(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def find_file(folder: Path, kind: str, version: str) -> Path | None:
-    """The file of `REGIONS` or of `IMAGES`: as it is downloaded, or unzipped."""
+    """Find a version's file of `REGIONS` or of `IMAGES`, zipped or not."""
     marks = _MARKS["1.0" if version == "1.0" else "1.2"]
     endings = (".json", ".json.zip", ".zip")
     files = (folder / f"{kind}{mark}{ending}" for mark in marks for ending in endings)

@@ -13,7 +13,7 @@ from ...structures import ImageId, to_corners
 
 
 def read_coco_objects(files: Sequence[Path]) -> dict[ImageId, np.ndarray]:
-    """Each COCO image's true boxes (K, 4), largest first, as fractions of its width and height."""
+    """Read each COCO image's true boxes (K, 4), largest first, as fractions of its size."""
     from pycocotools.coco import COCO
 
     objects = {}

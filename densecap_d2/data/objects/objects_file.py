@@ -31,7 +31,7 @@ Detector = Callable[[np.ndarray], Any]
 
 
 def objects_file(root: Path, to_write: bool = False) -> Path:
-    """In the dataset's folder. For a read-only folder, one written to the cache comes first."""
+    """Return where a dataset's objects.json is: in its folder or, if read-only, in the cache."""
     own, cached = root / "objects.json", cache_folder(root) / "objects.json"
     if is_writable(root) or (own.exists() and not cached.exists() and not to_write):
         return own
@@ -39,7 +39,7 @@ def objects_file(root: Path, to_write: bool = False) -> Path:
 
 
 def read_objects(file: Path) -> dict[ImageId, Regions]:
-    """Each image's objects by falling score, with their labels, or "", as phrases."""
+    """Read each image's objects by falling score, with their labels (or "") as phrases."""
     rows = defaultdict(list)
     for number, entry in read_entries(file):
         with expecting(file, f"entry {number}", "like {image_id, bbox: [x, y, w, h], score}"):
@@ -97,7 +97,7 @@ def detect_objects(
 def _fill_journal(
     journal: Path, images: dict[str, tuple[Entry, str]], detector: Detector
 ) -> list[tuple[Entry, str]]:
-    """Add the images that it lacks, each under its key. Returns those that failed."""
+    """Detect the objects of the images that the journal lacks, and return those that failed."""
     done = {key for key, _ in _read_journal(journal)} & images.keys()
     to_do, failed = [key for key in images if key not in done], []
     with journal.open("a") as out:
@@ -111,7 +111,7 @@ def _fill_journal(
 
 
 def _detect(detector: Detector, image: Entry, path: str) -> list[dict] | None:
-    """None, after a warning, if the fault is this picture's. A detector that cannot load raises."""
+    """Detect one picture's objects, or warn and return None if the picture is at fault."""
     try:
         bgr = read_picture(path, (image.width, image.height))
     except DenseCapError as error:
@@ -130,7 +130,7 @@ def _detect(detector: Detector, image: Entry, path: str) -> list[dict] | None:
 
 
 def _read_journal(journal: Path) -> Iterator[tuple[str, list[dict]]]:
-    """Without its damaged lines, whose pictures are then detected again."""
+    """Yield each picture's key and objects. Damaged lines are skipped, and so detected again."""
     if journal.exists():
         with journal.open("rb") as lines:
             for line in lines:

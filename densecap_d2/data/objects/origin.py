@@ -19,13 +19,15 @@ FORMAT = 2
 
 @dataclass
 class Origin:
+    """The detector and the pictures from which an objects.json was made."""
+
     detector: str
     chosen: bool  # Whether the user ran `detect-objects`. If not, training made the file.
     pictures: dict[str, str]  # As `stamp_pictures` gives them.
 
     @classmethod
     def of(cls, objects: Path) -> "Origin | None":
-        """None for a file that has no record, or that was replaced or edited since."""
+        """Read the file's origin, or return None if it has none or was edited since."""
         file = origin_file(objects)
         if not (objects.is_file() and file.is_file()):
             return None
@@ -49,7 +51,7 @@ class Origin:
             write_json(origin_file(objects), record)
 
     def outdated(self, index: Index) -> set[ImageId]:
-        """The images whose pictures are new or have changed."""
+        """Return the ids of the images whose pictures are new or have changed."""
         now, ids = stamp_pictures(index), (image.id for image, _ in index.with_pictures())
         return {i for i in ids if now[str(i)] != self.pictures.get(str(i))}
 

@@ -29,7 +29,7 @@ class LabelFiles(NamedTuple):
 
 
 def walk(root: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files' names, nearest first. Skips what is hidden, like ._1.jpg."""
+    """Yield each folder with its files' names, nearest first, without hidden ones."""
     waiting = deque([(root, 0)])
     for _ in range(MAX_FOLDERS):
         if not waiting:
@@ -76,7 +76,7 @@ def find_splits_file(root: Path) -> Path | None:
 
 
 def split_of(path: Path) -> str | None:
-    """The split that a path within a dataset mentions, in its name or in the nearest folder."""
+    """Return the split that a path mentions, in its name or else in the nearest folder."""
     return next(filter(None, map(split_in, reversed(path.parts))), None)
 
 
@@ -88,7 +88,10 @@ def _lists_splits(file: Path) -> bool:
 
 
 def _survey(root: Path) -> tuple[dict[Path, Format], dict[Path, DenseCapError]]:
-    """The format of each file down to the first level that has labels, or why it has none."""
+    """Recognise the files down to the first level that has labels.
+
+    Returns the format of each label file, and the error of each file that has none.
+    """
     if not os.access(root, os.R_OK | os.X_OK):
         raise DenseCapError(f"{root}: Permission denied. Check the permissions.")
     formats: dict[Path, Format] = {}
@@ -151,7 +154,7 @@ def _choose(root: Path, formats: dict[Path, Format]) -> tuple[list[Path], bool]:
 
 
 def _is_sibling(file: Path, chosen: Path, root: Path) -> bool:
-    """Whether an unreadable file is plainly a part of the dataset, such as another split."""
+    """Tell whether an unreadable file is plainly a part of the dataset, as another split is."""
 
     def without_split(path: Path) -> list[str]:
         name = SHARD.sub(path.suffix, str(path.relative_to(root)))

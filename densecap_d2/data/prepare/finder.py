@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 def locate_pictures(source: Source, mentions: Sequence[Mention]) -> tuple[list[Found], str]:
-    """What was found for each mention, and a stamp that changes when any of that does."""
+    """Find each mention's picture. Also return a digest that changes when any of them does."""
     finder = _Finder(source)
     found = [finder.follow(mention) or finder.search(mention) for mention in mentions]
 
@@ -57,20 +57,20 @@ def locate_pictures(source: Source, mentions: Sequence[Mention]) -> tuple[list[F
 
 
 def agreement(name: str, file: Path) -> int:
-    """How many parts of a name, counted from the end, are those of a file that it might mean."""
+    """Count the parts, from the end, that a name shares with a file that it might mean."""
     folders = file.parent.parts[::-1], PurePosixPath(name).parent.parts[::-1]
     return 1 + len(os.path.commonprefix(folders))
 
 
 def spellings(name: str) -> list[str]:
-    """What a picture's file may be called, in the form of `loosely`, the likeliest first."""
+    """List what a picture's file may be called, normalised by `loosely`, likeliest first."""
     base = PurePosixPath(name).name
     names = [base, unquote(base.partition("?")[0])]
     return list(dict.fromkeys(map(loosely, [*names, UPLOAD_PREFIX.sub("", names[-1])])))
 
 
 def loosely(name: str) -> str:
-    """A file name without what systems and uploads change: case, spaces and odd characters."""
+    """Strip a file name of what systems and uploads change: case, spaces and odd characters."""
     text = normalize("NFC", as_text(name)).casefold().replace(" ", "_")
     return "".join(c for c in text if c in "._-" or category(c)[0] in "LMN")
 
@@ -82,7 +82,7 @@ class _Finder:
         self.starts: dict[int, list[str]] = {}
 
     def follow(self, mention: Mention) -> Found | None:
-        """The name as a path, from the label file's folder or from the usual ones."""
+        """Try the name as a path, from the label file's folder and from the usual ones."""
         if mention.unpacked:
             path = str(self.source.unpacked / mention.name)
             return Found(mention.name, path if (stat := _stat(path)) else None, stat)
@@ -101,7 +101,7 @@ class _Finder:
         return None
 
     def search(self, mention: Mention) -> Found:
-        """The one picture of that name, anywhere below the pictures' folder, that fits best."""
+        """Search all folders for pictures of that name, and take one only if it fits best."""
         by_name, folders, splits = self._tree
         parts = PurePosixPath(mention.name).parts
         files = next(filter(None, map(by_name.get, spellings(mention.name))), [])
@@ -139,7 +139,7 @@ class _Finder:
 
     @cached_property
     def _tree(self) -> tuple[dict[str, list[Path]], set[str], set[str | None]]:
-        """All pictures by loose name and stem, and the names and splits of their folders."""
+        """An index of all pictures by loose name and stem, with their folders' names and splits."""
         by_name, folders, splits = defaultdict(list), set(), set()
         for folder, names in walk(self.source.image_root, PICTURE_DEPTH):
             within = folder.relative_to(self.source.image_root)

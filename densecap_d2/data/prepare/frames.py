@@ -116,7 +116,7 @@ def _may_be_unturned(recorded: Size, picture: _Picture) -> bool:
 def _frames_that_fit(
     images: list[tuple[Entry, str]], pictures: dict[str, _Picture | str], boxes: np.ndarray
 ) -> dict[str, bool]:
-    """For each sideways picture whose boxes fit only one frame, tell if that is the stored one."""
+    """Map each sideways picture whose boxes fit only one way to whether that is as stored."""
     fitting: dict[str, set[bool]] = {}
     for image, path in images:
         picture = pictures[path]
@@ -153,7 +153,7 @@ def _sideways_frame(
 
 
 def _frame(recorded: Size, upright: Size) -> tuple[Size, str | None]:
-    """The size that an image's boxes were drawn at, and what is done if its picture's differs."""
+    """Return the size at which an image was labelled, and a remark if its picture differs."""
     if recorded == upright or 0 in recorded:
         return upright, None
     differs = "recorded sizes that differ from the file's"

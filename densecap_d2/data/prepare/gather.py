@@ -39,6 +39,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(source: Source) -> Prepared:
+    """Read a dataset's labels, find and check its pictures, and assign the splits."""
     labels = _read_labels(source)
     arrays, mentions, reading = labels.arrays(), labels.mentions, labels.reading
     report = reading.report

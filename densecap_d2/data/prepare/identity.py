@@ -14,7 +14,7 @@ from .splits import one_split
 
 
 def id_from_name(file_name: str) -> ImageId:
-    """The id of a picture whose labels give it none is its stem, as in predictions."""
+    """Return the stem as the id of a picture whose labels give none, as predictions do."""
     return to_id(PurePosixPath(file_name).stem.strip() or file_name)
 
 
@@ -28,7 +28,7 @@ def group_by_picture(pictures: Sequence[Hashable]) -> list[list[int]]:
 def merge_images(
     images: list[Entry], groups: list[list[int]], arrays: RegionArrays, report: Report
 ) -> tuple[list[Entry], RegionArrays]:
-    """One image for each group, with the regions of all. What a listing repeats counts once."""
+    """Join each group into one image with all their regions, counting repeats once."""
     if len(groups) == len(images):
         return images, arrays
     merged, rows = [], list[int]()
@@ -57,7 +57,7 @@ def merge_images(
 
 
 def with_distinct_ids(images: list[Entry]) -> list[Entry]:
-    """Images that share an id, as when each split counts from 1, take their stems or paths."""
+    """Give images that share an id, as when each split counts from 1, their stems or paths."""
     ids = [image.id for image in images]
     for fallback in (
         lambda image, _: id_from_name(image.file_name),

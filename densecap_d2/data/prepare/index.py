@@ -39,6 +39,8 @@ FORMAT = 3  # An index of another format, or from another version, is rebuilt fr
 
 @dataclass
 class Index:
+    """A prepared dataset: its images, their pictures, and what preparing it found."""
+
     source: Source
     folder: Path  # Of the arrays. Whatever else is cached here lasts as long as they do.
     images: list[Entry]
@@ -61,16 +63,16 @@ class Index:
         )
 
     def phrases(self) -> Iterator[str]:
-        """Of all three splits."""
+        """Yield the phrases of all three splits."""
         return (p for image in self.images if image.split for p in self.regions(image).phrases)
 
     def with_pictures(self) -> list[tuple[Entry, str]]:
-        """The images that are in a split and have a usable picture, each with its path."""
+        """Return the images that are in a split and have a usable picture, each with its path."""
         pairs = zip(self.images, self.pictures, strict=True)
         return [(image, path) for image, path in pairs if path and image.split]
 
     def inputs(self) -> Iterator[Path]:
-        """Every file that the dataset is read from."""
+        """Yield every file that the dataset is read from."""
         files = (*self.source.files, self.source.splits_file, *self.pictures)
         return (Path(file) for file in files if file)
 
@@ -98,7 +100,7 @@ class Index:
         )
 
     def picture_advice(self, image: Entry) -> str:
-        """What to do about an image without a usable picture."""
+        """Tell the user what to do about an image that has no usable picture."""
         for reason, examples in self.report.examples.items():
             if reason.startswith("unreadable pictures"):
                 return examples[0]
@@ -109,7 +111,7 @@ class Index:
 
 
 def open_index(source: Source) -> Index:
-    """The index of `source`, built first if there is none or any of its files has changed."""
+    """Open the dataset's index, and build it first if there is none or a file has changed."""
     prepared = cache(partial(prepare, source))
     try:
         return _open_in(cache_folder(source.root), source, prepared)

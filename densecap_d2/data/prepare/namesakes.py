@@ -35,7 +35,7 @@ def could_have_moved(name: str, folders: Sequence[str]) -> bool:
 
 
 def _telling(folders: Iterable[str]) -> str:
-    """Return the folders that say which pictures they hold, as /a//b/ to compare whole names."""
+    """Join the folders whose names say which pictures they hold, as in /2023//june/."""
     names = (folder.casefold() for folder in folders)
     return "".join(
         f"/{name}/" for name in names if not (_GENERIC.fullmatch(name) or split_in(name))

@@ -20,6 +20,8 @@ PICTURE_FOLDERS = ("images", "VG_100K", "VG_100K_2", "", "images/VG_100K", "imag
 
 @dataclass(frozen=True)
 class Source:
+    """The files that make up a dataset, and their format."""
+
     root: Path
     format: Format
     labels: tuple[Path, ...]  # The files that hold regions.
@@ -30,7 +32,7 @@ class Source:
 
     @cached_property
     def files(self) -> tuple[Path, ...]:
-        """All that the reader opens."""
+        """The label files, and the others that their reader opens."""
         companions = (other for file in self.labels for other in self.format.companions(file))
         return tuple(dict.fromkeys([*self.labels, *companions]))
 
@@ -45,11 +47,11 @@ class Source:
 
     @property
     def picture_folders(self) -> list[Path]:
-        """Where a picture's file name may start."""
+        """The folders from which a picture's file name may start."""
         return [f for name in PICTURE_FOLDERS if (f := self.image_root / name).is_dir()]
 
     def split_of(self, file: Path) -> str | None:
-        """The split that the name or the folder of one of `labels` gives to its images."""
+        """Return the split that a label file's name or folder gives to its images, if any."""
         if self.format.per_picture or self.maybe_versions:  # They may be named after pictures.
             return split_of(file.parent.relative_to(self.root))
         if len(self.labels) > 1:
@@ -66,7 +68,7 @@ def find_source(
     version: str | None = None,
     caption_field: str | None = None,
 ) -> Source:
-    """The dataset in a folder, or in one file of labels.
+    """Find the dataset in a folder, or in one file of labels.
 
     `version` picks among the files of Visual Genome's versions.
     """
@@ -107,7 +109,7 @@ def visual_genome_root() -> Path:
 
 
 def visual_genome_source(version: str) -> Source:
-    """Visual Genome itself, with the published splits. Version 1.4 has the regions of 1.2."""
+    """Find Visual Genome itself, with the published splits. Version 1.4 has 1.2's regions."""
     root = visual_genome_root().resolve()
     if (file := _visual_genome_regions(root, version)) and images_file_of(file):
         source = Source(root, VISUAL_GENOME, (file,), root)

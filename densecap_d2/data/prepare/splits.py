@@ -28,13 +28,13 @@ PUBLISHED_COUNTS = {
 
 
 def split_named(name: str) -> str | None:
-    """The split that a word stands for, as "Validation" and "val2017" do for val."""
+    """Return the split that a word stands for, as "Validation" and "val2017" do for val."""
     found = _SPELLINGS.fullmatch(name.strip().lower())
     return found.lastgroup if found else None
 
 
 def split_in(name: str) -> str | None:
-    """The split that the name of a file or folder mentions, if it mentions just one."""
+    """Return the split that the name of a file or folder mentions, if there is just one."""
     found = set(map(split_named, re.split(r"[\W_]+", name))) - {None}
     return found.pop() if len(found) == 1 else None
 
@@ -42,7 +42,10 @@ def split_in(name: str) -> str | None:
 def assign_splits(
     images: list[Entry], paths: Sequence[str | None], file: Path | None, report: Report
 ) -> tuple[list[Entry], list[str]]:
-    """The images, whose pictures are at `paths`, with their splits, and a note on any drawn."""
+    """Give each image its split, from the file or the labels, or else at random.
+
+    Returns the images, and a note for the user if any splits were drawn.
+    """
     notes = []
     if file:
         splits = _listed_splits(images, file, report)
@@ -79,7 +82,7 @@ def _originals(images: list[Entry], paths: dict[ImageId, str | None]) -> dict[Im
 
 
 def one_split(splits: Iterable[str | None], picture: str, report: Report) -> str | None:
-    """Where a picture goes that is listed in these splits. What is trained on cannot measure."""
+    """Choose among a picture's several splits. Training wins, so that no held-out one leaks."""
     found = sorted(set(filter(None, splits)), key=SPLITS.index)
     if len(found) > 1:
         report.add(
@@ -90,7 +93,7 @@ def one_split(splits: Iterable[str | None], picture: str, report: Report) -> str
 
 
 def _listed_splits(images: list[Entry], file: Path, report: Report) -> dict[ImageId, str]:
-    """The file lists an image by its id or, failing that, by its file name or an alias."""
+    """Look up each image in a splits file, by its id, its file name or an alias."""
     listed, ids = read_splits(file), {image.id for image in images}
     splits, known = {}, set(ids)
     for image in images:
@@ -122,7 +125,7 @@ def read_splits(file: Path) -> dict[ImageId, str]:
 
 
 def seeded_splits(ids: Sequence[ImageId], held_out: Sequence[str]) -> dict[ImageId, str]:
-    """A tenth of the images for each of `held_out`, and the rest for training.
+    """Draw a tenth of the images for each of `held_out`, and leave the rest for training.
 
     A hash of the id decides, so the order of the files does not matter.
     """
@@ -133,7 +136,7 @@ def seeded_splits(ids: Sequence[ImageId], held_out: Sequence[str]) -> dict[Image
 
 
 def compare_with_published(dataset: str, split: str, count: int) -> str | None:
-    """A remark, if the split was published with another number of images."""
+    """Return a warning if the split was published with another number of images."""
     published = PUBLISHED_COUNTS.get(dataset, {}).get(split, count)
     name = "VG-COCO" if dataset == "vg_coco" else "Visual Genome"
     remark = f"{name} {split} has {count:,} usable images here, and {published:,} as published."

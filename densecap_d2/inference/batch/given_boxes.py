@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarray]:
-    """The boxes (R, 4) of each of `pictures`, in the file's order.
+    """Read the boxes (R, 4) of each of `pictures`, in the file's order.
 
     The file is a list of {file_name, bbox}, or labels in any format. An entry's name is a base
     name that only one picture has, or a path from the current folder or from the file's.
@@ -73,7 +73,7 @@ class _Inputs:
                 self.by_loose_name[loosely(name)].append(picture)
 
     def match(self, names: set[str], file: Path) -> dict[str, Path]:
-        """The picture of each name that has one."""
+        """Find the input that each name in the file means, and leave out names that mean none."""
         matches, guesses = {}, defaultdict(list)
         for name in sorted(names):
             paths = [start / name for start in (Path(), file.parent)]
@@ -151,7 +151,7 @@ def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
 
 
 def _scale(file: Path, record: Record, size: tuple[int, int]) -> tuple[float, float]:
-    """From the frame that the boxes were drawn in to the picture's."""
+    """Return the factors from the frame in which the boxes were drawn to the picture's pixels."""
     if record.relative:
         return size
     if record.width and record.height:

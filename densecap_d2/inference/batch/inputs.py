@@ -79,7 +79,7 @@ class Batch:
             )
 
     def _marking(self, results: Iterable[Description]) -> Iterator[Description]:
-        """The mark comes before the first drawing, since the run may be killed."""
+        """Pass the results on, and mark a new folder as one of drawings before the first."""
         for result in results:
             if self.new_folder:
                 self.new_folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +99,7 @@ def model_file(args: Namespace) -> Path:
 
 
 def check_not_media(reports: Iterable[Path | None]) -> None:
-    """With its own name forgotten, `--json *.jpg` would take the first photo's."""
+    """Refuse a report that is named like a picture, as `--json *.jpg` would overwrite a photo."""
     for path in reports:
         if path and path.suffix.lower() in MEDIA_SUFFIXES:
             raise DenseCapError(
@@ -109,7 +109,10 @@ def check_not_media(reports: Iterable[Path | None]) -> None:
 
 
 def printer(is_all_there_is: bool) -> Any:
-    """If files are being written too, they are finished even when nobody reads on."""
+    """Return a sink that prints each result.
+
+    Unless that is the only output, a closed pipe does not stop the run, so files are finished.
+    """
 
     def show(result: Description) -> None:
         with nullcontext() if is_all_there_is else suppress(BrokenPipeError):

@@ -14,7 +14,7 @@ from ...structures import Regions
 from ..captioner import DenseCaptioner
 from ..result import Description
 from ..sources import Picture, read_ahead
-from .startup import lasting
+from .startup import long_lived
 
 
 class Failure(NamedTuple):
@@ -39,7 +39,7 @@ class Job:
     needs_pixels: bool  # Whether anything looks at a result's `image`.
 
     def run(self, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
-        """What became of each file, or of each `wanted` frame, in the files' order."""
+        """Yield the result or the failure of each file, or each `wanted` frame, in order."""
         # Reading runs a batch ahead, so a failure waits here behind a None for each picture.
         waiting: deque[Failure | None] = deque()
 
@@ -69,5 +69,5 @@ class Job:
 
     @cached_property
     def _captioner(self) -> DenseCaptioner:
-        with lasting():
+        with long_lived():
             return DenseCaptioner.load(self.model, self.device, self.overrides)

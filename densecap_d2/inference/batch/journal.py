@@ -21,7 +21,7 @@ _OF_THE_PICTURE = ("file_name", "image_id", "frame")
 
 class Journal:
     def __init__(self, path: Path, settings: str) -> None:
-        """`settings` stands for the model and its options. Lines with others are not added to."""
+        """`settings` is a digest of the model and options. A file with another one is refused."""
         self._path, self._settings = path, settings
         self._done, self._failed = set[str](), set[str]()
         self._file: IO[str] = sys.stdout
@@ -44,7 +44,7 @@ class Journal:
                     self._file.close()
 
     def has(self, file: Path) -> bool:
-        """Whether the picture is described. Of a video, ask `lacks` for each frame."""
+        """Tell whether a still picture has its line. For a video, ask `lacks` of each frame."""
         return _key(place_of(file)) in self._done
 
     def lacks(self, picture: Picture) -> bool:

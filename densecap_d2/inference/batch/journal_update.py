@@ -40,7 +40,7 @@ def identity_at(place: str) -> str | None:
 
 
 class Update:
-    """Makes each line true of the picture that is at its path now.
+    """Rewrites the file, so that each line describes the picture that is at its path now.
 
     The lines of a picture that is among the inputs under a new name get that name. Those of a
     picture that was replaced or edited go to a file beside. Those of a deleted one stay. An error

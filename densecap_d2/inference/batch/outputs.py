@@ -36,7 +36,7 @@ _CSV_COLUMNS = ("file_name", "x", "y", "width", "height", "caption", "score", "c
 
 
 def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
-    """A path under `folder` for each file, laid out as the files are below their common folder."""
+    """Choose each file's drawing under `folder`, mirroring the files' own subfolders."""
     absolute = {str(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
     common = os.path.commonpath([file.parent for file in absolute.values()]) if absolute else ""
     plain = {file: folder / file.relative_to(common) for file in absolute.values()}
@@ -54,7 +54,7 @@ def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
 
 
 class Ending:
-    """How a run ended, which decides where the files that cover all of it go."""
+    """Records whether a run stopped early, so that its reports are then named as partial."""
 
     def __init__(self) -> None:
         self.is_early = False
@@ -103,7 +103,7 @@ def write_all(
 
 @contextmanager
 def _text_file(path: Path, ending: Ending, encoding: str = "utf-8") -> Iterator[Any]:
-    """Where "-" is standard output."""
+    """Open a report for writing. The path "-" means standard output."""
     if str(path) == "-":
         yield sys.stdout
     else:
@@ -113,7 +113,7 @@ def _text_file(path: Path, ending: Ending, encoding: str = "utf-8") -> Iterator[
 
 @contextmanager
 def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
-    """A predictions file."""
+    """Write the results as a predictions file."""
     with _text_file(path, ending) as file:
         separator = "[\n"
 
@@ -129,7 +129,7 @@ def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
 
 @contextmanager
 def csv_sink(path: Path, inputs: list[Path], ending: Ending, boxes_given: bool) -> Iterator[Sink]:
-    """A table that is a dataset too. Its byte order mark tells Excel that it is UTF-8.
+    """Write the results as a table that can be trained on, with a byte order mark for Excel.
 
     Each box that the model found has the identity of its picture beside it.
     """
@@ -161,7 +161,10 @@ def csv_sink(path: Path, inputs: list[Path], ending: Ending, boxes_given: bool) 
 
 
 def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
-    """The path from the folder, so that both can move, if that leads only to it. Else absolute."""
+    """Return the picture's name for a table in `folder`.
+
+    That is its relative path, so that both can move, unless that could mean another picture.
+    """
     picture = picture.parent.resolve() / picture.name
     if not (folder and picture.is_relative_to(folder)):
         return as_text(str(picture))
@@ -175,7 +178,7 @@ def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
 
 @contextmanager
 def html_sink(path: Path, title: str, ending: Ending, remarks: list[str]) -> Iterator[Sink]:
-    """A page of the results. `remarks` on what it lacks may be added to until it is closed."""
+    """Write the results as a page. `remarks` on skipped files may grow until it is closed."""
     with report.write_page(path, title, publish=ending.publish) as page:
 
         def write(result: Description) -> None:
@@ -190,7 +193,7 @@ def html_sink(path: Path, title: str, ending: Ending, remarks: list[str]) -> Ite
 
 @contextmanager
 def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
-    """A drawing for each picture and a video for each video, at the path for its file name."""
+    """Draw each picture or video to the path that `paths` has for its file name."""
     with ExitStack() as video:
         playing: dict[Path, Callable] = {}
 
@@ -223,7 +226,7 @@ def _drawing_note(picture: Path, path: Path) -> tuple[tuple, str]:
 
 @contextmanager
 def hits_sink(paths: dict[str, Path]) -> Iterator[Sink]:
-    """A drawing of each picture, or frame of a video, with all of its hits."""
+    """Draw each picture, or frame of a video, with all of its search hits."""
     pictures: dict[Path, list[Description]] = defaultdict(list)
 
     def write(hit: Description) -> None:

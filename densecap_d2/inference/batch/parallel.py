@@ -29,7 +29,7 @@ def is_assistant() -> bool:
 
 
 def run(job: Job, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
-    """`job.run`, with the help of the other processes if there are any."""
+    """Do as `job.run`, with the help of the other processes if there are any."""
     processes = _processes()
     if processes == 1:
         yield from job.run(files, wanted)
@@ -87,7 +87,7 @@ def _group() -> Iterator[None]:
 
 
 def _deal(shares: list | None = None) -> Any:
-    """This process's own of the first one's `shares`."""
+    """Send one of the first process's `shares` to each process, and return this one's."""
     own = [None]
     with _talking():
         dist.scatter_object_list(own, shares)
@@ -95,7 +95,7 @@ def _deal(shares: list | None = None) -> Any:
 
 
 def _collect(own: list[Outcome]) -> Any:
-    """In the first process, those of all."""
+    """Send these outcomes to the first process, where the outcomes of all are returned."""
     everyones = None if is_assistant() else [None] * _processes()
     with _talking():
         dist.gather_object(own, everyones)

@@ -75,7 +75,7 @@ def _job(args: Namespace, files: list[Path]) -> Job:
 
 
 def _settings(args: Namespace, model: Path, job: Job) -> str:
-    """A name for all that decides a picture's result. An option that is not given has no part."""
+    """Return a digest of all that decides a result, leaving out options that were not given."""
     contents = [file and digest_of_file(file) for file in (model, args.boxes, args.objects)]
     given = sorted((name, value) for name, value in job.options.items() if value is not None)
     overrides = dict(zip(job.overrides[::2], job.overrides[1::2], strict=False))

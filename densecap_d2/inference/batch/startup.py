@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def lasting() -> Iterator[None]:
-    """For imports and loading, which make half a million objects that live to the end.
+def long_lived() -> Iterator[None]:
+    """Hide what is made inside from the garbage collector, for imports and loading a model.
+
+    Those make half a million objects that live to the end, which it would search again and again.
 
     The garbage collector would go through them several times, and again on exit.
     """

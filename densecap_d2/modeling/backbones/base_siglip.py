@@ -26,7 +26,7 @@ Weights = dict[str, Tensor]
 
 
 class BaseSiglip(HubViT):
-    """Gives what `HubViT` gives for the same name."""
+    """Computes the same features as `HubViT` does for this model, without `transformers`."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, width=WIDTH, pixels=Pixels.from_unit_rgb([0.5] * 3, [0.5] * 3))
@@ -52,7 +52,7 @@ class BaseSiglip(HubViT):
 
 @torch.inference_mode(False)
 def pooling_head(revision: str) -> nn.Module:
-    """The parts of the attention-pooling head, under the names that `transformers` gives them."""
+    """Load SigLIP's attention-pooling head, with its parts named as in `transformers`."""
     with torch.device("meta"):
         head = nn.Module()
         head.probe = nn.Parameter(torch.empty(1, 1, WIDTH))
@@ -67,7 +67,7 @@ def pooling_head(revision: str) -> nn.Module:
 
 
 def _layer(weights: Weights, layer: str, states: Tensor) -> Tensor:
-    """One transformer layer on patches (N, P, C)."""
+    """Run one transformer layer on the patches' states (N, P, C)."""
 
     def project(name: str, inputs: Tensor) -> Tensor:
         weight, bias = _of(weights, f"{layer}.{name}")
@@ -99,7 +99,7 @@ def _under(weights: Weights, prefix: str) -> Weights:
 @cache
 @torch.inference_mode(False)
 def _ready(revision: str, device: torch.device, dtype: torch.dtype) -> Weights:
-    """On the device, with the layers' projections in `dtype`."""
+    """Return the trunk's weights on the device, with the layers' projections cast to `dtype`."""
     return {
         key: weight.to(device, dtype if "_proj." in key or ".mlp." in key else torch.float)
         for key, weight in _stored(revision).items()

@@ -14,7 +14,7 @@ _GREYS = (0.05, 0.2, 0.4, 0.6, 0.8, 0.97)
 
 
 class ColourMap(nn.Module):
-    """For each cell of 8 x 8 pixels, how much of it is near each colour of a fixed palette."""
+    """Measures, for each cell of 8 x 8 pixels, how much of it has each colour of a palette."""
 
     palette: Tensor
     mean: Tensor
@@ -31,6 +31,7 @@ class ColourMap(nn.Module):
         self.register_buffer("std", torch.tensor(std) / 255, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Turn normalised RGB images (N, 3, H, W) into maps (N, colours, H / 8, W / 8)."""
         pixels = _opponent(F.avg_pool2d(images, 4).permute(0, 2, 3, 1) * self.std + self.mean)
         # Minus the squared distance to each colour, but for a term that the softmax cancels.
         with torch.autocast(images.device.type, enabled=False):  # The softmax magnifies rounding.
@@ -40,7 +41,10 @@ class ColourMap(nn.Module):
 
 
 def _opponent(rgb: Tensor) -> Tensor:
-    """Lightness, red against green, and yellow against blue, the last two relative to lightness."""
+    """Convert RGB to lightness, red minus green, and yellow minus blue.
+
+    The last two are divided by the lightness, so that shade changes them little.
+    """
     red, green, blue = rgb.unbind(dim=-1)
     lightness = rgb.mean(dim=-1)
     scale = 0.7 / (lightness + 0.3)

@@ -48,6 +48,7 @@ def without_padding(encode: Encode, images: Tensor, divisibility: int) -> dict[s
 
 
 def _own_sizes(images: Tensor, divisibility: int) -> list[list[int]]:
+    """Return each image's height and width without its padding, rounded up to `divisibility`."""
     step = max(divisibility, 1)
     filled = images.ne(0).any(dim=1)
     lines = filled.any(dim=2), filled.any(dim=1)
@@ -75,7 +76,14 @@ class CachedNetwork:
         weights: State,
         exact: Container[str] = (),
     ) -> None:
-        """The results depend on `settings` and `weights` alone. The `exact` ones stay float32."""
+        """Wrap a function of one image.
+
+        Args:
+            encode: computes the features of an image (1, 3, H, W), by name.
+            folder: where they are kept.
+            settings, weights: all that the features depend on, beside the image.
+            exact: the names of features that must stay in float32.
+        """
         self.encode, self.exact = encode, exact
         identity = hashlib.sha1(f"{FORMAT} {settings}".encode())
         for tensor in weights.values():
@@ -105,7 +113,14 @@ class FeatureCache(CachedNetwork):
     def __init__(
         self, trunk: Backbone, folder: Path, divisibility: int, preparation: str = ""
     ) -> None:
-        """The trunk's input is padded to `divisibility`. `preparation` says how else it is made."""
+        """Wrap a trunk whose weights never change.
+
+        Args:
+            trunk: the network whose features are kept.
+            folder: where they are kept.
+            divisibility: the multiple to which the trunk's input is padded.
+            preparation: a description of anything else that is done to the input.
+        """
         weights = trunk.state_dict() | getattr(trunk, "frozen_state", dict)()
         super().__init__(trunk.forward, folder, f"{trunk} {divisibility} {preparation}", weights)
         self.divisibility = divisibility

@@ -21,7 +21,7 @@ STRIDE = 16  # ROIPooler needs a power of two, so images are scaled until a patc
 
 
 class HubViT(Backbone):
-    """Some layers' patch features, stacked. The network comes from the hub on first use.
+    """Stacks the patch features of some layers of a vision transformer, loaded on first use.
 
     It is no submodule, so it stays frozen and out of checkpoints.
     """
@@ -65,6 +65,7 @@ class HubViT(Backbone):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Turn images (N, 3, H, W) into one map (N, layers * width, H / 16, W / 16)."""
         if torch.jit.is_tracing():  # For ONNX export, which has one picture and so no padding.
             return self._encode(images)
         # Attention would spread a batch's padding over the whole picture.
@@ -78,7 +79,11 @@ class HubViT(Backbone):
         return STRIDE
 
     def frozen_state(self) -> dict[str, Tensor]:
-        """In bfloat16 if the network may have been cast to it, so that using it changes nothing."""
+        """Return the network's weights, by which the feature cache recognises it.
+
+        They are rounded to bfloat16 if it may be cast to that, so they are the same before and
+        after.
+        """
         return {k: v.bfloat16() if self.bfloat16 else v for k, v in self.net.state_dict().items()}
 
     def _encode(self, images: Tensor) -> dict[str, Tensor]:
@@ -126,5 +131,5 @@ def _last_norm(net: Any) -> Any:
 
 
 def _vision_part(whole: Any, kind: str) -> Any:
-    """Of the "model" or "config" of one that may also read text."""
+    """Return the vision half of a "model" or "config" that may also have a half for text."""
     return getattr(whole, f"vision_{kind}", whole)

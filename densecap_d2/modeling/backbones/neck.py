@@ -15,11 +15,7 @@ from .hub_vit import STRIDE, HubViT
 
 
 class Neck(Backbone):
-    """Gives "p4", learned from the trunk's layers, and "colour".
-
-    It also gives the last of those layers: normalised, under the trunk's name, and as "patches".
-    "early" is the first of them, normalised.
-    """
+    """Learns a feature map for the RPN and the ROI head from a frozen transformer's layers."""
 
     def __init__(
         self, *, bottom_up: HubViT, channels: int, blocks: int, reads_colour: bool, shrink: int = 1
@@ -47,6 +43,14 @@ class Neck(Backbone):
         )
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Compute the feature maps of normalised images (N, 3, H, W).
+
+        Returns:
+            "p4": the learned map.
+            "patches": the trunk's last layer, and the same layer-normalised under the trunk's name.
+            "early": the first of the layers that are read, layer-normalised.
+            "colour": the `ColourMap`, at twice the resolution of the others.
+        """
         name, width = self.bottom_up.feature, self.bottom_up.width
         images = F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
         patches = self.bottom_up(images)[name]

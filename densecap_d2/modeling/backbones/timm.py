@@ -14,7 +14,7 @@ from ...errors import DenseCapError, first_line
 
 
 class TimmBackbone(Backbone):
-    """The feature maps of a timm model at the given strides. Batch-norm statistics stay fixed."""
+    """Gives a timm model's feature maps at some strides. Batch-norm statistics stay fixed."""
 
     @torch.inference_mode(False)  # Freezing asks autograd, and so will training.
     def __init__(self, *, name: str, strides: Sequence[int], freeze_at: int) -> None:

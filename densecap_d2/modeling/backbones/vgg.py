@@ -34,6 +34,7 @@ class VGG(Backbone):
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Turn images (N, 3, H, W) into one map, which for VGG-16 is (N, 512, H / 16, W / 16)."""
         return {self._name: self.features(images)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:

@@ -21,7 +21,7 @@ DECODER_REGISTRY.__doc__ = "Subclasses of `CaptionDecoder`, each built as `cls(c
 
 
 class RegionCodes(NamedTuple):
-    """All that a decoder knows of R regions."""
+    """The vectors from which a decoder captions R regions."""
 
     fc7: Tensor  # (R, F)
     code: Tensor  # (R, D): V
@@ -33,7 +33,7 @@ class RegionCodes(NamedTuple):
         return RegionCodes(self.fc7[rows], self.code[rows], self.context[rows], extras)
 
     def blank(self, count: int = 1) -> "RegionCodes":
-        """Regions like these of which nothing is known."""
+        """Return `count` regions whose vectors are all zeros, in the shapes of these."""
 
         def zeros(like: Tensor) -> Tensor:
             return like.new_zeros(count, *like.shape[1:])
@@ -94,17 +94,33 @@ class CaptionDecoder(nn.Module):
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> Any:
-        """Any value that JSON can hold. The corpus is empty for a model that has no weights."""
+        """Build the vocabulary from the training phrases, as any value that JSON can hold.
+
+        The corpus is empty when a model is built without weights or data.
+        """
         return {}
 
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
     ) -> dict[str, Tensor]:
-        """By name, such as "loss_caption" and "loss_box", which is `boxes.loss(offsets)`."""
+        """Compute the training losses for R foreground proposals.
+
+        Args:
+            regions: the proposals' vectors.
+            texts: the true phrase of each.
+            boxes: the true offsets. `boxes.loss(offsets)` is the weighted box loss.
+
+        Returns:
+            Scalar losses by name, such as "loss_caption" and "loss_box".
+        """
         raise NotImplementedError
 
     def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
-        """Captions, their confidences (R,) from 0 to 1, and box offsets (R, 4)."""
+        """Write a caption for each of R regions.
+
+        Returns:
+            The captions, their confidences (R,) from 0 to 1, and the box offsets (R, 4).
+        """
         raise NotImplementedError
 
     def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
@@ -114,16 +130,19 @@ class CaptionDecoder(nn.Module):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """For ONNX export only: `generate`, with tokens (R, T), padded with 0, for the captions."""
+        """Do as `generate`, but return tokens (R, T), padded with 0. Only ONNX export needs it."""
         raise NotImplementedError
 
     @property
     def token_texts(self) -> Sequence[str]:
-        """Likewise: each token's text. Joined by spaces, they give the caption."""
+        """The text of each token, for ONNX export. Joined by spaces, they give a caption."""
         raise NotImplementedError
 
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
-        """ln P(text | region) (R,). Where that is under `floor` (R,), -inf will do."""
+        """Return the log-probability (R,) of the text as each region's caption.
+
+        Where that is under the region's `floor` (R,), -inf may be returned in its place.
+        """
         raise NotImplementedError
 
     def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
@@ -141,11 +160,14 @@ class CaptionDecoder(nn.Module):
         return start + log_probs, (log_probs / (len(text.split()) + 1)).exp()
 
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
-        """The offsets (R, 4) from each region's box to that of what its text describes."""
+        """Return the offsets (R, 4) that move each region's box onto what its text describes."""
         raise NotImplementedError
 
     def offsets_before_words(self, fc7: Tensor) -> Tensor | None:
-        """The offsets (R, 4), if fc7 alone decides them. Then NMS comes before captioning."""
+        """Return the offsets (R, 4) if they depend on fc7 alone, or else None.
+
+        With them, the head can run NMS first, and caption only the survivors.
+        """
         return None
 
     def detector_queries(self) -> Tensor | None:
@@ -153,30 +175,36 @@ class CaptionDecoder(nn.Module):
         return None
 
     def initialise(self, std: float) -> None:
-        """Called on a new model if MODEL.DENSECAP.INIT_STD is not 0. By default, it is ignored."""
+        """Draw a new model's weights with MODEL.DENSECAP.INIT_STD. The default ignores it."""
 
     def adopt(self, old: State) -> State:
-        """What a warm start may take of an older decoder's weights, where names and shapes fit."""
+        """Return those of an older decoder's weights that a warm start may use.
+
+        Of these, it takes the ones whose names and shapes fit.
+        """
         return old if old["words"].equal(self.get_buffer("words").cpu()) else {}
 
     def is_readable(self, caption: str) -> bool:
-        """Whether a caption is worth showing."""
+        """Tell whether a caption is fit to show to a person."""
         return bool(caption)
 
     def subject_of(self, caption: str) -> str:
-        """What a caption is about. Nested regions with one subject count as one."""
+        """Return the thing that a caption is about.
+
+        Nested regions with one subject are shown once.
+        """
         return caption
 
     def read_query(self, text: str) -> str:
-        """The text to search for when a user asks for this one. It may warn, or raise."""
+        """Return the text to search for when a user types this one. It may warn, or raise."""
         return text
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
-        """What `score_phrase` and `offsets_for` need of the regions, and so what is cached."""
+        """Reduce the regions to what a search needs of them, since that is cached on disk."""
         return regions
 
     def use_vocabulary(self, vocabulary: Any) -> None:
-        """Called if weights are loaded whose vocabulary is not the one that it was built with."""
+        """Switch to the vocabulary of weights that are being loaded, if it is another one."""
         raise DenseCapError(
             "These weights have another vocabulary than the model. Set MODEL.WEIGHTS to their "
             "file before building it."

@@ -70,7 +70,10 @@ class LanguageModelDecoder(GroundedDecoder):
         self.writer = Writer(self.options)
 
     def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
-        """A caption's confidence is that of the caption it replaces, times the answer's fluency."""
+        """Write a sentence for each region, or keep its caption where the answer is doubtful.
+
+        A new caption's confidence is that of the old one, times the answer's fluency.
+        """
         picture = Image.fromarray(view.rgb.permute(1, 2, 0).byte().cpu().numpy())
         questions = [
             self._question(picture, box, caption)

@@ -64,7 +64,7 @@ class ObjectDetector(Detector):
         return cls(**{name: options[name.upper()] for name in own}, device=cfg.MODEL.DEVICE)
 
     def __repr__(self) -> str:
-        """All that its results depend on, with a digest of whatever it loads from local files."""
+        """Describe all that its results depend on, with a digest of any local files it loads."""
         places = [Path(name) for name in (self.name, self.weights) if name]
         files = [f for p in places for f in (p, *sorted(p.glob("*"))) if f.is_file()]
         versions = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]
@@ -89,7 +89,7 @@ class ObjectDetector(Detector):
 
     @torch.no_grad()
     def __call__(self, bgr: np.ndarray) -> Instances:
-        """The objects by falling score, on the CPU: `pred_boxes`, `scores` and `labels`."""
+        """Detect a picture's objects, best first, with `pred_boxes`, `scores` and `labels`."""
         resized = resize(bgr, self.min_size, self.max_size, least=32)
         found = self._detect(resized).to("cpu")
         found.pred_boxes.scale(bgr.shape[1] / resized.shape[1], bgr.shape[0] / resized.shape[0])

@@ -91,7 +91,7 @@ class OwlNetwork:
         return self.net.class_head.state_dict()
 
     def _on(self, device: torch.device) -> Any:
-        """Only the vision transformer may be in bfloat16, which would round boxes by pixels."""
+        """Return the network on the device. Its heads stay in float32, so boxes are not rounded."""
         self.net.to(device).owlvit.vision_model.to(frozen_dtype(device, self.bfloat16))
         return self.net
 

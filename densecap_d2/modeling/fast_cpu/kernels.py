@@ -23,7 +23,7 @@ _derived = WeakIdKeyDictionary()
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. oneDNN multiplies large weights with few rows up to twice as fast as MKL does."""
+    """Compute `F.linear` with oneDNN, which for few rows is up to twice as fast as MKL."""
     if _applies(inputs) and _works(_onednn_linear, F.linear, (2, 3), (4, 3), (4,)):
         return _onednn_linear(inputs, weight, bias)
     return F.linear(inputs, weight, bias)
@@ -38,7 +38,7 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 
 def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.conv2d` with padding 1, by Winograd's transform where there are channels to pay for it."""
+    """Compute `F.conv2d` with padding 1, by Winograd's transform if there are many channels."""
     if weight.shape[1] < _LEAST_WINOGRAD_CHANNELS or not _applies(inputs):
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         return F.conv2d(inputs, weight, bias, padding=1)
@@ -48,7 +48,7 @@ def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> Tensor:
-    """What `compute` gives, kept with `weight` until it or the others change."""
+    """Return `compute()`, and keep the result until `weight` or one of the `others` changes."""
     version = [(w.data_ptr(), w.is_inference() or w._version) for w in (weight, *others)]
     entry = _derived.get(weight)
     if entry is None or entry[0] != version:
@@ -58,13 +58,16 @@ def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> T
 
 
 def forget_derived(module: nn.Module, *_: object) -> None:
-    """Fused optimisers and edits through `.data` change weights without raising their versions."""
+    """Drop what `derived` keeps for the module's weights.
+
+    That is needed after fused optimisers and edits through `.data`, which it cannot notice.
+    """
     for weight in module.parameters():
         _derived.pop(weight, None)
 
 
 def has_native_bfloat16() -> bool:
-    """Whether this CPU multiplies in bfloat16 faster than in float32."""
+    """Tell whether this CPU multiplies in bfloat16 faster than in float32."""
     allowed = enabled and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return allowed and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
@@ -82,7 +85,7 @@ def _applies(inputs: Tensor) -> bool:
 
 @cache
 def _works(fast: Callable, plain: Callable, *shapes: tuple[int, ...]) -> bool:
-    """Private operators change without notice, so each is first tried on a small case."""
+    """Tell whether a private operator agrees with the plain one on a small case."""
     random = torch.Generator().manual_seed(0)
     arguments = [nn.Parameter(torch.rand(shape, generator=random)) for shape in shapes]
     try:

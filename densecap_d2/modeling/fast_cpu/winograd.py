@@ -23,12 +23,12 @@ _TILES_AT_ONCE = 256  # So that they stay in the processor's cache.
 
 
 def transform_kernels(weight: Tensor) -> Tensor:
-    """From (K, C, 3, 3) to (36, C, K)."""
+    """Transform a convolution's weights (K, C, 3, 3) into the kernels (36, C, K) of `convolve`."""
     return _transform(_KERNEL_TIMES_24, weight.permute(2, 3, 1, 0)) / 24**2
 
 
 def convolve(image: Tensor, kernels: Tensor) -> Tensor:
-    """From (H, W, C) to (H, W, K), with a padding of 1."""
+    """Convolve an image (H, W, C) with transformed kernels and a padding of 1, giving (H, W, K)."""
     height, width, _ = image.shape
     padded = F.pad(image, (0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4))
     tiles = padded.unfold(0, 6, 4).unfold(1, 6, 4).permute(3, 4, 0, 1, 2)  # (6, 6, rows, cols, C)

@@ -37,15 +37,24 @@ class ContextSource(nn.Module):
         super().__init__()
 
     def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
-        """What to encode into the scene, given the whole image and objects by falling score."""
+        """Choose the boxes to encode, given the whole image's and the objects' by falling score."""
         return image
 
     def scene_geometry(self, boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
-        """One image's part of `Scene.geometry`, given what `boxes` returned."""
+        """Return one image's rows of `Scene.geometry`, for the boxes that `boxes` chose."""
         return geometry_of(boxes, image_size)
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
-        """The context (R, D) of regions with these codes (R, D), in these images (R,)."""
+        """Compute the context of R regions.
+
+        Args:
+            codes: (R, D), the regions' codes V.
+            image_index: (R,), the image that each lies in.
+            scene: the encoded boxes of each image.
+
+        Returns:
+            The context vectors C, as (R, D).
+        """
         raise NotImplementedError
 
 
@@ -59,7 +68,7 @@ class NoContext(ContextSource):
 
 @CONTEXT_REGISTRY.register()
 class ImageContext(ContextSource):
-    """G, the code of the whole image (JIVC, section 3.3)."""
+    """Gives every region G, the code of the whole image (JIVC, section 3.3)."""
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
         return scene.codes[image_index, 0]
@@ -67,7 +76,7 @@ class ImageContext(ContextSource):
 
 @CONTEXT_REGISTRY.register()
 class RegionImageContext(ContextSource):
-    """A mix of V and G, so that guidance recalls the region at every word. In neither paper."""
+    """Mixes V and G, so that guidance recalls the region at every word. Neither paper has it."""
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
@@ -145,13 +154,13 @@ class ObjectContext(ContextSource):
         return torch.cat([geometry, _names_of(boxes)], dim=1) if self.class_names else geometry
 
     def embed(self, scene: Scene) -> Tensor:
-        """obj_j (N, K, D), by equation 7 of COCG."""
+        """Return the objects' vectors obj_j (N, K, D), by equation 7 of COCG."""
         return self.embedding(torch.cat([scene.codes, scene.geometry], dim=2))
 
 
 @CONTEXT_REGISTRY.register()
 class MaxPoolContext(ObjectContext):
-    """The element-wise maximum over the objects, the same for all regions of an image."""
+    """Gives all regions of an image the element-wise maximum over its objects' vectors."""
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
         objects = self.embed(scene)
@@ -172,7 +181,7 @@ class ObjectLSTMContext(ObjectContext):
         self.encoder.open_forget_gates()
 
     def read(self, codes: Tensor, image_index: Tensor, scene: Scene) -> list[State]:
-        """The encoder's state after each of the K objects. All regions share their projections."""
+        """Return the LSTM's state for each region after each of the K objects."""
         projections = self.encoder.project(self.embed(scene)).unbind(dim=1)
         objects = (projected.index_select(0, image_index) for projected in projections)
         first = self.encoder.start(guidance=codes, projected=next(objects))
@@ -185,7 +194,7 @@ class ObjectLSTMContext(ObjectContext):
 
 
 def geometry_of(boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
-    """l_j (K, 5): corners and area as fractions of the image's (COCG, equation 6)."""
+    """Return l_j (K, 5), each box's corners and area as fractions of the image's (COCG, eq. 6)."""
     height, width = image_size
     corners = boxes.tensor / boxes.tensor.new_tensor([width, height, width, height])
     return torch.cat([corners, boxes.area()[:, None] / (width * height)], dim=1)

@@ -19,7 +19,7 @@ Features = dict[str, Tensor]
 
 
 class RegionEncoder(nn.Module):
-    """ROI pooling, then fc6 to fc8. Regions, objects and the whole image share it."""
+    """Runs ROI pooling and fc6 to fc8, on regions, objects and the whole image alike."""
 
     @configurable
     def __init__(
@@ -84,7 +84,15 @@ class RegionEncoder(nn.Module):
         }
 
     def forward(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
-        """fc7 (R, F), the code (R, D) and any extras of every box, image after image."""
+        """Encode the boxes of a batch, a chunk at a time to bound the memory.
+
+        Args:
+            features: the backbone's maps (N, C, H, W), by name.
+            boxes: the boxes of each of the N images, R in all.
+
+        Returns:
+            fc7 (R, F), the codes (R, D) and any extras, image after image.
+        """
         *starts, total = accumulate(map(len, boxes), initial=0)
         size, results = CHUNK * len(boxes), []
         for low in range(0, max(total, 1), size):
@@ -97,6 +105,7 @@ class RegionEncoder(nn.Module):
         return cat(fc7), self.norm(cat(fc8)), Extras.cat(extras)
 
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
+        """Return fc7, the unnormalised codes and the extras of one chunk of boxes."""
         fc7 = self.to_fc7(self.pool(features, boxes))
         return fc7, self.fc8(fc7), Extras()
 

@@ -12,10 +12,10 @@ from .scorer import Scorer
 
 
 class GradedScorer(Scorer):
-    """MODEL.DENSECAP.GRADED_SCORES."""
+    """Learns how well a proposal overlaps its region. MODEL.DENSECAP.GRADED_SCORES picks it."""
 
     def targets(self, proposals: Instances) -> Tensor:
-        """Probabilities (R, 2). A region's rises from 0 at IoU 0.25 to 1 at 0.75."""
+        """Return soft targets (R, 2), in which "region" rises from 0 at IoU 0.25 to 1 at 0.75."""
         iou = torch.zeros_like(proposals.objectness_logits, dtype=torch.float)
         if proposals.has("gt_boxes"):
             iou = matched_pairwise_iou(proposals.proposal_boxes, proposals.gt_boxes)
@@ -24,7 +24,7 @@ class GradedScorer(Scorer):
 
 
 class SourceScorer(GradedScorer):
-    """MODEL.DENSECAP.SOURCE_WEIGHTS: one score for each training set.
+    """Learns one score for each training set, and mixes them by MODEL.DENSECAP.SOURCE_WEIGHTS.
 
     A wall is a region in ADE20K and background in COCO. A single score would learn to tell the two
     sets' photos apart, and find no walls in any photo that looks like COCO's.
@@ -38,7 +38,7 @@ class SourceScorer(GradedScorer):
         return (self(fc7).float().sigmoid() * fc7.new_tensor(self.shares, dtype=torch.float)).sum(1)
 
     def loss(self, fc7: Tensor, proposals: list[Instances]) -> Tensor:
-        """A picture teaches its own set's score, or all of them if it is of no known set."""
+        """Sum the loss of each picture's own set's score, or of all if its set is unknown."""
         logits, losses = self(fc7).split([len(p) for p in proposals]), []
         for own, p in zip(logits, proposals, strict=True):
             if p.has("gt_sources"):

@@ -28,7 +28,7 @@ from .encoder import RegionEncoder
 from .parts import build_decoder, build_encoder, build_matcher, build_scorer
 from .prediction import best_regions, survivors
 from .scorer import REGION
-from .selection import worth_showing
+from .selection import select_for_display
 
 _OVERLAP_LOSSES = {"giou": giou_loss, "diou": diou_loss, "ciou": ciou_loss}
 
@@ -115,7 +115,10 @@ class DenseCapROIHeads(ROIHeads):
     def from_config(
         cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], vocabulary: Any = None
     ) -> dict:
-        """The vocabulary sizes the decoder. Unless given, it is read from MODEL.WEIGHTS."""
+        """Build the parts.
+
+        Unless it is given, the decoder's vocabulary is that of MODEL.WEIGHTS.
+        """
         options, box_options = cfg.MODEL.DENSECAP, cfg.MODEL.ROI_BOX_HEAD
         note_idle(cfg, "MODEL.ROI_HEADS.NUM_CLASSES", "on regions, which have captions for classes")
         if box_options.BBOX_REG_LOSS_TYPE != "smooth_l1":
@@ -151,10 +154,20 @@ class DenseCapROIHeads(ROIHeads):
         objects: list[Boxes] | None = None,
         options: Options | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        """In training, the sampled proposals and the losses. Otherwise, the predictions.
+        """Compute the head's losses in training, and otherwise its predictions.
 
-        Targets have `gt_boxes`, `gt_classes` and `gt_captions`. Predictions have `pred_boxes`,
-        `scores`, `pred_classes`, `pred_captions` and `caption_scores`, by falling score.
+        Args:
+            images: unused, as in Detectron2's heads.
+            features: the backbone's maps (N, C, H, W), by name.
+            proposals: for each image, its `proposal_boxes`.
+            targets: in training, each image's `gt_boxes`, `gt_classes` and `gt_captions`.
+            objects: each image's context objects by falling score, if the model reads any.
+            options: replace the config's for this call.
+
+        Returns:
+            In training, the sampled proposals and the losses by name. Otherwise each image's
+            `pred_boxes`, `scores`, `pred_classes`, `pred_captions` and `caption_scores`, by falling
+            score, and no losses.
         """
         if self.training:
             proposals = self.label_and_sample_proposals(proposals, targets)
@@ -167,10 +180,10 @@ class DenseCapROIHeads(ROIHeads):
     def predict(
         self, encoded: Encoded, sizes: list[tuple[int, int]], boxes: list[Boxes], options: Options
     ) -> list[Instances]:
-        """From each image's encoded proposals to its predictions."""
+        """Score, caption, move and suppress each image's encoded proposals."""
         scores = self.score(encoded).split([len(b) for b in boxes])
         describe = partial(self._describe, encoded, sizes, boxes, scores, options)
-        show = partial(worth_showing, self.decoder, options)
+        show = partial(select_for_display, self.decoder, options)
         waiting = [s.argsort(descending=True, stable=True) for s in scores]
         offsets = self.decoder.offsets_before_words(encoded.fc7)
         if offsets is not None and options.move_empty:
@@ -244,7 +257,7 @@ class DenseCapROIHeads(ROIHeads):
         )
 
     def score(self, encoded: Encoded) -> Tensor:
-        """How likely (R,) each box is a region."""
+        """Return how likely (R,) each box is a region, weighted by a power of its area."""
         return self.scorer.score(encoded.fc7) * encoded.areas**self.options.size_exponent
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
@@ -252,6 +265,7 @@ class DenseCapROIHeads(ROIHeads):
         return self.scorer.loss(encoded.fc7, proposals)
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
+        """Compute the context of these rows, and return all that the decoder needs of them."""
         codes = encoded.codes[rows]
         context = self.context(codes, encoded.image_index[rows], encoded.scene)
         extras = encoded.extras[rows]
@@ -288,7 +302,7 @@ class DenseCapROIHeads(ROIHeads):
         options: Options,
         rows: list[Tensor],
     ) -> list[Instances]:
-        """One prediction for each of these `rows` of each image's boxes, in order."""
+        """Caption and move these `rows` of each image's boxes, and keep their order."""
         starts = accumulate(map(len, boxes), initial=0)
         chosen = torch.cat([r + start for r, start in zip(rows, starts, strict=False)])
         regions = self.with_context(encoded, chosen)

@@ -26,7 +26,7 @@ from .siglip_encoder import SiglipEncoder
 
 
 class FairMatcher(Matcher):
-    """Of several phrases for one box, each proposal draws its own. `Matcher` takes the first."""
+    """Matches each proposal to a random one of the phrases that share a box, not the first."""
 
     def __call__(self, iou: Tensor) -> tuple[Tensor, Tensor]:
         return super().__call__(iou * (1 + 1e-4 * torch.rand_like(iou)))
@@ -80,7 +80,7 @@ def refuse_rewording(cfg: CfgNode, command: str, instead: str) -> None:
 
 
 def build_decoder(cfg: CfgNode, vocabulary: Any = None) -> CaptionDecoder:
-    """Unless it is given, the vocabulary is that of MODEL.WEIGHTS, or else an empty one.
+    """Build the config's decoder with this vocabulary, that of MODEL.WEIGHTS, or an empty one.
 
     `DefaultPredictor` builds a model before it loads weights, and then skips tensors of another
     shape. So the decoder has to be sized from the file while it is being built.

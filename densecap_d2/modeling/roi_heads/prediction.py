@@ -16,7 +16,7 @@ def best_regions(
     waiting: list[Tensor],
     options: Options,
 ) -> list[Instances]:
-    """Each image's predictions after NMS, describing as few proposals as that takes.
+    """Return each image's predictions after NMS, and caption no more proposals than that needs.
 
     `waiting` has the rows of each image's proposals by falling score. `describe` captions and moves
     some of them, and `show` picks among those that survive. Scores do not depend on captions, and

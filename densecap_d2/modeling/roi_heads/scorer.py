@@ -15,10 +15,11 @@ class Scorer(nn.Linear):
         super().__init__(fc_dim, outputs)
 
     def score(self, fc7: Tensor) -> Tensor:
+        """Return the probability (R,) that each box is a region."""
         return self(fc7).float().softmax(dim=1)[:, REGION]
 
     def loss(self, fc7: Tensor, proposals: list[Instances]) -> Tensor:
-        """Summed over the proposals."""
+        """Return the cross-entropy, summed over the proposals."""
         targets = torch.cat([self.targets(p) for p in proposals])
         return F.cross_entropy(self(fc7), targets, reduction="sum")
 

@@ -9,7 +9,7 @@ from ..decoders import CaptionDecoder
 from ..options import Options, Repeats
 
 
-def worth_showing(decoder: CaptionDecoder, options: Options, regions: Instances) -> Instances:
+def select_for_display(decoder: CaptionDecoder, options: Options, regions: Instances) -> Instances:
     """Drop regions with doubtful or repeated captions. They must be sorted by score, best first."""
     confident = regions.caption_scores.ge(options.caption_thresh).tolist()
     rows = [
@@ -25,7 +25,7 @@ def worth_showing(decoder: CaptionDecoder, options: Options, regions: Instances)
 def _distinct(
     decoder: CaptionDecoder, rules: Repeats, regions: Instances, rows: list[int]
 ) -> list[int]:
-    """Without those that repeat a better region's caption, its place, or its thing."""
+    """Return the `rows` that repeat no better region's caption, place or subject."""
     boxes, captions = regions.pred_boxes, regions.pred_captions
     nested = rules.of_nested(boxes, regions.scores).tolist()
     same_place = (pairwise_iou(boxes, boxes) > rules.same_place).tolist()

@@ -75,7 +75,7 @@ class GroundedDecoder(NamingDecoder):
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
     ) -> dict[str, Tensor]:
-        """Adds the loss of choosing the object that each text mentions, or none if none is seen."""
+        """Add the loss of choosing the object that each text mentions, or none if unseen."""
         names, others = self._split(texts)[0], self._mentions(texts)
         logits = self._mention_logits(regions, names)
         chosen = self._mentioned_object(regions, others)
@@ -85,7 +85,10 @@ class GroundedDecoder(NamingDecoder):
         return super().losses(regions, texts, boxes) | {"loss_mention": mention}
 
     def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
-        """The LSTM's state decides whether the region's colours count, or the other thing's."""
+        """Mix the region's hint with the mentioned object's, by a gate on the LSTM's state.
+
+        So a colour before the second name is that object's colour.
+        """
         own, other = self.hint_gate(hidden["caption"]).split(1, dim=-1)
         hint = (own + 2).sigmoid() * extras.hint + (other - 2).sigmoid() * extras.other_hint
         return super().read_out(hidden, Extras(hint=hint))
@@ -96,7 +99,7 @@ class GroundedDecoder(NamingDecoder):
         return self.kinds.get(subject, subject)
 
     def adopt(self, old: State) -> State:
-        """A model without the token <other> lends it the weights of <name>."""
+        """Also start the token <other> from the weights of <name>, if the old decoder lacks it."""
         adopted, ids = super().adopt(old), self.vocabulary.ids
         if "classifier.bias" in adopted and OTHER not in unpack_json(old["words"])["words"]:
             for key in ("embedding.weight", "classifier.weight", "classifier.bias"):
@@ -130,14 +133,16 @@ class GroundedDecoder(NamingDecoder):
         chosen = F.one_hot(choice, logits.shape[1])[:, 1:]  # All zeros for no mention.
         others = self.mentioned_as[(chosen * extras.object_names).sum(dim=1)]
         others = others.where(choice > 0, -1)
-        regions = self._told_of(regions, others, chosen.float())
+        regions = self._with_mention(regions, others, chosen.float())
 
         costs = logits.new_zeros(names.shape[0], len(ids))
         costs[:, ids[OTHER]] = torch.where(choice > 0, 0, torch.inf)
         costs = costs.scatter(1, self.tokens_of_name[names], torch.inf)
         sureness = (chosen * extras.object_scores).sum(dim=1).where(choice > 0, 1)
         return Plan(
-            regions=self._briefed(regions, self.namer.centred(extras.embedding), names),
+            regions=self._with_name_and_embedding(
+                regions, self.namer.centred(extras.embedding), names
+            ),
             names={NAME: names, OTHER: others.clamp(min=0)},
             certainty=extras.certainty * sureness.sqrt(),
             costs=costs,
@@ -145,10 +150,10 @@ class GroundedDecoder(NamingDecoder):
 
     def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
         others = self._mentions(texts)
-        told = self._told_of(regions, others, self._mentioned_object(regions, others))
+        told = self._with_mention(regions, others, self._mentioned_object(regions, others))
         return super()._forced(told, centred, texts)
 
-    def _told_of(self, regions: RegionCodes, others: Tensor, chosen: Tensor) -> RegionCodes:
+    def _with_mention(self, regions: RegionCodes, others: Tensor, chosen: Tensor) -> RegionCodes:
         """Add the other thing to what the LSTMs read.
 
         Args:

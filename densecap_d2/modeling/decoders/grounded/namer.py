@@ -42,6 +42,7 @@ class GroundedNamer(Namer):
             return regions.extras.detected @ self.queries.T
 
     def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
+        """Return the logits (R, names): a weighted sum of the learned ones and the detector's."""
         extras = regions.extras
         seen = regions._replace(context=self.detected(unit_variance(extras.detected)))
         cues = torch.cat([4 * extras.overlap - 3, extras.sides.log() + 2], dim=1)
@@ -55,7 +56,7 @@ class GroundedNamer(Namer):
     def imprint(
         self, regions: RegionCodes, embeddings: Tensor, names: Tensor, taught: list[int]
     ) -> None:
-        """Also make the detector look for each taught name as for what it sees in its regions."""
+        """Also move each taught name's detector query towards the names that fit its regions."""
         super().imprint(regions, embeddings, names, taught)
         for name in set(names.tolist()).intersection(taught):
             logits = self.evidence(regions)[names == name]

@@ -14,7 +14,7 @@ from ..naming.retrieval import Retriever, Thing
 
 
 class GroundedRetriever(Retriever):
-    """SigLIP tells whether a picture shows a thing, and the detector tells where."""
+    """Scores a search with SigLIP for whether a picture shows a thing, and OWL-ViT for where."""
 
     decoder: Any
 
@@ -26,7 +26,7 @@ class GroundedRetriever(Retriever):
         return summary.adding(detected=extras.detected, best_logit=best_logit)
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
-        """A box that the detector rates far under the picture's best ones counts for less."""
+        """Lower the score of a box that the detector rates far under the picture's best ones."""
         extras, queries = candidates.regions.extras, self.decoder.namer.queries
         lead = extras.detected @ queries[name] - _best_in_picture(candidates, extras.best_logit)
         doubt = self.options.DETECTOR_WEIGHT * (lead + 0.5).clamp(max=0)

@@ -37,11 +37,20 @@ class GuidedLSTM(nn.Module):
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
 
     def open_forget_gates(self) -> None:
-        """Start them near 0.9."""
+        """Raise the forget gates' bias, so that they start near 0.9 and not 0.5."""
         self._weight("bias_ih").data[self.dim : 2 * self.dim] += 2
 
     def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
-        """Inputs (R, T, D) and guidance (R, D) give hidden states (R, T, D). Padding is skipped."""
+        """Run whole sequences.
+
+        Args:
+            inputs: (R, T, D), padded.
+            guidance: (R, D), the vector g of each sequence.
+            lengths: how many of the T steps are real in each.
+
+        Returns:
+            The hidden states (R, T, D), which are zero for padding.
+        """
         if not lengths:
             return inputs
         if self.guided:
@@ -53,18 +62,19 @@ class GuidedLSTM(nn.Module):
         return pad_packed_sequence(hidden, batch_first=True)[0]
 
     def start(self, guidance: Tensor, projected: Tensor) -> State:
-        """The state after the first input, which is given as `project` returns it."""
+        """Return the state after the first input, which must have been through `project`."""
         fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(guidance.shape[0], -1)
         if self.guided:
             fixed = fixed + linear(guidance, self._weight("weight_ih")[:, self.dim :])
         return _advance(projected + fixed, 0.0, fixed)
 
     def step(self, state: State, projected: Tensor) -> State:
+        """Return the state after one more input, which must have been through `project`."""
         gates = (projected + state.fixed).add_(linear(state.hidden, self._weight("weight_hh")))
         return _advance(gates, state.cell, state.fixed)
 
     def project(self, inputs: Tensor) -> Tensor:
-        """The gates' share (..., 4D) of inputs (..., D)."""
+        """Multiply inputs (..., D) by the input weights of the four gates, giving (..., 4D)."""
         return linear(inputs, self._weight("weight_ih")[:, : self.dim])
 
     def _weight(self, name: str) -> Tensor:

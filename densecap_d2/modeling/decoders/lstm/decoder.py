@@ -64,7 +64,7 @@ class LSTMDecoder(LSTMNetwork):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """A caption's confidence is the geometric mean of its tokens' probabilities."""
+        """Decode greedily or with beams. Confidence is the geometric mean of the probabilities."""
         limit, penalty = options.max_tokens, options.end_penalty
         if options.beam_size == 1:
             decoded = greedy_search(self, regions, limit, penalty)
@@ -90,7 +90,7 @@ class LSTMDecoder(LSTMNetwork):
         draw_normal(self, std)
 
     def adopt(self, old: State) -> State:
-        """Words that both vocabularies have keep their weights."""
+        """Carry over the old decoder's weights, with the rows of the words that both have."""
         stored = unpack_json(old["words"])
         if not isinstance(stored, dict) or "words" not in stored:  # Another kind of decoder.
             return {}

@@ -29,11 +29,11 @@ class Entry(nn.Module):
         self.output_dim = dim
 
     def first_inputs(self, regions: RegionCodes) -> dict[str, Tensor]:
-        """What each of `lstms` reads before the start token."""
+        """Return the vector (R, D) that each of `lstms` reads before the start token."""
         return {"caption": regions.code}
 
     def forward(self, hidden: dict[str, Tensor]) -> Tensor:
-        """What the word classifier sees, given each LSTM's state."""
+        """Combine the LSTMs' hidden states (..., D), by name, into the word classifier's input."""
         return hidden["caption"]
 
 

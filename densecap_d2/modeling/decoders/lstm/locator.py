@@ -28,11 +28,11 @@ class Locator(nn.Module):
         self.linear = nn.Linear(sum(fc_dim if name == "fc7" else dim for name in inputs), 4)
 
     def first_inputs(self, regions: RegionCodes) -> dict[str, Tensor]:
-        """What each of `lstms` reads before the start token."""
+        """Return the vector (R, D) that each of `lstms` reads before the start token."""
         return dict.fromkeys(self.lstms, regions.code)
 
     def forward(self, regions: RegionCodes, hidden: dict[str, Tensor]) -> Tensor:
-        """Offsets (R, 4), given each LSTM's state (R, D) at the caption's last step."""
+        """Return offsets (R, 4), given each LSTM's state (R, D) at the caption's last step."""
         available = {"fc7": regions.fc7, "code": regions.code, **hidden}
         return self.linear(torch.cat([available[name] for name in self.inputs], dim=1))
 

@@ -18,7 +18,7 @@ from .locator import build_locator
 
 
 class States(NamedTuple):
-    """Where the decoder stands in R captions."""
+    """The LSTMs' states partway through R captions."""
 
     lstms: dict[str, State]  # By name.
     extras: Extras  # The regions' own.
@@ -33,14 +33,14 @@ class States(NamedTuple):
 
 
 class Forced(NamedTuple):
-    """The decoder's response to given captions, which have W tokens in all with their ends."""
+    """The result of teacher forcing on R captions, which have W tokens in all with their ends."""
 
     logits: Tensor  # (W, vocabulary): for each token, caption after caption
     targets: Tensor  # (W,)
     offsets: Tensor  # (R, 4)
 
     def loss(self) -> Tensor:
-        """The mean cross-entropy of a token."""
+        """Return the mean cross-entropy of a token."""
         total = F.cross_entropy(self.logits, self.targets, reduction="sum")
         return total / max(len(self.targets), 1)
 
@@ -82,7 +82,15 @@ class LSTMNetwork(CaptionDecoder):
         self.vocabulary = Vocabulary(vocabulary["words"], vocabulary["tokenizer"])
 
     def forward(self, regions: RegionCodes, captions: Sequence[Sequence[int]]) -> Forced:
-        """Read one caption for each region, given as tokens without start or end."""
+        """Read a given caption for each region, as in teacher forcing.
+
+        Args:
+            regions: the vectors of R regions.
+            captions: each one's tokens, without the start and end tokens.
+
+        Returns:
+            The logits for each next token, and the box offsets after each caption's last word.
+        """
         steps = max(map(len, captions), default=0) + 1
         padded = [[END, *caption] + [END] * (steps - len(caption)) for caption in captions]
         tokens = regions.code.new_tensor(padded, dtype=torch.long).view(-1, steps + 1)
@@ -104,7 +112,7 @@ class LSTMNetwork(CaptionDecoder):
         return Forced(logits, tokens[:, 1:][real], self.locator(regions, after_last_word))
 
     def start(self, regions: RegionCodes, names: Iterable[str] | None = None) -> States:
-        """The state after step 0 of every LSTM, or of those with these names."""
+        """Return the states after step 0, of every LSTM or of those with these names."""
         first, states = self._first_inputs(regions), {}
         for name in names or self.lstms:
             lstm = self._lstm(name)
@@ -132,7 +140,7 @@ class LSTMNetwork(CaptionDecoder):
         return states, torch.log_softmax(logits, dim=1, out=logits)
 
     def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
-        """What the word classifier sees."""
+        """Turn the LSTMs' hidden states into the word classifier's input."""
         return self.entry(hidden)
 
     def _lstm(self, name: str) -> GuidedLSTM:

@@ -15,7 +15,10 @@ _FUNCTION_WORDS = """
 
 
 def known_words(vocabulary: Vocabulary, text: str) -> str:
-    """Unknown words give way to a known form, such as their singular, or are named and left out."""
+    """Rewrite a search in words of the vocabulary.
+
+    An unknown word gives way to a known form, such as its singular, or is left out with a warning.
+    """
     words = TOKENIZERS[vocabulary.tokenizer](text)
     forms = {word: word for word in words if word in vocabulary.ids}
     if len(forms) < len(set(words)):

@@ -93,7 +93,7 @@ def beam_search(
 def phrase_scores(
     decoder: LSTMNetwork, regions: RegionCodes, phrase: Sequence[int], floor: Tensor
 ) -> Tensor:
-    """Each region's log-probability (R,) of the phrase, or -inf if it is under its `floor` (R,).
+    """Return the phrase's log-probability (R,) for each region, or -inf under its `floor` (R,).
 
     With only the commonest words as its rivals, a word is likelier and much cheaper to score.
     A region that is under the floor even so needs no second look.
@@ -113,7 +113,7 @@ def _read_phrase(
     floor: Tensor,
     among: list[int] | None = None,
 ) -> Tensor:
-    """Every word lowers the sum, so a region is dropped as soon as it falls under the floor."""
+    """Sum the words' log-probabilities, and drop a region once it falls under its floor."""
     scores = torch.zeros_like(floor, dtype=torch.float)
     rows = (scores >= floor).nonzero().squeeze(1)
     states = decoder.start(regions.select(rows), decoder.entry.lstms)

@@ -46,7 +46,9 @@ class Plan(NamedTuple):
 
 @DECODER_REGISTRY.register()
 class NamingDecoder(HintedDecoder):
-    """P(caption | region) = P(name | region) P("a white <name> on a table" | name, region).
+    """Chooses a name for each region, and then words a phrase around it.
+
+        P(caption | region) = P(name | region) P("a white <name> on a table" | name, region)
 
     The LSTM is told the name and the region by their SigLIP embeddings. A phrase's own embedding
     can stand in for a region's, so it also learns from text alone.
@@ -61,7 +63,7 @@ class NamingDecoder(HintedDecoder):
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
-        """Words and names: those of the model that training starts from, and then the new ones."""
+        """List the words and names of the model that training starts from, and then new ones."""
         options = cfg.INPUT.DENSECAP
         stored = ModelFile.named_by(cfg).vocabulary
         old = stored if isinstance(stored, dict) and "names" in stored else {}
@@ -141,7 +143,7 @@ class NamingDecoder(HintedDecoder):
 
     @property
     def token_texts(self) -> Sequence[str]:
-        """The LSTM's tokens, the two articles that a name may need, and the names."""
+        """The texts of the LSTM's tokens, then of the articles "a" and "an", then of the names."""
         return (*self.vocabulary.tokens, "a", "an", *self.names.names)
 
     def losses(
@@ -173,10 +175,13 @@ class NamingDecoder(HintedDecoder):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """A caption's confidence is its name's probability times the LSTM's confidence."""
-        briefed, names, certainty, costs = self._plan(regions)
-        briefed = briefed._replace(extras=briefed.extras.adding(costs=costs))
-        tokens, fluency, offsets = super().generate_tokens(briefed, options)
+        """Choose the names, word a phrase around them, and fill them in.
+
+        A caption's confidence is its name's probability times the LSTM's confidence.
+        """
+        informed, names, certainty, costs = self._plan(regions)
+        informed = informed._replace(extras=informed.extras.adding(costs=costs))
+        tokens, fluency, offsets = super().generate_tokens(informed, options)
         for slot, name in names.items():
             tokens = self._fill_in(tokens, slot, name)
         return tokens, certainty * fluency, offsets
@@ -197,7 +202,7 @@ class NamingDecoder(HintedDecoder):
     def step(
         self, states: States, tokens: Tensor, among: list[int] | None = None
     ) -> tuple[States, Tensor]:
-        """No word comes twice, and no caption ends without its name."""
+        """Take a step in which no word may come twice, and no caption may end without its name."""
         states, log_probs = super().step(states, tokens)
         ids = self.vocabulary.ids
         costs = states.extras.costs.scatter(1, tokens[:, None], torch.inf)
@@ -233,7 +238,7 @@ class NamingDecoder(HintedDecoder):
         return text
 
     def adopt(self, old: State) -> State:
-        """Names that both vocabularies have keep their weights too."""
+        """Also carry over the rows of the names that both vocabularies have."""
         adopted = super().adopt(old)
         if "namer.vectors" in adopted and old["namer.centre"].shape == self.namer.centre.shape:
             old_names = Names(unpack_json(old["words"])["names"])
@@ -248,18 +253,19 @@ class NamingDecoder(HintedDecoder):
         return self.siglip.embed_regions(regions.extras.pooled)
 
     def _plan(self, regions: RegionCodes) -> Plan:
+        """Choose each region's name, and the cost of mentioning each other thing."""
         embeddings = self._embed(regions)
         certainty, names = self.namer.choose(regions, embeddings)
-        briefed = self._briefed(regions, self.namer.centred(embeddings), names)
+        informed = self._with_name_and_embedding(regions, self.namer.centred(embeddings), names)
         # The other things that a caption names, as in "on a couch", must be in view too.
         doubts = F.pad(self.namer.doubts(regions, embeddings), (0, 1))
         costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
-        return Plan(briefed, {NAME: names}, certainty, costs)
+        return Plan(informed, {NAME: names}, certainty, costs)
 
     def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
         """Run the LSTMs over true texts, having told them each one's name."""
         names, captions = self._split(texts)
-        return self(self._briefed(regions, centred, names), captions)
+        return self(self._with_name_and_embedding(regions, centred, names), captions)
 
     def _fill_in(self, frames: Tensor, slot: str, names: Tensor) -> Tensor:
         """Put the names (R,) in the place of the token `slot`, with the articles that they need."""
@@ -287,15 +293,20 @@ class NamingDecoder(HintedDecoder):
             captions.append([ids.get(word, ids[UNKNOWN]) for word in self._frame(words)])
         return self.namer.prior.new_tensor(names, dtype=torch.long), captions
 
-    def _briefed(self, regions: RegionCodes, centred: Tensor, names: Tensor) -> RegionCodes:
-        """The regions, with their embeddings and names added to what the LSTMs read."""
+    def _with_name_and_embedding(
+        self, regions: RegionCodes, centred: Tensor, names: Tensor
+    ) -> RegionCodes:
+        """Add each region's embedding and name to the code and context that the LSTMs read."""
         both = torch.cat([centred, self.namer.directions(names)], dim=1)
         briefing = self.briefing(both * centred.shape[1] ** 0.5 / 2)
         context = regions.context + briefing if regions.context.shape[1] else regions.context
         return regions._replace(code=regions.code + briefing, context=context)
 
     def _phrases_loss(self, blank: RegionCodes) -> Tensor:
-        """Noise makes a phrase's embedding tell only as much as a region's would."""
+        """Return the loss on random phrases without pictures.
+
+        Each phrase's own embedding stands in for a region's, with noise so that it tells no more.
+        """
         phrases, vectors = self._phrases
         rows = torch.randint(len(phrases), (len(blank.code),))
         noise = self.learning.PHRASE_NOISE * F.normalize(torch.randn_like(vectors[rows]))
@@ -318,7 +329,7 @@ class NamingDecoder(HintedDecoder):
 
 
 def _read_lines(file: str, tokenizer: str) -> list[list[str]]:
-    """The words of each line that has any, or nothing if no file is named."""
+    """Return the words of each line that has any, or nothing if no file is named."""
     if not file:
         return []
     lines = read_text(Path(file)).splitlines()

@@ -47,15 +47,15 @@ class Namer(nn.Module):
         self.zero_shot_weight = zero_shot_weight
 
     def directions(self, names: Tensor | slice = slice(None)) -> Tensor:
-        """What sets each of these names (names, C) apart from the others."""
+        """Return unit vectors (len(names), C) from the mean name's embedding to each of these."""
         return derived(self._directions, self.prior, self.vectors)[names]
 
     def centred(self, embeddings: Tensor) -> Tensor:
-        """What sets each region (R, C) apart from the usual one."""
+        """Return unit vectors (R, C) from the mean region's embedding to each of these."""
         return F.normalize(embeddings - self.centre)
 
     def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """The learned logits (R, names)."""
+        """Return the learned logits (R, names) of regions with these SigLIP embeddings (R, C)."""
         if self.training and torch.is_grad_enabled() and len(embeddings):
             self.centre.lerp_(embeddings.mean(dim=0), 0.02)
         centred = self.centred(embeddings)
@@ -90,7 +90,11 @@ class Namer(nn.Module):
             self.vectors[name] = F.normalize(moved, dim=0)
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """Each region's best name (R,): the chance that either judge is right, and its number."""
+        """Choose each region's name, by the learned probabilities and SigLIP's own.
+
+        Returns:
+            The chance (R,) that at least one of the two is right, and the name's index (R,).
+        """
         learned = self(regions, embeddings).float().softmax(dim=1)
         zero_shot = self.zero_shot(embeddings)
         area = regions.extras.sides.prod(dim=1, keepdim=True).clamp(max=1)
@@ -118,17 +122,21 @@ class Namer(nn.Module):
         return _logits(embeddings - self.centre / 2, self.vectors)
 
     def doubts(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """How far (R, names) each name falls short of being seen in the region or around it."""
+        """Return a cost (R, names) for mentioning each name, which is 0 if SigLIP sees the thing.
+
+        It rises the further the name falls below the best ones, both in the region and in the
+        picture.
+        """
         logits = torch.stack([self.zero_shot(e) for e in (embeddings, regions.extras.picture)])
         bar = logits.topk(min(self.options.IN_VIEW, len(self.vectors))).values[..., -1:]
         return self.options.DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
 
     def fit(self, embeddings: Tensor, texts: Tensor) -> Tensor:
-        """How well (R, T) texts' embeddings fit each region, in logits above the average name's."""
+        """Return SigLIP's logits (R, T) for text embeddings (T, C), less the mean name's."""
         return _logits(embeddings, texts - self.vectors.mean(dim=0))
 
     def rivals(self, embeddings: Tensor) -> Tensor:
-        """Likewise (R, 1) for the best of all names, softly."""
+        """Return a soft maximum (R, 1) of `fit` over all names."""
         return self.fit(embeddings, self.vectors).logsumexp(dim=1, keepdim=True)
 
     def _directions(self) -> Tensor:
@@ -136,6 +144,6 @@ class Namer(nn.Module):
 
 
 def _logits(embeddings: Tensor, texts: Tensor) -> Tensor:
-    """SigLIP's (R, T), always in float32: bfloat16 would round them to about a tenth."""
+    """Return SigLIP's logits (R, T) in float32, since bfloat16 would round them to 0.1."""
     with torch.autocast(embeddings.device.type, enabled=False):
         return linear(LOGIT_SCALE * embeddings.float(), texts.float())

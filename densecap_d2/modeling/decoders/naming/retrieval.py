@@ -38,7 +38,7 @@ class Thing(NamedTuple):
 
 
 class Retriever:
-    """A region fits a noun phrase if the model would name it so, or if SigLIP finds that it fits.
+    """Scores how well regions fit a phrase, by the model's own names and by SigLIP's text tower.
 
     The first finds common things, which SigLIP's embeddings tell apart poorly. The second reads any
     words. What a phrase says beyond its name then chooses among the things of that kind.

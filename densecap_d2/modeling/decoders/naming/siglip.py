@@ -28,7 +28,7 @@ _TEXTS_AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Siglip:
-    """The parts that the backbone leaves unused: the pooling head and the text tower."""
+    """Runs what the backbone leaves out of SigLIP: the pooling head and the text tower."""
 
     name: str
     revision: str
@@ -59,7 +59,7 @@ class Siglip:
 
     @property
     def depth(self) -> int | None:
-        """How many layers read the picture, or None if the network is no SigLIP."""
+        """The number of layers that read the picture, or None if the network is no SigLIP."""
         if self._is_base:
             return base_siglip.LAYERS
         is_siglip = self.config.model_type == "siglip"
@@ -67,7 +67,15 @@ class Siglip:
 
     @torch.no_grad()
     def pool(self, patches: Tensor, boxes: Boxes) -> Tensor:
-        """The head's attention (R, C) over each box's share of one picture's patches (C, H, W)."""
+        """Run the pooling head's attention, masked to each box.
+
+        Args:
+            patches: (C, H, W), the last layer of one picture.
+            boxes: R boxes, in the pixels that SigLIP saw.
+
+        Returns:
+            The attended values (R, C), for `embed_regions`.
+        """
         head = self._on(self._head, patches.device)
         heads, size = head.attention.num_heads, head.attention.head_dim
         to_query, to_key, to_value = head.attention.in_proj_weight.chunk(3)
@@ -84,13 +92,13 @@ class Siglip:
 
     @torch.no_grad()
     def embed_regions(self, pooled: Tensor) -> Tensor:
-        """The rest of the head, which takes longer: unit vectors (R, C) from what `pool` gave."""
+        """Run the rest of the pooling head on what `pool` gave, and return unit vectors (R, C)."""
         head = self._on(self._head, pooled.device)
         states = head.attention.out_proj(pooled.to(head.probe.dtype))
         return F.normalize((states + head.mlp(head.layernorm(states))).float())
 
     def embed_texts(self, texts: Sequence[str], device: torch.device, cache: str = "") -> Tensor:
-        """Unit vectors (len(texts), C). A `cache` folder keeps each as soon as it is known."""
+        """Return the texts' embeddings (len(texts), C), which a `cache` folder keeps if given."""
         file = Path(cache, f"texts-{digest(self, self._fingerprint)}.sqlite")
         kept = DiskCache(file) if cache else None
         known = {text: kept.get(text) if kept else None for text in texts}
@@ -117,7 +125,7 @@ class Siglip:
 
     @property
     def _is_base(self) -> bool:
-        """Then only reading a text needs `transformers`."""
+        """Whether this is the shipped models' SigLIP, which needs `transformers` only for texts."""
         return self.name == base_siglip.NAME
 
     @cached_property
@@ -137,7 +145,7 @@ class Siglip:
 
     @cached_property
     def _fingerprint(self) -> list[float]:
-        """Tells other weights under one name apart."""
+        """A few of the weights, which tell two networks under one name apart."""
         return self._net.text_model.head.bias.bfloat16().tolist()
 
     def _on(self, part: Any, device: torch.device) -> Any:
@@ -149,12 +157,12 @@ class Siglip:
 
 @cache
 def _shared(siglip: Siglip) -> Siglip:
-    """The first of all equal ones, so that the encoder and the decoder load one network."""
+    """Return the first of all equal instances, so that a process loads the network only once."""
     return siglip
 
 
 def coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
-    """How much (R, rows * columns) of each patch lies in each box."""
+    """Return the share (R, rows * columns) of each patch that lies in each box."""
 
     def along(low: Tensor, high: Tensor, count: int) -> Tensor:
         starts = torch.arange(count, device=low.device)

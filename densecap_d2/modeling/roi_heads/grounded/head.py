@@ -65,11 +65,7 @@ class GroundedROIHeads(DenseCapROIHeads):
         boxes: list[Boxes],
         objects: list[Boxes] | None,
     ) -> Encoded:
-        """Adds the extras of `name_and_score`, and four that tell of the K objects in the scene.
-
-        Those are "object_names" (R, K), "object_scores" (R, K), which are 0 for padding,
-        "object_hints" (R, K, D) and "object_layouts" (R, K, LAYOUT).
-        """
+        """Also name and score the regions and the context objects, and add that to the extras."""
         encoded = super().encode(features, image_sizes, boxes, objects)
         regions = RegionCodes(encoded.fc7, encoded.codes, encoded.codes[:, :0], encoded.extras)
         extras = self.name_and_score(regions, boxes, features)
@@ -128,7 +124,7 @@ class GroundedROIHeads(DenseCapROIHeads):
         return encoded.extras.score_logit.sigmoid() * encoded.areas**self.options.size_exponent
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
-        """A proposal should score high only if it fits a true region of its name's kind."""
+        """Teach a high score only to proposals that fit a true region of their name's kind."""
         decoder, iou = self.decoder, []
         true_kinds: list[str] = []
         for p in proposals:
