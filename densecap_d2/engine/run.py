@@ -135,7 +135,7 @@ def _evaluate(cfg: CfgNode, set_keys: set[str]) -> Any:
         usage = Usage(cfg, set_keys)
         model = load_for_inference(usage.cfg)
         # A training command is often repeated with --eval-only, so its keys are no mistake.
-        usage.name_unused(model, but=f"{ONLY_TRAINING} {_OF_EVALUATING}")
+        usage.warn_of_unused(model, but=f"{ONLY_TRAINING} {_OF_EVALUATING}")
         for name in cfg.DATASETS.TEST:
             report_scored(cfg, name)
         results = DenseCapTrainer.test(cfg, model)

@@ -92,7 +92,9 @@ class DenseCapTrainer(DefaultTrainer):
             with_objects(cfg, name)
             report_scored(cfg, name)
         # The loader may first have to detect objects, which can take hours.
-        self._usage.name_unused(model, "MODEL.* SOLVER.* TEST.*", f"{_READ_LATE} {_READ_OUTSIDE}")
+        self._usage.warn_of_unused(
+            model, "MODEL.* SOLVER.* TEST.*", f"{_READ_LATE} {_READ_OUTSIDE}"
+        )
         loop = AMPTrainer if needs_loss_scaling(cfg, model.device) else SimpleTrainer
         self._trainer = loop(_distributed(model), self.build_train_loader(cfg), optimizer)
         self._data = self.describe_data()
@@ -115,7 +117,7 @@ class DenseCapTrainer(DefaultTrainer):
                 )
             self.bare_model.use_feature_cache(Path(folder))
         read_before = AT_THE_START if file else ()
-        self._usage.name_unused(self.bare_model, but=" ".join([_READ_OUTSIDE, *read_before]))
+        self._usage.warn_of_unused(self.bare_model, but=" ".join([_READ_OUTSIDE, *read_before]))
 
     def run_step(self) -> None:
         try:

@@ -22,7 +22,7 @@ from ..io.listing import OnError
 from ..io.video import is_video
 from ..modeling import load_for_inference
 from ..modeling.options import Options, Repeats
-from ..settings.usage import ONLY_TRAINING, Usage, name_idle, note_idle
+from ..settings.usage import ONLY_TRAINING, Usage, note_idle, warn_of_no_effect
 from . import sources
 from .explanation import Explanation, explain
 from .region_cache import RegionCache
@@ -53,7 +53,7 @@ class DenseCaptioner:
         usage = Usage(self.cfg, set_keys)
         note_idle(usage.cfg, ONLY_TRAINING, "outside training")
         self.model = load_for_inference(usage.cfg)
-        usage.name_unused(self.model)
+        usage.warn_of_unused(self.model)
         self._named: set[str] = set()  # The arguments that were found to have no effect.
         weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
         self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
@@ -108,7 +108,7 @@ class DenseCaptioner:
         Returns:
             The regions, best first. By default they are the confident ones.
         """
-        self._name_idle(
+        self._warn_of_no_effect(
             boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
         )
         sample = Sample(self.cfg, to_picture(image), boxes, objects)
@@ -150,7 +150,7 @@ class DenseCaptioner:
         """
         if min(batch_size, frame_stride) < 1:
             raise DenseCapError("batch_size and frame_stride must be 1 or more.")
-        self._name_idle(
+        self._warn_of_no_effect(
             boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
         )
         pictures = sources.read(sources.expand(inputs, on_error), frame_stride, on_error)
@@ -246,10 +246,10 @@ class DenseCaptioner:
         Returns:
             The words, the box after each, and the objects that were read, which can be drawn.
         """
-        self._name_idle(None, objects)
+        self._warn_of_no_effect(None, objects)
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
-    def _name_idle(self, boxes: Any, objects: Any, **of_finding: Any) -> None:
+    def _warn_of_no_effect(self, boxes: Any, objects: Any, **of_finding: Any) -> None:
         """Warn, once for each, of the arguments that were given and can do nothing."""
         idle = {}
         if boxes is not None:
@@ -259,7 +259,7 @@ class DenseCaptioner:
             idle["objects"] = "on this model, which reads no objects"
         for name in sorted(idle.keys() - self._named):
             self._named.add(name)
-            name_idle(f"{name} (--{name.replace('_', '-')})", idle[name])
+            warn_of_no_effect(f"{name} (--{name.replace('_', '-')})", idle[name])
 
     def _candidates(self, item: Input) -> Candidates:
         sample = Sample(self.cfg, to_picture(item))

@@ -18,7 +18,7 @@ from ..modeling.extras import Extras
 from ..modeling.options import Repeats
 from .runner import Sample, encode
 
-FAIR_SHARE = 3  # Of hits, for a picture among others.
+FAIR_SHARE = 3  # The hits in one picture after which other pictures take priority.
 _PICTURES_AT_ONCE = 64
 _EXTRA = "extras."
 

@@ -43,7 +43,7 @@ class DiskCache:
         self._warned: set[str] = set()
 
     def get(self, key: str, source: Path | None = None) -> bytes | None:
-        """Return the value, or None. If its source file is gone, `source` takes that place."""
+        """Return the value or None, and link it to `source` if its recorded file is gone."""
         row = self._execute("SELECT value, checksum, source FROM entries WHERE key = ?", key)
         if row is None:
             return None
@@ -73,20 +73,21 @@ class DiskCache:
         """Return the query's first row, or None if it has none or the cache fails."""
         try:
             return self._connection().execute(query, values).fetchone()
-        except (OSError, sqlite3.OperationalError) as error:  # It is full, read-only or locked.
-            cause = getattr(error, "strerror", None) or first_line(error)
-            self._warn("cannot be used (%s), so the work is slower. Check its folder.", cause)
-        except sqlite3.DatabaseError as error:
-            self._warn("is damaged (%s), and is rebuilt.", error)
-            self._connections.clear()
-            with suppress(OSError):
-                self.file.unlink()
+        except (OSError, sqlite3.Error) as error:
+            self._connections.clear()  # The next query opens the file anew, in case it was deleted.
+            if type(error) is sqlite3.DatabaseError:  # Its subclasses are for all other faults.
+                self._warn("is damaged (%s), and is rebuilt.", error)
+                with suppress(OSError):
+                    self.file.unlink()
+            else:
+                cause = getattr(error, "strerror", None) or first_line(error)
+                self._warn("cannot be used (%s), so the work is slower. Check its folder.", cause)
         return None
 
     def _connection(self) -> sqlite3.Connection:
         """Return this thread's connection, since none may be shared or survive a fork."""
         user = os.getpid(), threading.get_ident()
-        if user not in self._connections:
+        if (database := self._connections.get(user)) is None:
             self.file.parent.mkdir(parents=True, exist_ok=True)
             if self.file.parent == user_folder() and not self.file.is_dir():
                 self.file.touch(0o600)
@@ -95,7 +96,7 @@ class DiskCache:
             database.create_function("is_there", 1, os.path.exists)
             database.executescript(_SET_UP)
             self._connections[user] = database
-        return self._connections[user]
+        return database
 
     def _warn(self, fault: str, cause: object) -> None:
         if not self._quiet and fault not in self._warned:

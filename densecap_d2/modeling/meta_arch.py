@@ -69,7 +69,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         misfit: str | None = None,
         mixed_training: bool = False,
         precision: str = "auto",
-        showing: Options | None = None,
+        display_options: Options | None = None,
         **parts: Any,
     ) -> None:
         """
@@ -78,12 +78,12 @@ class DenseCapRCNN(GeneralizedRCNN):
             misfit: how the config differs from the one that MODEL.WEIGHTS was trained with.
             mixed_training: whether to train in bfloat16 on a GPU that has it.
             precision: "auto" to predict so too, or "float32".
-            showing: the rules of `shown`, if not the head's own options.
+            display_options: the thresholds and limits that `shown` applies.
             parts: the arguments of `GeneralizedRCNN`.
         """
         super().__init__(**parts)
         self.detector = detector  # Not a module, so outside the optimiser and the checkpoint.
-        self.showing = showing or self.roi_heads.options
+        self.display_options = display_options or self.roi_heads.options
         self.mixed_training = mixed_training
         self.mixed_inference = choose("TEST.PRECISION", precision, {"auto": True, "float32": False})
         choose("INPUT.FORMAT", self.input_format, dict.fromkeys(["BGR", "RGB"]))
@@ -114,7 +114,7 @@ class DenseCapRCNN(GeneralizedRCNN):
             "proposal_generator": proposal_generator,
             "roi_heads": roi_heads,
             "detector": detector,
-            "showing": shown_by_default(cfg, roi_heads.options),
+            "display_options": shown_by_default(cfg, roi_heads.options),
             "misfit": design_difference(as_trained(cfg), file) if file else None,
             "mixed_training": cfg.SOLVER.AMP.ENABLED,
             "precision": cfg.TEST.PRECISION,
@@ -172,7 +172,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         """
         self.check_weights()
         head, finds_regions = self.roi_heads, detected_instances is None
-        options = options or (self.showing if head.decoder.rewords else head.options)
+        options = options or (self.display_options if head.decoder.rewords else head.options)
         with self.precision():
             images, features, proposals, objects, _ = self.propose(
                 batched_inputs, with_proposals=finds_regions
@@ -194,9 +194,9 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     def shown(self, regions: Instances) -> Instances:
         """Select, among one image's predictions, the regions that `predict` would show."""
-        if self.roi_heads.decoder.rewords:  # It has predicted no others.
+        if self.roi_heads.decoder.rewords:  # `inference` has already applied the display rules.
             return regions
-        rules = self.showing
+        rules = self.display_options
         confident = regions[regions.scores > rules.score_thresh]
         picked = select_for_display(self.roi_heads.decoder, rules, confident)
         return picked if rules.limit < 0 else picked[: rules.limit]
@@ -225,8 +225,8 @@ class DenseCapRCNN(GeneralizedRCNN):
         features = self.backbone(images.tensor)
 
         proposing = with_proposals and self.detector.proposals > 0
-        in_all = proposing or self.detector.gives_features
-        detections = self._detect(batched_inputs, keys, in_all)
+        every_image = proposing or self.detector.gives_features
+        detections = self._detect(batched_inputs, keys, every_image)
         features = features | self.detector.features(detections)
         objects = None
         if self.roi_heads.context.uses_objects:
@@ -308,15 +308,15 @@ class DenseCapRCNN(GeneralizedRCNN):
         return image.flip(0) if self.input_format == "RGB" else image
 
     def _cache_key(self, x: dict[str, Any]) -> str:
-        """Name the picture by its pixels on the host, which the loader has usually hashed."""
+        """Return a hash of the pixels, the loader's if it gave one, and the channel order."""
         return f"{x.get('fingerprint') or fingerprint(x['image'])}-{self.input_format}"
 
     def _detect(
-        self, batched_inputs: Inputs, keys: list[str], in_all: bool
+        self, batched_inputs: Inputs, keys: list[str], every_image: bool
     ) -> list[Instances | None]:
         """Run the detector on all images, or else only on those whose objects are missing."""
         reads_objects = self.roi_heads.context.uses_objects
-        wanted = [in_all or (reads_objects and "objects" not in x) for x in batched_inputs]
+        wanted = [every_image or (reads_objects and "objects" not in x) for x in batched_inputs]
         images = [self._bgr(x["image"].to(self.device)) for x in compress(batched_inputs, wanted)]
         with torch.autocast(self.device.type, enabled=False):  # It has a precision of its own.
             queries = self.roi_heads.decoder.detector_queries()

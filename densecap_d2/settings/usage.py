@@ -44,7 +44,7 @@ class Usage:
         self.cfg = _copy(cfg, _Watched, self)
         self._unnamed = set(set_keys)
 
-    def name_unused(self, model: nn.Module, among: str = "*", but: str = "") -> None:
+    def warn_of_unused(self, model: nn.Module, among: str = "*", but: str = "") -> None:
         """Warn once of each set key that has had no effect, if it fits `among` and not `but`."""
         maybe_later = " ".join([_OF_EVERY_MODEL, *_kept_by(model)])
         reasons = _capped_sizes(dict(flatten(self.cfg))) | self.idle
@@ -54,10 +54,10 @@ class Usage:
                 reason = "with this model and these settings"
             if reason and matches(key, among) and not matches(key, but):
                 self._unnamed.remove(key)
-                name_idle(key, reason)
+                warn_of_no_effect(key, reason)
 
 
-def name_idle(setting: str, reason: str) -> None:
+def warn_of_no_effect(setting: str, reason: str) -> None:
     """Warn of a key, a flag or an argument. The reason is such as "on a CPU"."""
     logger.warning("%s has no effect %s.", setting, reason)
 

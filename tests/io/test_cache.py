@@ -36,6 +36,15 @@ def test_a_value_follows_its_source_and_is_erased_with_it(tmp_path):
     assert (cache.get("new"), cache.get("free")) == (None, b"3")
 
 
+def test_a_cache_that_is_deleted_while_in_use_starts_again(tmp_path):
+    cache = DiskCache(file := tmp_path / "cache.sqlite")
+    cache.put("key", b"1")
+    file.unlink()
+    for _ in range(2):
+        cache.put("key", b"2")
+    assert DiskCache(file).get("key") == b"2"
+
+
 def test_writers_can_share_a_file(tmp_path, caplog):
     keys, file = list(map(str, range(40))), tmp_path / "cache.sqlite"
     with ThreadPoolExecutor(4) as threads:

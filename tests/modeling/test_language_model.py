@@ -104,6 +104,8 @@ def guided(spelling, name, *wishes):
         ("cup", ["A large old red paper cup.", "A large old red cup of tea."]),
         ("tree", ["The tree looks like a giant.", "The tree looks tall and green."]),
         ("sign", ['The sign says "STOP".']),
+        ("sign", ['The sign says "$3.50".']),
+        ("paper towel", ["A white paper towel on a roll."]),
         ("", ["Two zebras graze near St. Paul."]),
     ],
 )
@@ -125,6 +127,9 @@ def test_an_answer_keeps_to_its_name_and_is_one_sentence_that_says_enough(spelli
         ("A picture on the wall of a room.", "A picture on the wall of a room"),
         ("A man in a hat is sitting on a bench next to a", "A man in a hat is sitting on a bench"),
         ("A white plate is on the big round", "A white plate"),
+        ("A woman taking a photo of a bus.", "A woman taking a photo of a bus"),
+        ("A tall man wearing a red, blue, and white", "A tall man"),
+        ("A man in a hat and a very", "A man in a hat"),
         ("A very very very", ""),
         ('A sign that says "STOP."', 'A sign that says "STOP"'),
         ('A sign that says "Stop. Wait', 'A sign that says "Stop"'),

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ...errors import DenseCapError
 from ..records import Box
 
-# Names that can only mean a region's text, best first, and names of its class. All are `plain`.
+# The field names of a caption, by priority, and of a class. All are normalised by `plain`.
 CAPTION_NAMES = (
     *("caption", "captions", "phrase", "phrases", "description", "descriptions"),
     *("objectdescriptions", "sentence", "sentences", "text", "transcription"),
@@ -52,11 +52,15 @@ class Captions:
             self._names = [plain(choice.field), plain(choice.field.split(".")[-1])]
         else:
             self._names = [*CAPTION_NAMES, *map(plain, filter(None, [choice.fallback]))]
-        self._sample: list[tuple[str, Box, Texts]] = []  # The first regions that have a caption.
-        self._spare: dict[str, list[str]] = defaultdict(list)  # The texts of those that have none,
-        self._spare_counts = Counter[str]()  # and how many of them have each field.
-        self._labels = set[str]()  # The fields that were used as a last resort.
-        self._apart: dict[str, set[str]] = {"regions": set(), "picture": set(), "either": set()}
+        # The first regions that have a caption.
+        self._sample: list[tuple[str, Box, Texts]] = []
+        # By field: the texts of the regions that have no caption, and how many have that field.
+        self._uncaptioned: dict[str, list[str]] = defaultdict(list)
+        self._uncaptioned_counts = Counter[str]()
+        # The fields that were used as a last resort.
+        self._labels = set[str]()
+        # The fields that are stored outside the boxes, by what they seem to describe.
+        self._unattached: dict[str, set[str]] = defaultdict(set)
 
     def find(
         self, picture: str, box: Box, fields: Mapping[str, Any], label: str | None = None
@@ -73,8 +77,8 @@ class Captions:
                 self.settled = name
         else:
             for key, words in _in_words(texts).items():
-                self._spare[key] += words[: _SAMPLE - len(self._spare[key])]
-                self._spare_counts[key] += 1
+                self._uncaptioned[key] += words[: _SAMPLE - len(self._uncaptioned[key])]
+                self._uncaptioned_counts[key] += 1
             if self.choice.field or label is None or label not in _in_words(texts):
                 return []
             self._labels.add(name := label)
@@ -85,13 +89,16 @@ class Captions:
         """Tell whether any of these fields would give a caption."""
         return bool(self._best(self._filled(fields)))
 
-    def saw_apart(self, name: str, texts: int, boxes: int) -> None:
-        """Note a field that stands beside a picture's boxes, and so may be theirs or its own."""
-        self._apart["regions" if texts > 1 else "picture" if boxes > 1 else "either"].add(name)
+    def note_unattached_field(self, name: str, texts: int, boxes: int) -> None:
+        """Record whether a field stored outside the boxes describes regions or the picture.
+
+        It has so many `texts` in a picture with so many `boxes`.
+        """
+        self._unattached["regions" if texts > 1 else "picture" if boxes > 1 else "either"].add(name)
 
     def saw_of_picture(self, name: str) -> None:
         """Note a field that is known to describe a whole picture."""
-        self._apart["picture"].add(name)
+        self._unattached["picture"].add(name)
 
     def better_choice(self, file: object) -> Choice | None:
         """Return the choice to read the files again with, or None if this one was right."""
@@ -100,16 +107,16 @@ class Captions:
             if not self.used:
                 raise self._refusal(file, f"no region has text in the field {choice.field!r}")
             return None
-        of_pictures = self._apart["picture"] - self._apart["regions"]
+        of_pictures = self._unattached["picture"] - self._unattached["regions"]
         if self._repeated() and self._something_tells_boxes_apart():
             of_pictures |= self._repeated()
         if of_pictures - choice.of_pictures:
             return Choice(of_pictures=choice.of_pictures | of_pictures)
         if not choice.fallback:
-            fallback = self._stand_in(file) if self._sample else self._likeliest(file)
+            fallback = self._fallback_field(file) if self._sample else self._likeliest(file)
             if fallback:
                 return choice._replace(fallback=fallback)
-        if self._doubtful() and len(rivals := self._rivals(with_classes=True)) > 1:
+        if self._maybe_of_pictures() and len(rivals := self._rivals(with_classes=True)) > 1:
             raise self._refusal(file, "several fields could be the captions", rivals)
         return None
 
@@ -124,7 +131,7 @@ class Captions:
                 f"Any of {', '.join(map(repr, rivals))} could be the captions. The regions have "
                 f"{_examples(rivals)}. --caption-field NAME chooses."
             )
-        for name in sorted(self._doubtful() | self._repeated(min_pictures=3)):
+        for name in sorted(self._maybe_of_pictures() | self._repeated(min_pictures=3)):
             yield f"{name!r} may describe whole pictures, and not regions. Check with --preview."
 
     def _filled(self, fields: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -145,14 +152,14 @@ class Captions:
     def _rivals(self, with_classes: bool) -> Texts:
         """Return the fields that gave captions, and all others that read like captions."""
         sampled = self._sampled()
-        fields = self._spare | sampled
+        fields = self._uncaptioned | sampled
         likely = {n for n in _wordy(fields) & _varied(fields) if with_classes or not _is_class(n)}
         usual = {name for name in sampled if plain(name) in self._names}
         return {name: texts for name, texts in fields.items() if name in likely | usual}
 
-    def _doubtful(self) -> set[str]:
-        """Return the used fields that only ever stand beside a picture's single box."""
-        return (self._apart["either"] - self._apart["regions"]) & set(self.used)
+    def _maybe_of_pictures(self) -> set[str]:
+        """Return used fields that may describe pictures, since each of those has only one box."""
+        return (self._unattached["either"] - self._unattached["regions"]) & set(self.used)
 
     def _by_picture(self, name: str) -> list[set[tuple[str, ...]]]:
         """Return the different texts of a field in each picture where several boxes have it."""
@@ -186,25 +193,25 @@ class Captions:
             if name in rivals or _is_class(name)
         )
 
-    def _stand_in(self, file: object) -> str | None:
+    def _fallback_field(self, file: object) -> str | None:
         """Return the field that holds the captions where the usual ones are empty, if one does."""
         captioned = sum(count for name, count in self.used.items() if name not in self._labels)
-        likely = (_wordy(self._spare) & _varied(self._spare)) - self._labels
+        likely = (_wordy(self._uncaptioned) & _varied(self._uncaptioned)) - self._labels
         # Text on only a few regions is more likely a remark, such as why they have no caption.
-        common = [name for name in likely if 3 * self._spare_counts[name] >= captioned]
+        common = [name for name in likely if 3 * self._uncaptioned_counts[name] >= captioned]
         instead = [name for name in common if name not in self._sampled() and not _is_class(name)]
         if len(instead) == 1:
             return instead[0]
-        if any(self._spare_counts[name] > captioned for name in common):
+        if any(self._uncaptioned_counts[name] > captioned for name in common):
             problem = "several fields could be the captions"
             raise self._refusal(file, problem, self._rivals(with_classes=True))
         return None
 
     def _likeliest(self, file: object) -> str | None:
         """Return the one field that varies and has several words, or None if the labels will do."""
-        fields = self._spare
+        fields = self._uncaptioned
         wordy, varied = _wordy(fields), _varied(fields)
-        # Labels give way to what reads like captions, or to anything that varies if they do not.
+        # Varied fields of several words beat labels. Any varied field beats one constant word.
         rivals = wordy & varied if self._labels & (varied | wordy) else varied
         if self._labels and rivals <= self._labels:
             return None
@@ -219,7 +226,7 @@ class Captions:
         return likely.pop()
 
     def _refusal(self, file: object, problem: str, fields: Texts | None = None) -> DenseCapError:
-        if fields := fields or self._spare:
+        if fields := fields or self._uncaptioned:
             advice = f". The regions have {_examples(fields)}. {_FIX}"
         else:
             advice = (

@@ -64,7 +64,7 @@ def _read_task(task: dict[str, Any], reading: Reading, file: Path, place: str) -
     for control in (control for control in controls if control not in drawn):
         texts = [item.get("text") if type(item) is dict else item for item in controls[control]]
         if any(isinstance(text, str | list) for text in texts):
-            captions.saw_apart(control, len(texts), len(shapes))
+            captions.note_unattached_field(control, len(texts), len(shapes))
         if len(texts) == len(order) and len(set(order)) == len(shapes) == len(order):
             for key, text in zip(order, texts, strict=True):
                 shapes[key].setdefault(control, text)

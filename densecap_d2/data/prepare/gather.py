@@ -46,7 +46,7 @@ def prepare(source: Source) -> Prepared:
 
     found, stamp = locate_pictures(source, mentions)
     _check_names(source, mentions, found, report)
-    # Without its picture, a name says that two images are the same only within one file.
+    # An image whose picture is missing is identified by its name and its label file.
     pictures = [f.path or m[:2] for f, m in zip(found, mentions, strict=True)]
     if source.maybe_versions:
         _check_not_versions(source, mentions, [f.path or f.name for f in found])
@@ -148,16 +148,16 @@ class _Labels:
         self.reading = Reading(choice, lenient=True, unpack_to=source.unpacked)
         self.images: list[Entry] = []
         self.mentions: list[Mention] = []
-        self.relative = set[int]()  # The images whose boxes are fractions,
-        self.maybe_thousandths: list[int] = []  # those whose boxes may be thousandths,
-        self.unnumbered: list[int] = []  # and those that their picture's name will give an id.
+        self.relative = set[int]()  # The images whose boxes are fractions.
+        self.maybe_thousandths: list[int] = []  # The images whose boxes may be thousandths.
+        self.unnumbered: list[int] = []  # The images whose id will be their picture's stem.
         self._boxes, self._text, self._offsets = array("d"), bytearray(), array("q", [0])
         with tqdm(desc="Reading", unit=" images", delay=2) as bar:
             for origin in range(len(source.labels)):
                 self._read(origin, bar)
 
     def check_not_empty(self) -> None:
-        """Refuse labels that have no regions, or whose bad rows are the rule."""
+        """Raise if there are no regions, or more unreadable rows than regions."""
         report, regions = self.reading.report, len(self._offsets) - 1
         if (bad := report.counts.get(BAD_ROWS, 0)) > regions:
             others = f" In all, {bad:,} rows cannot be read." * (bad > 1)

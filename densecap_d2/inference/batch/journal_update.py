@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def place_of(file: str | Path) -> str:
-    """Return the `path` of a file's lines."""
+    """Return the file's absolute path, as it is stored under "path" in its lines."""
     return as_text(os.path.abspath(file))  # noqa: PTH100
 
 
@@ -50,7 +50,8 @@ class Update:
     def __init__(self, path: Path, settings: str) -> None:
         self._path, self._settings = path, settings
         self._written_at = path.stat().st_mtime_ns
-        self._described, self._failed = set[str](), set[str]()  # The places whose lines hold.
+        self._described = set[str]()  # The paths that have an up-to-date result.
+        self._failed = set[str]()  # The paths whose error lines are to be kept.
         self._displaced: dict[str, deque[str]] = defaultdict(deque)  # Old places, by identity.
         self._moved: dict[tuple[str, str], Path] = {}  # By identity and old place.
         self._has_come_along = False  # Whether the file was moved or copied with its pictures.
@@ -78,7 +79,7 @@ class Update:
             yield text, line
 
     def _new_place(self, line: Line) -> str | None:
-        """Return where `file_name` leads now, if the current folder was elsewhere for this line."""
+        """Return the line's new absolute path, if its working folder was moved or copied."""
         name, old = str(line.get("file_name")), line["path"]
         if (new := place_of(name)) == old or not old.endswith(os.sep + name):
             return None

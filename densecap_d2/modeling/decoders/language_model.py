@@ -19,23 +19,27 @@ from ...structures import TOKENIZERS, Captions
 from ..precision import frozen_dtype
 from .base import DECODER_REGISTRY, View
 from .grounded.decoder import GroundedDecoder
+from .naming.retrieval import COLOURS
 
 _OPTION = "MODEL.DENSECAP.LANGUAGE_MODEL"
 _WHOLE_PICTURE = 0.999  # A box with this share of the picture's area is the picture itself.
 
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr))[.!?]\"?(?=\s|$)|\n")
 # Where a clause begins. The words before such a place are whole without it.
+# After a colour, "and" or a comma only leads to the next colour.
+_NOT_AFTER_A_COLOUR = "".join(f"(?<!{colour})" for colour in COLOURS)
 _CLAUSE = re.compile(
-    r",? (?:and|with|while|which|that|wearing|holding|next to|in front of|on top of|near|beside"
-    r"|behind|against|under|over|on|in|at) |, "
+    r",? (?:with|while|which|that|wearing|holding|next to|in front of|on top of|near|beside|behind"
+    rf"|against|under|over|on|in|at) |{_NOT_AFTER_A_COLOUR}(?:(?<!,),? and |, )"
 )
-# A caption that ends in one of these has lost what the word leads to.
+# The verbs and connectives that are left at the end when a clause is cut off.
 _DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
 _PICTURE = r"(?:image|photo|photograph|picture)"
 _ABOUT_THE_PICTURE = re.compile(
     rf"^(?:(?:in )?(?:this|the) {_PICTURE},? (?:shows|depicts|features|is of|(?:we|i) can see) "
     rf"|(?:this is |there (?:is|are) )"
-    rf"|(?:an? )?(?:[\w-]+ ){{0,3}}(?:{_PICTURE}|close[- ]?up(?: view| shot)?) (?:of|shows) )+"
+    rf"|(?:an? )?(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
+    rf"(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+"
     rf"|,? (?:is shown |is seen |is visible )?in (?:this|the) {_PICTURE}\b",
     re.IGNORECASE,
 )
@@ -222,7 +226,7 @@ class Guide:
         self.is_done = False
         # The words that may come next, each with the tokens that it still needs.
         self.choices = self._spell(["A", "An", "The"] if name else [])
-        self.adjectives = list(options.ADJECTIVES)
+        self.adjectives = [word for word in options.ADJECTIVES if word not in name.split()]
         self.must_end_word = False
 
     def choose(self, logits: Tensor) -> int:
@@ -236,7 +240,7 @@ class Guide:
             token = self._choose_freely(logits)
         self.tokens.append(token)
         self.log_probs.append(logits.log_softmax(dim=0)[token].item())
-        self.is_done = token in self.ends or bool(_SENTENCE_END.search(self._text(self.tokens)))
+        self.is_done = self._is_finished(self.tokens)
         return token
 
     def answer(self) -> Answer:
@@ -253,7 +257,7 @@ class Guide:
         ranked = logits[allowed].topk(min(8, len(allowed))).indices.tolist()
         for token in (allowed[row] for row in ranked):
             text = self._text([*self.tokens, token])
-            is_end = token in self.ends or _SENTENCE_END.search(text)
+            is_end = self._is_finished([*self.tokens, token])
             is_short = len(text.split()) < self.options.MIN_WORDS and '"' not in text
             if not (is_end and is_short) and not text.endswith(tuple(self.options.AVOID)):
                 break
@@ -272,6 +276,11 @@ class Guide:
             self.adjectives = [other for other in self.adjectives if other != word]
             more = self.adjectives if words <= self.options.MOST_ADJECTIVES else []
             self.choices = self._spell([self.name, *more])
+
+    def _is_finished(self, tokens: list[int]) -> bool:
+        """Tell whether these tokens end a sentence. A point after a digit may be a decimal one."""
+        text = re.sub(r"\d\.$", "", self._text(tokens))
+        return tokens[-1] in self.ends or bool(_SENTENCE_END.search(text))
 
     def _spell(self, words: list[str]) -> dict[str, list[int]]:
         return {word: self.spelling.next_word(word) for word in words}

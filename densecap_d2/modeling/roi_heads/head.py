@@ -43,7 +43,7 @@ class Encoded(NamedTuple):
     scene_boxes: list[Boxes]
     extras: Extras
     areas: Tensor  # (R,): as shares of their images
-    scene_regions: RegionCodes  # The `scene_boxes` as encoded, image after image.
+    scene_regions: RegionCodes  # The encoded `scene_boxes`, concatenated over the batch.
 
 
 @ROI_HEADS_REGISTRY.register()

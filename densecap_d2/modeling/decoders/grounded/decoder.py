@@ -125,7 +125,7 @@ class GroundedDecoder(NamingDecoder):
         return super()._name_tables() | {"mentioned_as": short}
 
     def _plan(self, regions: RegionCodes) -> Plan:
-        """Choose the object to mention. The caption is no surer than the model is of that."""
+        """Choose the object to mention, and multiply the confidence by the root of its score."""
         extras, ids = regions.extras, self.vocabulary.ids
         names = extras.name
         logits = self._mention_logits(regions, names)
@@ -158,7 +158,7 @@ class GroundedDecoder(NamingDecoder):
 
         Args:
             others: (R,), its name, or -1.
-            chosen: (R, K), 1 for the object that it is. A row of zeros tells its name alone.
+            chosen: (R, K), one-hot over the context objects. All zeros pass only the name.
         """
         extras = regions.extras
         name = self.namer.directions(others) * (others >= 0)[:, None]

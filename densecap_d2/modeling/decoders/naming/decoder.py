@@ -29,8 +29,10 @@ from .siglip import Siglip
 
 NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
 _REPEATABLE = ("a", "an", "the")
-# Names that captions often add, by their first word. At the second it is too late to doubt them.
-_BEGUN = {n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")}
+# Two-word names by their first word, on which the cost of mentioning an unseen thing must fall.
+_BY_FIRST_WORD = {
+    n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")
+}
 # Tensors with a row for each name, in this decoder or a subclass.
 _PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "namer.score_bias")
 
@@ -56,7 +58,7 @@ class NamingDecoder(HintedDecoder):
 
     searches_whole_pictures = True
 
-    name_of_token: Tensor  # (tokens,): the name that each spells, or else one past the last
+    name_of_token: Tensor  # (tokens,): each token's name id, or len(names) if it is no name
     tokens_of_name: Tensor  # (names, L), padded with the end token
     takes_an: Tensor  # (names,): 1 or 0
     kind_of_name: Tensor  # (names,): the name of each one's kind, which may be its own
@@ -105,6 +107,7 @@ class NamingDecoder(HintedDecoder):
         self.learning = options.NAMING.TRAINING
         self.siglip = Siglip.from_config(cfg)
         self.namer = self._build_namer(cfg)
+        # Projects the embeddings of the region and its name into the LSTMs' inputs.
         self.briefing = nn.Linear(2 * self.siglip.width, options.DIM)
         self.retriever = Retriever(self, cfg)
         self._phrases_file, self._cache = cfg.INPUT.DENSECAP.PHRASES, cfg.SOLVER.FEATURE_CACHE
@@ -133,7 +136,9 @@ class NamingDecoder(HintedDecoder):
         spellings = list(map(self.vocabulary.encode, names))
         longest = max(map(len, spellings), default=0)
         return {
-            "name_of_token": [self.names.ids.get(_BEGUN.get(w, w), len(names)) for w in ids],
+            "name_of_token": [
+                self.names.ids.get(_BY_FIRST_WORD.get(w, w), len(names)) for w in ids
+            ],
             "tokens_of_name": [row + [END] * (longest - len(row)) for row in spellings],
             "takes_an": [bool(re.match("[aeio]|u(?!ni|te|k)", name)) for name in names],
             "kind_of_name": [
@@ -304,6 +309,9 @@ class NamingDecoder(HintedDecoder):
 
     def _phrases_loss(self, blank: RegionCodes) -> Tensor:
         """Return the loss on random phrases without pictures.
+
+        A phrase's own embedding replaces the region's, with noise so that it does not give the
+        words away.
 
         Each phrase's own embedding stands in for a region's, with noise so that it tells no more.
         """
