@@ -1,8 +1,8 @@
 #!/usr/bin/env python
 """Teach a model to find a kind of thing that its detector does not propose.
 
-The thing is a patch in which a photo's pixels are shuffled, like a flaw that an inspector looks
-for. It has no outline and no name. docs/finetune.md explains each measure.
+The thing is the clear zone around a marker, as a safety inspector might label it. A detector sees
+the marker, but the zone has no outline. docs/finetune.md explains each measure.
 """
 
 import csv
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import densecap, report
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.evaluation.matching import pairwise_iou
@@ -22,28 +22,25 @@ from densecap_d2.inference.sources import to_picture
 from densecap_d2.structures import to_bbox
 
 WORD = "snirt"
-CELLS = 6  # Along each side of a patch.
+ZONE, MARKER = 0.4, 0.14  # The zone's side and the marker's, over the photo's shorter side.
 
 
-def add_flaw(source: Path, target: Path, random: np.random.Generator) -> np.ndarray:
-    """Write the photo with one patch shuffled, and return that patch's box."""
-    pixels = np.array(Image.open(source).convert("RGB"))
-    height, width = pixels.shape[:2]
-    cell = int(random.uniform(0.2, 0.35) * min(height, width) / CELLS)
-    side = cell * CELLS
-    x, y = (random.integers(limit - side) for limit in (width, height))
-    cells = pixels[y : y + side, x : x + side].reshape(CELLS, cell, CELLS, cell, 3).swapaxes(1, 2)
-    shuffled = random.permutation(cells.reshape(-1, cell, cell, 3)).reshape(cells.shape)
-    pixels[y : y + side, x : x + side] = shuffled.swapaxes(1, 2).reshape(side, side, 3)
-    Image.fromarray(pixels).save(target)
-    return np.array([x, y, x + side, y + side], float)
+def add_zone(source: Path, target: Path, random: np.random.Generator) -> np.ndarray:
+    """Write the photo with a marker in it, and return the box of the zone around that."""
+    photo = Image.open(source).convert("RGB")
+    half_zone, radius = (share * min(photo.size) / 2 for share in (ZONE, MARKER))
+    centre = random.uniform(half_zone, np.array(photo.size) - half_zone)
+    marker = [*(centre - radius), *(centre + radius)]
+    ImageDraw.Draw(photo).ellipse(marker, "magenta", "yellow", round(radius / 3))
+    photo.save(target)
+    return np.r_[centre - half_zone, centre + half_zone]
 
 
 @torch.no_grad()
-def measure(captioner: DenseCaptioner, flaws: dict[Path, np.ndarray]) -> dict[str, float]:
-    """Return in how many of 100 photos the detector proposes the flaw, and `predict` shows it."""
+def measure(captioner: DenseCaptioner, zones: dict[Path, np.ndarray]) -> dict[str, float]:
+    """Return in how many of 100 photos the detector proposes the zone, and `predict` shows it."""
     model, proposed, shown, false_alarms = captioner.model, [], [], []
-    for path, box in flaws.items():
+    for path, box in zones.items():
         sample = Sample(captioner.cfg, to_picture(path))
         boxes = model.propose([sample.input]).proposals[0].proposal_boxes.tensor
         detected = sample.to_original(boxes[: model.detector.proposals])
@@ -68,8 +65,8 @@ if __name__ == "__main__":
     add = parser.add_argument
     add("photos", type=Path, help="a folder of JPEGs that may be trained on")
     add("--model", default="cocg")
-    add("--count", type=int, default=50, help="how many to label")
-    add("--held-out", type=int, default=30, help="how many more to measure on")
+    add("--count", type=int, default=40, help="how many to label")
+    add("--held-out", type=int, default=25, help="how many more to measure on")
     add("--output", type=Path, help="keep the photos and the new model here")
     add("--json", type=Path)
     args = parser.parse_args()
@@ -81,15 +78,15 @@ if __name__ == "__main__":
         folder = args.output or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         targets = [folder / f"{source.stem}.png" for source in sources]
-        flaws = [(t, add_flaw(s, t, random)) for s, t in zip(sources, targets, strict=True)]
+        zones = [(t, add_zone(s, t, random)) for s, t in zip(sources, targets, strict=True)]
         with (folder / "labels.csv").open("w", newline="") as out:
             table = csv.writer(out)
             table.writerow(["file_name", "x", "y", "width", "height", "caption"])
             table.writerows(
-                [path.name, *to_bbox(box), f"a {WORD}"] for path, box in flaws[: args.count]
+                [path.name, *to_bbox(box), f"a {WORD}"] for path, box in zones[: args.count]
             )
         cost = densecap(
             "finetune", folder / "labels.csv", "--output", folder / "model", "--model", args.model
         )
-        results = measure(DenseCaptioner.load(folder / "model"), dict(flaws[args.count :]))
+        results = measure(DenseCaptioner.load(folder / "model"), dict(zones[args.count :]))
     report(cost | results, args.json)

@@ -217,6 +217,10 @@ def add_densecap_config(cfg: CfgNode) -> None:
     learning.IMPRINT_RATE = 0.1
     # that is, to the known names that fit them, plus this much of their own embeddings.
     learning.OWN_LOOK = 0.15
+    # For GroundedDecoder: the weight of a loss that keeps the names of background proposals as
+    # they were at the run's first step, so that few labels do not displace the rest. `finetune`
+    # sets it.
+    learning.KEEP_NAMES_WEIGHT = 0.0
     # The target score of a rightly named box is 0 up to the first IoU, and 1 from the second.
     learning.QUALITY_IOUS = (0.35, 0.8)
 

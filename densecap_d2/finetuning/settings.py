@@ -32,6 +32,8 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
     cfg.TEST.PROTOCOL, cfg.TEST.TRUE_BOXES, cfg.TEST.EXPECTED_RESULTS = "plain", False, []
     cfg.TEST.PRECISE_BN.ENABLED = False
 
+    cfg.MODEL.DENSECAP.NAMING.TRAINING.KEEP_NAMES_WEIGHT = 1.0
+
     pictures = cfg.INPUT
     pictures.MIN_SIZE_TRAIN = (pictures.MIN_SIZE_TEST,)
     pictures.MAX_SIZE_TRAIN = pictures.MAX_SIZE_TEST

@@ -204,6 +204,22 @@ def test_every_part_learns_from_a_batch(networks, storage, regions):
     assert learning == [True, regions > 0, regions > 0]
 
 
+def test_background_names_are_held_to_those_of_the_first_step(networks, storage):
+    model = small_model(networks, {"MODEL.DENSECAP.NAMING.TRAINING.KEEP_NAMES_WEIGHT": 1.0})
+    namer, saved = model.train().roi_heads.decoder.namer.eval(), set(model.state_dict())
+    truth = Instances(
+        (200, 260),
+        gt_boxes=random_boxes(1, 200, 260),
+        gt_classes=torch.zeros(1, dtype=torch.long),
+        gt_captions=Captions(["a man"]),
+    )
+    batch = [picture() | {"instances": truth}]
+    assert model(batch)["loss_keep_names"].item() == pytest.approx(0, abs=1e-5)
+    namer.prior.data[3] += 1
+    model(batch)["loss_keep_names"].backward()
+    assert namer.prior.grad.argmax() == 3 and set(model.state_dict()) == saved
+
+
 def test_the_cache_keeps_the_detectors_boxes_exactly(networks, tmp_path):
     model = small_model(networks)
     expected = model.detector.embed_image(picture()["image"][None])

@@ -1,5 +1,7 @@
 """COCG's head, for a model that names each box before it scores and captions it."""
 
+import copy
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,10 +16,12 @@ from torch.nn import functional as F
 from ....errors import DenseCapError
 from ...decoders import RegionCodes
 from ...decoders.grounded.decoder import GroundedDecoder
+from ...decoders.grounded.namer import GroundedNamer
 from ...decoders.grounded.relations import layout
 from ...extras import Extras
 from ..encoder import Features
 from ..head import DenseCapROIHeads, Encoded
+from ..scorer import REGION
 from .scorer import NamedScorer, gather_cues, quality, rival_logits
 
 
@@ -122,6 +126,31 @@ class GroundedROIHeads(DenseCapROIHeads):
 
     def score(self, encoded: Encoded) -> Tensor:
         return encoded.extras.score_logit.sigmoid() * encoded.areas**self.options.size_exponent
+
+    def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
+        losses = super()._losses(encoded, proposals)
+        if weight := self.decoder.learning.KEEP_NAMES_WEIGHT:
+            regions = RegionCodes(encoded.fc7, encoded.codes, encoded.codes[:, :0], encoded.extras)
+            is_background = torch.cat([p.gt_classes != REGION for p in proposals])
+            losses["loss_keep_names"] = weight * self._name_drift(regions.select(is_background))
+        return losses
+
+    def _name_drift(self, regions: RegionCodes) -> Tensor:
+        """Return the mean KL divergence of the regions' names from those of the first namer.
+
+        Taught names are left out, so that they are free to displace the others.
+        """
+        known = [name for name in range(len(self.decoder.names)) if name not in self.decoder.taught]
+        with torch.no_grad():
+            before = self._first_namer(regions, regions.extras.embedding)[:, known].float()
+        now = self.decoder.namer(regions, regions.extras.embedding)[:, known].float()
+        drift = F.kl_div(now.log_softmax(dim=1), before.softmax(dim=1), reduction="sum")
+        return drift / max(len(now), 1)
+
+    @cached_property
+    def _first_namer(self) -> GroundedNamer:
+        """A frozen copy of the namer at the first step. It is no submodule, and so is not saved."""
+        return copy.deepcopy(self.decoder.namer).requires_grad_(False).eval()
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
         """Teach a high score only to proposals that fit a true region of their name's kind."""
