@@ -1,4 +1,6 @@
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import torch
@@ -132,7 +134,7 @@ def test_cached_features_are_those_of_the_image_alone(tmp_path):
     cache.encode = None  # From here on, nothing may be computed.
     assert cache(small)["conv2"].equal(first[:1, :, :5, :6])
     trunk.features[0].weight += 1
-    assert FeatureCache(trunk, tmp_path, 0).folder != cache.folder
+    assert FeatureCache(trunk, tmp_path, 0).cache.file != cache.cache.file
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -141,7 +143,8 @@ def test_the_feature_cache_serves_any_backbone(backbone, tmp_path):
     trunk = model.trunk
     trunk.forward = FeatureCache(trunk, tmp_path, model.backbone.size_divisibility)
     train_and_predict(model)
-    assert len(list(tmp_path.glob("*/*"))) == 2
+    with closing(sqlite3.connect(trunk.forward.cache.file)) as database:
+        assert database.execute("SELECT count(*) FROM entries").fetchone() == (2,)
 
 
 def test_a_timm_backbone_that_was_first_used_in_inference_mode_trains():

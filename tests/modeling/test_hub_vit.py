@@ -67,7 +67,7 @@ def test_other_weights_under_one_name_get_their_own_cache(tmp_path):
 
     save(tmp_path / "net")
     first = features()
-    assert features().equal(first) and len(list(tmp_path.glob("cache/*/*"))) == 1
+    assert features().equal(first) and len(list(tmp_path.glob("cache/*"))) == 1
     save(tmp_path / "net")
     assert not features().equal(first)
 

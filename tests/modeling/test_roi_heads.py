@@ -324,9 +324,8 @@ def test_decoding_follows_the_weights_when_they_change():
 def test_boxes_are_not_rounded_to_the_features_precision():
     encoder, maps = tiny_model(HINTS).roi_heads.encoder, torch.randn(1, 8, 40, 80).bfloat16()
     boxes = [Boxes(torch.tensor([[517.9, 257, 534.1, 275]]))]
-    torch.testing.assert_close(
-        encoder({"conv4": maps}, boxes), encoder({"conv4": maps.float()}, boxes)
-    )
+    (*low, hints), (*full, exact) = (encoder({"conv4": m}, boxes) for m in (maps, maps.float()))
+    torch.testing.assert_close([*low, hints.hint], [*full, exact.hint])
 
 
 def test_loading_a_part_of_a_model_leaves_its_optional_layers():
@@ -351,9 +350,9 @@ def test_encoding_in_chunks_changes_nothing(training, monkeypatch):
     options = {"MODEL.DENSECAP.NORMALIZE_CODES": True, "MODEL.DENSECAP.DROPOUT": 0.0}
     encoder = tiny_model(options).roi_heads.encoder.train(training)
     inputs = {"conv4": torch.randn(4, 8, 8, 8)}, [random_boxes(n) for n in (21, 0, 3, 9)]
-    expected = encoder(*inputs)
+    expected = encoder(*inputs)[:2]
     monkeypatch.setattr("densecap_d2.modeling.roi_heads.encoder.CHUNK", 2)
-    torch.testing.assert_close(encoder(*inputs), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(encoder(*inputs)[:2], expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
