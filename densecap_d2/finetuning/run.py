@@ -56,6 +56,7 @@ def finetune(args: Namespace) -> str:
     check_not_inputs([output / name for name in written], index.inputs())
     pictures = split_pictures(cfg, index)
     held_out = pictures.val + pictures.test
+    old_cfg = cfg.clone()  # The old model keeps its own limit on a caption's length.
     set_schedule(cfg, len(pictures.train), len(pictures.val))
     make_room_for(cfg, (p for image in pictures.train for p in regions_of(image).phrases))
     override(cfg, args.opts)  # Again, so that they win over the schedule.
@@ -70,7 +71,7 @@ def finetune(args: Namespace) -> str:
     set_up_logging(logging.WARNING, training=True)
     start_logs(output)
     logger.debug("%s\n%s", describe_device(cfg), args)
-    old = _sharing_the_cache(DenseCaptioner(cfg), cfg)
+    old = _sharing_the_cache(DenseCaptioner(old_cfg), cfg)
     _train(cfg, old, pictures, predicted_pictures(index), args.opts[::2])
     new = _sharing_the_cache(DenseCaptioner.load(output, cfg.MODEL.DEVICE), cfg)
 

@@ -14,7 +14,7 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from .. import __version__
-from ..checkpoint import find_model, model_config
+from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model, model_config
 from ..errors import DenseCapError
 from ..io.files import as_text
 from ..io.identity import revision_of
@@ -72,6 +72,8 @@ class DenseCaptioner:
             device: such as "cpu" or "cuda:1". The default is CUDA where there is a GPU.
             overrides: config keys and values in turn, as in ["TEST.SHOWN.REGIONS", 5].
         """
+        # While this is held, every later step gets it without reading the file again.
+        _file = ModelFile.read(find_model(model or DEFAULT_MODEL))
         cfg = model_config(model, overrides)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
         return cls(cfg, overrides[::2])
