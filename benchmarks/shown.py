@@ -165,7 +165,8 @@ def found_again(captioner: DenseCaptioner, results: list[Description]) -> float:
 def among_people(captioner: DenseCaptioner, photos: Photos) -> dict[str, float]:
     """Count how often the first hit for "a man in a red shirt" is that man, where there are others.
 
-    The first hit for "a man" alone is the yardstick.
+    The first hit for "a man" alone is the yardstick. Each is counted with the default threshold,
+    and without one.
     """
     right = []
     for path, (boxes, phrases) in photos:
@@ -174,12 +175,16 @@ def among_people(captioner: DenseCaptioner, photos: Photos) -> dict[str, float]:
         for box, text in zip(boxes, texts, strict=True):
             dressed = _DRESSED.fullmatch(text)
             if dressed and (pairwise_iou(people, box[None], 0) < 0.3).any():
-                hits = (captioner.search(path, query, top_k=1) for query in (text, dressed[1]))
+                hits = (
+                    captioner.search(path, query, top_k=1, score_thresh=least)
+                    for query in (text, dressed[1])
+                    for least in (None, -np.inf)
+                )
                 right.append(
                     [any(pairwise_iou(h.boxes, box[None], 0) >= 0.5 for h in each) for each in hits]
                 )
-    whole, name_alone = 100 * np.mean(right, axis=0)
-    return {"phrases": len(right), "whole_phrase": whole, "name_alone": name_alone}
+    keys = "whole_phrase", "whole_phrase_any_score", "name_alone", "name_alone_any_score"
+    return {"phrases": len(right), **dict(zip(keys, 100 * np.mean(right, axis=0), strict=True))}
 
 
 def read_truths(folder: Path, split: str) -> list[Truth]:

@@ -6,7 +6,7 @@ from densecap_d2.data import records
 from densecap_d2.data.formats import rows, xml_files
 from densecap_d2.inference.captioner import MAX_PHRASE_LENGTH
 from densecap_d2.io import jsonio, pictures
-from densecap_d2.modeling.roi_heads import prediction
+from densecap_d2.modeling import options
 
 
 def test_the_docs_state_the_limits_of_the_code():
@@ -22,6 +22,6 @@ def test_the_docs_state_the_limits_of_the_code():
         f"{jsonio.MAX_BYTES // 2**30} GB, nested {jsonio.MAX_DEPTH} deep",
         f"{rows.MAX_BYTES // 2**30} GB",
         f"{MAX_PHRASE_LENGTH} characters, of which `cocg` and `general` read the first 63 tokens",
-        f"{prediction.MAX_BEAM_SIZE}",
-        f"{prediction.MAX_TOKENS:,}",
+        f"{options.MAX_BEAM_SIZE}",
+        f"{options.MAX_TOKENS:,}",
     ]
