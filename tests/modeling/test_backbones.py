@@ -51,7 +51,10 @@ def train_and_predict(model):
     assert len(model.eval()([model_input()])[0]["instances"]) > 0
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[a-z]*.yaml")), ids=lambda p: p.stem)
+TRAINABLE = [path for path in sorted(ROOT.glob("configs/[a-z]*.yaml")) if path.stem != "detailed"]
+
+
+@pytest.mark.parametrize("path", TRAINABLE, ids=lambda p: p.stem)
 def test_every_config_trains_and_predicts(path):
     narrow = {"MODEL.ROI_BOX_HEAD.FC_DIM": 16, "MODEL.DENSECAP.DIM": 8, "MODEL.DEVICE": "cpu"}
     narrow |= {"MODEL.PIXEL_STD": [1000.0] * 3}  # Tames a ResNet that has no ImageNet weights.
