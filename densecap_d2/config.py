@@ -238,9 +238,6 @@ def add_densecap_config(cfg: CfgNode) -> None:
     writer.PROMPT = (
         "Write a one-sentence caption that says what the {name} in this photo looks like."
     )
-    # about a region with one of these names,
-    writer.SIGNS = ["banner", "billboard", "license plate", "poster", "sign", "street sign"]
-    writer.SIGN_PROMPT = "What does the {name} say? Answer in one sentence."
     # and about the whole picture.
     writer.PICTURE_PROMPT = "Write one short sentence of alt text for this photo."
     # It sees a region with this share of the box's width and height added on each side.

@@ -103,11 +103,8 @@ class LanguageModelDecoder(GroundedDecoder):
             return Question(picture, self.options.PICTURE_PROMPT, "")
         words = caption.split()
         name = " ".join(words[self.names.subject(words)])
-        has_text = name in self.options.SIGNS
-        prompt = self.options.SIGN_PROMPT if has_text else self.options.PROMPT
-        return Question(
-            crop(picture, box, self.options.MARGIN), prompt.replace("{name}", name), name
-        )
+        prompt = self.options.PROMPT.replace("{name}", name)
+        return Question(crop(picture, box, self.options.MARGIN), prompt, name)
 
     def _without_absent_things(self, text: str, own_name: str, is_absent: list[bool]) -> str:
         """Cut the text before the first clause that names something the detector does not see."""
