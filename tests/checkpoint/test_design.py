@@ -1,3 +1,5 @@
+import shutil
+
 """A config that does not fit the weights raises, and one that does still loads."""
 
 import re
@@ -97,7 +99,8 @@ def test_a_new_key_is_checked_unless_it_is_declared_free(tmp_path):
     assert len(DenseCaptioner(cfg).describe(PICTURE, keep_all=True))
 
 
-def test_loading_reads_the_file_once(model_file, monkeypatch):
+def test_loading_reads_the_file_once(model_file, monkeypatch, tmp_path):
+    model_file = shutil.copy(model_file, tmp_path)  # An earlier test may still hold the original.
     reads, load = [], torch.load
     monkeypatch.setattr(torch, "load", lambda *a, **k: reads.append(a) or load(*a, **k))
     DenseCaptioner.load(model_file)
