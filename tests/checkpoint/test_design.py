@@ -1,8 +1,7 @@
-import shutil
-
 """A config that does not fit the weights raises, and one that does still loads."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
