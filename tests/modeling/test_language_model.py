@@ -133,6 +133,7 @@ def test_an_answer_keeps_to_its_name_and_is_one_sentence_that_says_enough(spelli
         ("A very very very", ""),
         ('A sign that says "STOP."', 'A sign that says "STOP"'),
         ('A sign that says "Stop. Wait', 'A sign that says "Stop"'),
+        ('A sign that says "library.".', 'A sign that says "library"'),
         ("A tag with 3.50 on it.", "A tag with 3.50 on it"),
     ],
 )

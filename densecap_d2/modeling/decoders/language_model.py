@@ -319,6 +319,7 @@ def whole_phrase(answer: str) -> str:
         clauses = list(_CLAUSE.finditer(answer))
         text = _DANGLING.sub("", answer[: clauses[-1].start()]) if clauses else ""
     text = _ABOUT_THE_PICTURE.sub("", text.strip()).rstrip(",;: ")
+    text = re.sub(r'\."$', '"', text)  # The full stop may stand inside a quotation too.
     return text + '"' * (text.count('"') % 2)
 
 
