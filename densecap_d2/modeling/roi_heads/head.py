@@ -45,6 +45,10 @@ class Encoded(NamedTuple):
     areas: Tensor  # (R,): as shares of their images
     scene_regions: RegionCodes  # The encoded `scene_boxes`, concatenated over the batch.
 
+    def without_context(self) -> RegionCodes:
+        """Return the regions' own vectors, with an empty context (R, 0)."""
+        return RegionCodes(self.fc7, self.codes, self.codes[:, :0], self.extras)
+
 
 @ROI_HEADS_REGISTRY.register()
 class DenseCapROIHeads(ROIHeads):

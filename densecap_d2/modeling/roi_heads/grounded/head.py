@@ -71,8 +71,7 @@ class GroundedROIHeads(DenseCapROIHeads):
     ) -> Encoded:
         """Also name and score the regions and the context objects, and add that to the extras."""
         encoded = super().encode(features, image_sizes, boxes, objects)
-        regions = RegionCodes(encoded.fc7, encoded.codes, encoded.codes[:, :0], encoded.extras)
-        extras = self.name_and_score(regions, boxes, features)
+        extras = self.name_and_score(encoded.without_context(), boxes, features)
         with torch.no_grad():
             seen = self.name_and_score(encoded.scene_regions, encoded.scene_boxes, features)
 
@@ -130,9 +129,9 @@ class GroundedROIHeads(DenseCapROIHeads):
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
         losses = super()._losses(encoded, proposals)
         if weight := self.decoder.learning.KEEP_NAMES_WEIGHT:
-            regions = RegionCodes(encoded.fc7, encoded.codes, encoded.codes[:, :0], encoded.extras)
             is_background = torch.cat([p.gt_classes != REGION for p in proposals])
-            losses["loss_keep_names"] = weight * self._name_drift(regions.select(is_background))
+            background = encoded.without_context().select(is_background)
+            losses["loss_keep_names"] = weight * self._name_drift(background)
         return losses
 
     def _name_drift(self, regions: RegionCodes) -> Tensor:
