@@ -81,6 +81,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # The new weights of fc8, the scorer, the context source and the LSTM decoder are drawn from
     # N(0, INIT_STD^2). 0 keeps each layer's own way.
     head.INIT_STD = 0.01
+    # The bias that the LSTM decoder's forget gates start with. At the papers' 0 each word halves
+    # what the LSTMs remember of the region, which slows a short run; 2 keeps nine tenths.
+    head.FORGET_BIAS = 0.0
     # Where the box comes from: "region" (baseline), "shared" (S-LSTM), "shared_concat" (SC-LSTM)
     # or "twin" (T-LSTM).
     head.BOX_FROM = "twin"

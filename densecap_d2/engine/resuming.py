@@ -32,6 +32,7 @@ AT_THE_START = (
     "MODEL.BACKBONE.WEIGHTS",
     "MODEL.BACKBONE.PIXELS_FROM_WEIGHTS",
     "MODEL.DENSECAP.INIT_STD",
+    "MODEL.DENSECAP.FORGET_BIAS",
     "SOLVER.FRESH_MODULES",
 )
 # These matter to the scores of a finished run too, as does any key that ends in _TEST.

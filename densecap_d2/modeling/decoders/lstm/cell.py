@@ -36,9 +36,9 @@ class GuidedLSTM(nn.Module):
         # PyTorch has two biases. If both trained, their sum would move at twice the rate.
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
 
-    def open_forget_gates(self) -> None:
-        """Raise the forget gates' bias, so that they start near 0.9 and not 0.5."""
-        self._weight("bias_ih").data[self.dim : 2 * self.dim] += 2
+    def open_forget_gates(self, bias: float = 2) -> None:
+        """Add to the forget gates' bias. With 2, they start near 0.9 and not 0.5."""
+        self._weight("bias_ih").data[self.dim : 2 * self.dim] += bias
 
     def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
         """Run whole sequences.

@@ -88,6 +88,7 @@ class LSTMDecoder(LSTMNetwork):
 
     def initialise(self, std: float) -> None:
         draw_normal(self, std)
+        self.open_forget_gates()
 
     def adopt(self, old: State) -> State:
         """Carry over the old decoder's weights, with the rows of the words that both have."""

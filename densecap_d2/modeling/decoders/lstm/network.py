@@ -70,6 +70,8 @@ class LSTMNetwork(CaptionDecoder):
                 for name in entry.lstms + locator.lstms
             }
         )
+        self.forget_bias = cfg.MODEL.DENSECAP.FORGET_BIAS
+        self.open_forget_gates()
         self.entry = entry
         self.classifier = nn.Linear(entry.output_dim, tokens)
         # Words are listed by frequency, so Zipf's law is a good first guess. Without it the LSTM
@@ -77,6 +79,11 @@ class LSTMNetwork(CaptionDecoder):
         self.classifier.bias.data = -1.2 * torch.arange(1.0, tokens + 1).log()
         self.locator = locator
         self.emit_unknown = cfg.MODEL.DENSECAP.EMIT_UNKNOWN
+
+    def open_forget_gates(self) -> None:
+        """Add FORGET_BIAS to the forget gates of every LSTM, whose weights must be new."""
+        for name in self.lstms:
+            self._lstm(name).open_forget_gates(self.forget_bias)
 
     def use_vocabulary(self, vocabulary: dict) -> None:
         self.vocabulary = Vocabulary(vocabulary["words"], vocabulary["tokenizer"])
