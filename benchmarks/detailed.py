@@ -93,7 +93,7 @@ if __name__ == "__main__":
     add("photos", type=Path, help="a dataset of COCO's photos")
     add("measures", nargs="+", choices=["shown", "signs", "speed"])
     add("--split", default="val")
-    add("--count", type=int, default=60, help="how many photos to show")
+    add("--count", type=int, default=60, help="how many photos to show or time")
     add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="config overrides")
     add("--output", type=Path, help="draw the detailed model's regions into this folder")
     add("--json", type=Path)
@@ -106,5 +106,5 @@ if __name__ == "__main__":
     if "signs" in args.measures:
         results["signs"] = signs(detailed, truths)
     if "speed" in args.measures:
-        results["speed"] = speed(detailed, truths[:3])
+        results["speed"] = speed(detailed, truths[: args.count])
     report(results, args.json)

@@ -253,12 +253,12 @@ def add_densecap_config(cfg: CfgNode) -> None:
         "open wooden metal plastic glass paper leather brick stone cloudy snowy grassy sandy"
     ).split()
     # It never says these, which lead to comparisons and guesses.
-    writer.AVOID = ["looks like", "appears to", "seems to", "likely", "possibly"]
+    writer.AVOID = ["looks like", "looks to", "appears to", "seems to", "likely", "possibly"]
     # Unless it quotes a text, it has at least so many words. Clauses beyond so many tokens are cut.
     writer.MIN_WORDS = 5
     writer.MAX_TOKENS = 32
     # A clause is left out if it names a thing whose best logit from the detector is under this.
-    writer.ABSENT_LOGIT = -5.0
+    writer.ABSENT_LOGIT = -4.0
     # The plain caption stands in if the geometric mean of the tokens' probabilities is under this.
     writer.LEAST_FLUENCY = 0.25
 
@@ -396,5 +396,5 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Or if so many better ones have its subject, or, if this is set, one has its very caption.
     shown.MOST_OF_A_KIND = 3
     shown.UNIQUE_CAPTIONS = True
-    # A search returns the regions that score above this.
+    # A search returns the regions that score this or more.
     shown.SEARCH_THRESH = -math.inf

@@ -32,7 +32,8 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
         loader = getattr(transformers, kind).from_pretrained
         loaded = loader(name, revision=pinned(name, revision), **where, **more)
         # Where only the model's files are at hand, transformers makes up a tokenizer of no words.
-        if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_tokens):
+        tokenizer = loaded if kind == "AutoTokenizer" else getattr(loaded, "tokenizer", None)
+        if tokenizer is not None and len(tokenizer) <= len(tokenizer.all_special_tokens):
             raise OSError("its tokenizer's files are missing")
         return loaded
 
@@ -43,7 +44,7 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
     try:
         with suppress(OSError, ValueError):
             return load(local_files_only=True)
-        if shows_bars:  # For the download.
+        if shows_bars:  # Show the progress of a download.
             logs.enable_progress_bar()
         return load()
     except (ImportError, OSError, ValueError) as error:

@@ -106,6 +106,7 @@ def guided(spelling, name, *wishes):
         ("sign", ['The sign says "STOP".']),
         ("sign", ['The sign says "$3.50".']),
         ("paper towel", ["A white paper towel on a roll."]),
+        ("blackboard", ["A blackboard on a wall."]),
         ("", ["Two zebras graze near St. Paul."]),
     ],
 )
@@ -124,6 +125,9 @@ def test_an_answer_keeps_to_its_name_and_is_one_sentence_that_says_enough(spelli
         ("In this picture we can see a bus.", "a bus"),
         ("A black and white photo of a train.", "a train"),
         ("The cup in this photo is white.", "The cup is white"),
+        ("The sky is cloudy in this black and white photo.", "The sky is cloudy"),
+        ("A red sign is on the right side of the image.", "A red sign"),
+        ("A boy in the picture frame.", "A boy in the picture frame"),
         ("A picture on the wall of a room.", "A picture on the wall of a room"),
         ("A man in a hat is sitting on a bench next to a", "A man in a hat is sitting on a bench"),
         ("A white plate is on the big round", "A white plate"),
@@ -210,6 +214,13 @@ def test_a_model_that_reads_no_pictures_is_refused(plain, reworded, processor, t
     captioner = DenseCaptioner.load(plain, overrides=[*reworded, f"{WRITER}.NAME", str(tmp_path)])
     with pytest.raises(DenseCapError, match=rf"{WRITER}\.NAME"):
         captioner.describe(PHOTO)
+
+
+def test_a_folder_without_the_tokenizers_words_is_refused(processor, tmp_path):
+    processor.save_pretrained(tmp_path)
+    (tmp_path / "tokenizer.json").unlink()
+    with pytest.raises(DenseCapError, match="Cannot load"):
+        load_pretrained("AutoProcessor", str(tmp_path), "NAME")
 
 
 def test_the_shipped_one_is_a_config_for_cocgs_file(tmp_path, monkeypatch, plain):

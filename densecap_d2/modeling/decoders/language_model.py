@@ -35,12 +35,14 @@ _CLAUSE = re.compile(
 # The verbs and connectives that are left at the end when a clause is cut off.
 _DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
 _PICTURE = r"(?:image|photo|photograph|picture)"
+_STYLE = r"(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
 _ABOUT_THE_PICTURE = re.compile(
     rf"^(?:(?:in )?(?:this|the) {_PICTURE},? (?:shows|depicts|features|is of|(?:we|i) can see) "
     rf"|(?:this is |there (?:is|are) )"
-    rf"|(?:an? )?(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
-    rf"(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+"
-    rf"|,? (?:is shown |is seen |is visible )?in (?:this|the) {_PICTURE}\b",
+    rf"|(?:an? )?{_STYLE}(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+"
+    # Such as "in this old photo" and "on the right side of the image", anywhere in the text.
+    rf"|,? (?:is shown |is seen |is visible )?(?:in |(?:in|on|at|to) the (?:\w+ ){{1,3}}of )"
+    rf"(?:this|the) {_STYLE}{_PICTURE}\b(?! frame)",
     re.IGNORECASE,
 )
 
@@ -223,7 +225,11 @@ class Guide:
         self.is_done = False
         # The words that may come next, each with the tokens that it still needs.
         self.choices = self._spell(["A", "An", "The"] if name else [])
-        self.adjectives = [word for word in options.ADJECTIVES if word not in name.split()]
+        # "black" would be said twice before "black bear", and take the start of "blackboard".
+        starts = name.split()
+        self.adjectives = [
+            word for word in options.ADJECTIVES if not any(s.startswith(word) for s in starts)
+        ]
         self.must_end_word = False
 
     def choose(self, logits: Tensor) -> int:
@@ -317,8 +323,8 @@ def whole_phrase(answer: str) -> str:
         text = answer[: end.start()] + '"' * ('"' in end[0])
     else:
         clauses = list(_CLAUSE.finditer(answer))
-        text = _DANGLING.sub("", answer[: clauses[-1].start()]) if clauses else ""
-    text = _ABOUT_THE_PICTURE.sub("", text.strip()).rstrip(",;: ")
+        text = answer[: clauses[-1].start()] if clauses else ""
+    text = _DANGLING.sub("", _ABOUT_THE_PICTURE.sub("", text.strip()).rstrip(",;: "))
     text = re.sub(r'\."$', '"', text)  # The full stop may stand inside a quotation too.
     return text + '"' * (text.count('"') % 2)
 
