@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""The speed of predicting and training. docs/measurements.md explains each figure."""
+"""The speed of predicting and training. docs/measurements.md has the main figures."""
 
 import multiprocessing
 import resource

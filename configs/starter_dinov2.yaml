@@ -17,7 +17,7 @@ MODEL:
     EXTRA_FEATURES: [[dinov2, 1], [colour, 3]]
     HINT_FEATURES: [dinov2, colour]
     DETECTION_LOSS_WEIGHT: 0.7
-    END_PENALTY: 0.7
+    END_PENALTY: 0.7  # Chosen on val. More gives more mAP, but more wrong colours.
     GRADED_SCORES: True
     CONTEXT:
       SOURCE: RegionImageContext

@@ -22,7 +22,8 @@ from densecap_d2.modeling.extras import Extras
 from densecap_d2.structures import Regions
 
 STEPS, BATCH, RATE = 1200, 256, 0.002
-# How much likelier a box is to be drawn if people named it, and not the teacher.
+# How much likelier a box is to be drawn if people named it, and not the teacher. So the model
+# leans to COCO's names: a monitor is "a tv".
 WEIGHTS = {"coco": 36.0, "ade20k": 3.0, "flickr": 3.0}
 
 # A picture's path, its regions, and for each whether people named it.

@@ -1,7 +1,10 @@
 #!/usr/bin/env python
 """Make the starter model: two stages of training, and the export. See docs/models.md.
 
-Run it again after an interrupt, and it goes on where it stopped.
+Run it again after an interrupt, and it goes on where it stopped. To score the result, run
+`densecap-d2 train --config-file starter_dinov2 --data DIR --eval-only MODEL.WEIGHTS FILE`.
+
+Its regions are Flickr30k Entities' noun phrases, and each sentence up to its second one.
 """
 
 import logging
