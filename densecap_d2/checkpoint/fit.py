@@ -8,21 +8,25 @@ from torch import nn
 from ..errors import DenseCapError
 from .model_file import WORDS_KEY, State
 
-# Layers that only add to a sum, each with a weight beside it. Weights that have the second and not
-# the first are of a model in which the first is zero.
+# Maps the prefix of each optional layer to the key of a weight that always exists beside it. The
+# layer's output is only added to another, so zero weights switch it off. If a checkpoint has the
+# key but lacks the layer, the layer is loaded as zeros.
 OPTIONAL = {
     "backbone.tint.": "backbone.reduce.weight",
     "roi_heads.encoder.hints.": "roi_heads.encoder.fc8.weight",
 }
 
 
-class Fit:
+class LoadTracker:
     """Records which weights were loaded into a model, by whichever checkpointer."""
 
     def __init__(self, model: nn.Module, design_difference: str | None) -> None:
+        """`design_difference` says how the config differs from the weights' own, if it does."""
+        self._prefix = ""  # The model's place in the state dict, if it is part of a larger module.
         self._unloaded = set(model.state_dict())
         self._unused: list[str] = []
         self._difference = design_difference
+        model.register_load_state_dict_pre_hook(self._note_prefix)
         model.register_load_state_dict_post_hook(self._note_loaded)
 
     def accept(self) -> None:
@@ -30,6 +34,7 @@ class Fit:
         self._unloaded, self._unused, self._difference = set(), [], None
 
     def check(self, source: str) -> None:
+        """Raise unless every weight was loaded. `source` names the weights in the message."""
         if WORDS_KEY in self._unloaded and not self._difference:
             raise DenseCapError(
                 f"{source} is empty, or holds no dense-captioning model. Before building the "
@@ -43,9 +48,16 @@ class Fit:
                 "Use the config that it was trained with: config.yaml in its output folder."
             )
 
+    def _note_prefix(self, _: nn.Module, state: State, prefix: str, *more: Any) -> None:
+        self._prefix = prefix
+
     def _note_loaded(self, _: nn.Module, incompatible: Any) -> None:
-        self._unloaded &= set(incompatible.missing_keys)
-        self._unused = list(incompatible.unexpected_keys)
+        missing, unexpected = (
+            [key.removeprefix(self._prefix) for key in keys if key.startswith(self._prefix)]
+            for keys in (incompatible.missing_keys, incompatible.unexpected_keys)
+        )
+        self._unloaded &= set(missing)
+        self._unused = unexpected
 
 
 def add_optional_layers(model: nn.Module, state: State, prefix: str) -> None:
@@ -56,7 +68,7 @@ def add_optional_layers(model: nn.Module, state: State, prefix: str) -> None:
 
 
 def load_what_fits(model: nn.Module, state: State) -> None:
-    """Leave out tensors of another shape, as Detectron2's checkpointer does."""
+    """Load `state` into the model, and skip tensors of another shape, as Detectron2 does."""
     shapes = {key: value.shape for key, value in model.state_dict().items()}
     fitting = {k: v for k, v in state.items() if shapes.get(k, v.shape) == v.shape}
     model.load_state_dict(fitting, strict=False)

@@ -47,7 +47,13 @@ def configure(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="an objects.json, in place of the model's detector",
     )
-    add("--batch-size", type=positive, default=4, metavar="N")
+    add(
+        "--batch-size",
+        type=positive,
+        default=4,
+        metavar="N",
+        help="pictures to run together, which can change a score's last digits (default: 4)",
+    )
     add(
         "--frame-stride",
         type=positive,

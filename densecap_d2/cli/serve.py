@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--port", type=int, default=8000, metavar="N", help="0 picks a free one (default: 8000)")
     for flag, default, meaning in [
         ("--queue-size", 32, "requests that may wait for the model; one more gets 503"),
-        ("--max-mb", 32, "the largest upload; a larger one gets 413"),
+        ("--max-mb", 32, "the largest upload; all together may hold --queue-size times this"),
         ("--batch-size", 4, "waiting pictures to run together"),
     ]:
         add(

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from ..errors import printable
 
 _BAR_MOVES = re.compile(r"\r|(\x1b\[A)+\Z")  # How a write of tqdm's may start.
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")  # Of libraries' logs, which read better without.
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")  # The colour codes in libraries' logs.
 
 
 class _Output:

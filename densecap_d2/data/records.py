@@ -10,7 +10,7 @@ from ..io.cells import is_spreadsheet_error
 from ..structures import ImageId
 
 SPLITS = ("train", "val", "test")
-MAX_REGIONS = 10_000  # For one image. Visual Genome's have about 50.
+MAX_REGIONS = 10_000  # The most that one image may have. Visual Genome's have about 50.
 MAX_CAPTION = 5_000  # Characters.
 
 Box = tuple[float, float, float, float]  # x, y, width, height

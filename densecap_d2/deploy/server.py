@@ -21,7 +21,7 @@ from .uploads import REQUEST_BODY, Uploads, busy
 from .worker import Worker
 
 WARNINGS = "Densecap-Warnings"  # The header with what a command would warn of.
-_LAST_SECONDS = 60  # For the queue, once the server is told to stop.
+_LAST_SECONDS = 60  # How long the queue may take to finish when the server is stopped.
 _WARNINGS_HEADER = {"description": "A JSON list of warnings, if any.", "schema": {"type": "string"}}
 _PROBLEMS = {
     400: "No picture came, or the form is malformed",

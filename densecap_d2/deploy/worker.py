@@ -48,7 +48,7 @@ def load_warm(
 
 
 def _warm_search(captioner: DenseCaptioner, picture: Image.Image) -> None:
-    try:  # No cache can have this phrase.
+    try:  # A random phrase misses every cache, and so makes the text encoders load.
         phrase = captioner.model.roi_heads.decoder.read_query(f"a {secrets.token_hex(8)}")
     except DenseCapError:  # A model with a fixed vocabulary has nothing more to load.
         return
@@ -57,7 +57,11 @@ def _warm_search(captioner: DenseCaptioner, picture: Image.Image) -> None:
 
 
 class Worker:
-    """Takes jobs in order. Neighbours with equal tasks form a batch, and none waits for others."""
+    """Runs jobs on one background thread, in the order in which they were submitted.
+
+    Consecutive waiting jobs run as one batch if `Task.can_join` allows it. A job is never delayed
+    to fill a batch.
+    """
 
     def __init__(self, captioner: DenseCaptioner, batch_size: int) -> None:
         self.captioner = captioner
@@ -92,11 +96,12 @@ class Worker:
 
     def _run_batch(self) -> None:
         jobs, pictures = [], []
-        for job in self._take_batch():  # An earlier batch may have taken this turn's job along.
+        for job in self._take_batch():  # Empty if earlier batches took all the waiting jobs.
             with _on_behalf_of([job]):
                 pictures.append(read_still(job.data, job.file_name, MAX_PIXELS))
                 jobs.append(job)
         answers: list[Any] = []
+        self.captioner.warned_of.clear()  # These are other clients.
         with _on_behalf_of(jobs):
             answers = jobs[0].task.run(self.captioner, pictures) if jobs else []
         for job, answer in zip(jobs, answers, strict=False):
@@ -117,13 +122,16 @@ class _Listener(logging.Handler):
 
 @contextmanager
 def _on_behalf_of(jobs: list[Job]) -> Iterator[None]:
-    """Give these jobs the warnings inside, and an error as their answer. Other jobs go on."""
+    """Add the warnings that are logged in the `with` block to each of these jobs.
+
+    If the block raises, the exception becomes each job's answer and is not raised further.
+    """
     logger, listener = logging.getLogger("densecap_d2"), _Listener(jobs)
     logger.addHandler(listener)
     try:
         yield
     except Exception as error:
-        # A refusal's traceback would keep the pixels alive.
+        # Copy a DenseCapError without its traceback, which would keep the pictures in memory.
         answer = DenseCapError(str(error)) if isinstance(error, DenseCapError) else error
         for job in jobs:
             job.answer.set_exception(answer)

@@ -88,7 +88,7 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
     """Return the dataset's images, with their context objects if the model reads any.
 
     With `detect`, objects.json is first written or brought up to date. Images that are left
-    without "objects" make the model run its detector.
+    without "objects" make the model run its detector, on the resized picture and not the original.
     """
     images, index = load_dataset(name), index_of(name)
     uses_objects = build_context(cfg).uses_objects

@@ -49,8 +49,8 @@ _OBJECTS = "INPUT.DENSECAP.COCO_OBJECTS  MODEL.DENSECAP.CONTEXT.NUM_OBJECTS"
 class DataRecord(TypedDict):
     """Identifies the training data, so that a moved dataset can be told from an edited one."""
 
-    digest: str  # Of the labels, and of the pictures' file sizes.
-    pictures: str  # Of their identities. Checkpoints of version 0.1 lack it.
+    digest: str  # A hash of the labels and of the pictures' file sizes.
+    pictures: str  # A hash of the pictures' contents. Checkpoints of version 0.1 lack it.
     places: list[str]
 
 

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 1
 BOOTSTRAP_SAMPLES = 1000
-_MUCH_UNKNOWN = 0.05  # Of the true words.
+_MUCH_UNKNOWN = 0.05  # A warning is given if over this share of the true words is <UNK>.
 
 
 class Truth(NamedTuple):

@@ -29,7 +29,7 @@ from ..structures import Regions
 
 logger = logging.getLogger(__name__)
 
-MAX_HELD_OUT = 200  # Of each of val and test. More would take longer than the training.
+MAX_HELD_OUT = 200  # The most pictures of val, and of test, to score. More outlast the training.
 MAX_REHEARSED = 500
 _SAME_PLACE = 0.3  # IoU.
 _SAME_BOX = 0.99  # IoU. No person draws a box so like a model's.

@@ -25,7 +25,7 @@ from ..settings.reading import override
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
 from .settings import CACHE, TRAIN, VAL, make_room_for, set_schedule, starting_config
 from .trainer import FineTuner
-from .verdict import ask, in_words, judge, write_comparison
+from .verdict import in_words, judge, predict_held_out, write_comparison
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,10 @@ def finetune(args: Namespace) -> str:
     _train(cfg, old, pictures, predicted_pictures(index), args.opts[::2])
     new = _sharing_the_cache(DenseCaptioner.load(output, cfg.MODEL.DEVICE), cfg)
 
-    before, after = ask(old, held_out, "Before"), ask(new, held_out, "After")
+    before, after = (
+        predict_held_out(old, held_out, "Before"),
+        predict_held_out(new, held_out, "After"),
+    )
     new_words = _words(ModelFile.named_by(new.cfg)) - _words(start)
     verdict = judge(held_out, before, after, new_words)
     summary = in_words(verdict)

@@ -14,7 +14,7 @@ TRAIN, VAL = "finetune_train", "finetune_val"
 CACHE = ".finetune_cache"  # In the output folder, until the run is over.
 
 _RATES = {"AdamW": 3e-4, "SGD": 1e-3}
-_MOST_WORDS = 30  # Of a label. A whole sentence fits, as the detailed model writes them.
+_MOST_WORDS = 30  # The longest label, which leaves room for the detailed model's sentences.
 _ROUNDS = 3  # How often the model is scored and saved.
 _ENOUGH_TO_PICK = 10  # With fewer validation pictures, the best of the rounds would be chance.
 

@@ -21,20 +21,22 @@ from .pictures import count_own_boxes, describe
 FORMAT = 2
 ENOUGH = 20  # With fewer pictures, a bootstrap's interval is too narrow to be trusted.
 _WORDS_LISTED = 5
-_FEW = 0.05  # The share of the held-out boxes that may be the old model's own by chance.
+_MOST_COPIED = 0.05  # Labels with more of the old model's boxes were made from its output.
 
 _words = TOKENIZERS["unicode"]
 
 
-class Said(NamedTuple):
+class Predictions(NamedTuple):
     """What a model says of one picture."""
 
-    every: Predicted  # As evaluation sees it.
-    shown: Predicted  # As `predict` shows it.
+    every: Predicted  # All predictions, on which mAP is computed.
+    shown: Predicted  # Only those that the `predict` command shows by default.
     of_labelled: Predicted  # Its caption for each labelled box, all with the same score.
 
 
-def ask(captioner: DenseCaptioner, images: list[DatasetDict], title: str) -> list[Said]:
+def predict_held_out(
+    captioner: DenseCaptioner, images: list[DatasetDict], title: str
+) -> list[Predictions]:
     """Describe each held-out picture in the three ways that the verdict needs."""
 
     def answer(image: DatasetDict, **options: Any) -> Predicted:
@@ -46,18 +48,31 @@ def ask(captioner: DenseCaptioner, images: list[DatasetDict], title: str) -> lis
         return Predicted(boxes, np.ones(len(boxes)), captions)
 
     return [
-        Said(answer(i, keep_all=True), answer(i), of_labelled(i))
+        Predictions(answer(i, keep_all=True), answer(i), of_labelled(i))
         for i in tqdm(images, title, unit=" pictures")
     ]
 
 
 def judge(
-    images: list[DatasetDict], before: list[Said], after: list[Said], new_words: set[str]
+    images: list[DatasetDict],
+    before: list[Predictions],
+    after: list[Predictions],
+    new_words: set[str],
 ) -> dict[str, Any]:
-    """Return what verdict.json holds.
+    """Compare the old and the new model on the held-out pictures.
 
-    If many labelled boxes are the old model's own, no other model could find them as well. Both
-    are then given the labelled boxes, so that only their captions count.
+    Labels that were made by correcting the old model's predictions contain its exact boxes, which
+    favours it. If over 5% of the labelled boxes are such copies, both models are scored on the
+    labelled boxes instead of their own, so that only the captions count.
+
+    Args:
+        images: the held-out pictures, with their labels.
+        before, after: the results of `predict_held_out` for the old and the new model.
+        new_words: the words that fine-tuning added to the vocabulary.
+
+    Returns:
+        The content of verdict.json: both mAPs, their difference with its 95% interval, and how
+        often the new model uses each new word where the label has it.
     """
     truths = [Truth(i["image_id"], i["width"], i["height"], _usable_regions(i)) for i in images]
     regions = sum(len(truth.regions.phrases) for truth in truths)
@@ -65,7 +80,7 @@ def judge(
         count_own_boxes(truth.regions.boxes, said.every.boxes)
         for truth, said in zip(truths, before, strict=True)
     )
-    boxes_given = from_old_model > _FEW * regions
+    boxes_given = from_old_model > _MOST_COPIED * regions
     old, new = (
         score(
             truths,
@@ -143,14 +158,20 @@ def in_words(verdict: dict[str, Any]) -> str:
             if use["regions"]
         ]
         says = f"It says {'; '.join(uses)}." if uses else "No held-out label has any."
-        lines.append(f"It has {len(new)} new word{'s' * (len(new) > 1)}. {says}")
+        lines.append(f"The new model has {len(new)} new word{'s' * (len(new) > 1)}. {says}")
     return "\n".join(textwrap.fill(line, 96) for line in lines)
 
 
 def write_comparison(
-    path: Path, summary: str, images: list[DatasetDict], before: list[Said], after: list[Said]
+    path: Path,
+    summary: str,
+    images: list[DatasetDict],
+    before: list[Predictions],
+    after: list[Predictions],
 ) -> None:
-    def column(said: Said) -> list[dict[str, Any]]:
+    """Write a page that shows each held-out picture with its labels and both models' regions."""
+
+    def column(said: Predictions) -> list[dict[str, Any]]:
         boxes, scores, captions = said.shown
         return rows(boxes, captions, score=scores.round(4).tolist())
 

@@ -54,7 +54,7 @@ class DenseCaptioner:
         note_idle(usage.cfg, ONLY_TRAINING, "outside training")
         self.model = load_for_inference(usage.cfg)
         usage.warn_of_unused(self.model)
-        self._named: set[str] = set()  # The arguments that were found to have no effect.
+        self.warned_of: set[str] = set()  # Arguments without effect. Clear it to be warned again.
         weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
         self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
 
@@ -183,7 +183,7 @@ class DenseCaptioner:
             image: the picture.
             phrase: what to look for, such as "a red shirt".
             top_k: the most hits to return.
-            score_thresh: the score that a hit must exceed. The default is the model's own.
+            score_thresh: the score that a hit must reach. The default is the model's own.
             nms_thresh: the most that two hits may overlap, as IoU.
 
         Returns:
@@ -259,8 +259,8 @@ class DenseCaptioner:
             idle = dict.fromkeys(given, "on given boxes, which all get a caption")
         if objects is not None and not self.model.roi_heads.context.uses_objects:
             idle["objects"] = "on this model, which reads no objects"
-        for name in sorted(idle.keys() - self._named):
-            self._named.add(name)
+        for name in sorted(idle.keys() - self.warned_of):
+            self.warned_of.add(name)
             warn_of_no_effect(f"{name} (--{name.replace('_', '-')})", idle[name])
 
     def _candidates(self, item: Input) -> Candidates:

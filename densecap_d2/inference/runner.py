@@ -27,8 +27,9 @@ MIN_SIDE = 32  # A very thin picture is stretched to this, so that it has a feat
 
 def as_boxes(boxes: Any) -> np.ndarray:
     """Check a user's boxes, and return them as an array (R, 4)."""
+    values = boxes.tensor if isinstance(boxes, Boxes) else boxes
     try:
-        array = np.array(boxes.tensor.tolist() if isinstance(boxes, Boxes) else boxes, dtype=float)
+        array = np.array(values.tolist() if torch.is_tensor(values) else values, dtype=float)
         if array.size == 0 or array.shape[-1:] == (4,):
             array = array.reshape(-1, 4)
             if len(array) > MAX_REGIONS:
@@ -51,11 +52,18 @@ class Sample:
     def __init__(
         self, cfg: CfgNode, picture: Picture, boxes: Any = None, objects: Any = None
     ) -> None:
+        """Resize the picture as `cfg.INPUT` says, and check what the user gave with it.
+
+        Args:
+            picture: the decoded picture.
+            boxes: any boxes to caption, as x1, y1, x2, y2 in its own pixels. See `as_boxes`.
+            objects: any context objects, as such boxes or as `Regions` with their class names.
+        """
         self.picture, name = picture, picture.file_name or "The picture"
         self.boxes = None if boxes is None else as_boxes(boxes)
         if self.boxes is not None:
             check_boxes(self.boxes, picture.size, name)
-            if not picture.frame:  # Once is enough for a video.
+            if not picture.frame:  # Warn for a still picture, or for frame 0 of a video.
                 warn_of_overhang(self.boxes, picture.size, name)
         resized = resize(picture.bgr, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, MIN_SIDE)
         self.size = resized.shape[:2]
@@ -120,7 +128,7 @@ def encode(
 
 
 def _describe(sample: Sample, regions: Instances, options: Options) -> Description:
-    # Given boxes all come back, so there a doubtful caption is still to be taken out.
+    # Boxes that the user gave are never dropped, so a caption below the threshold becomes "".
     confident = regions.caption_scores.ge(options.caption_thresh).tolist()
     return Description(
         boxes=sample.to_original(regions.pred_boxes.tensor)

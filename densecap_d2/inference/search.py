@@ -22,14 +22,15 @@ FAIR_SHARE = 3  # The hits in one picture after which other pictures take priori
 _PICTURES_AT_ONCE = 64
 _EXTRA = "extras."
 
-# What a search needs of one picture: "size" (2,), and for each candidate its "boxes" in original
-# pixels, its detection "scores", and the fields of `RegionCodes`.
+# One picture's R candidate regions: "boxes" (R, 4) in original pixels, detection "scores" (R,),
+# and the picture's "size" (2,) as width and height. "fc7", "code", "context" and "extras.<name>"
+# hold their `RegionCodes`, with floats in half precision.
 Candidates = dict[str, np.ndarray]
 
 
 class Hit(NamedTuple):
     score: float  # The higher, the better it fits. `CaptionDecoder.score_hits` defines it.
-    picture: Any  # Whatever came with its candidates.
+    picture: Any  # The identifier that the caller of `best_hits` gave for the picture.
     box: list[float]
     caption_score: float
     rank: int  # How many better hits its picture has.
@@ -49,7 +50,16 @@ class Query:
 
 @torch.no_grad()
 def find_candidates(model: DenseCapRCNN, sample: Sample, options: CfgNode) -> Candidates:
-    """Encode what a search needs of one picture. `options` is MODEL.DENSECAP.SEARCH."""
+    """Propose and encode one picture's regions, so that any phrase can later be scored on them.
+
+    Args:
+        model: the model, in evaluation mode.
+        sample: the resized picture.
+        options: the config node MODEL.DENSECAP.SEARCH.
+
+    Returns:
+        The arrays that `Candidates` lists, for the regions that survive NMS.
+    """
     head = model.roi_heads
     with model.precision():
         boxes, encoded = encode(model, sample, whole_picture=head.decoder.searches_whole_pictures)
@@ -74,10 +84,18 @@ def find_candidates(model: DenseCapRCNN, sample: Sample, options: CfgNode) -> Ca
 def best_hits(
     model: DenseCapRCNN, query: Query, pictures: Iterable[tuple[Any, Candidates]]
 ) -> list[Hit]:
-    """Return the best regions over all pictures, by falling score, in constant memory.
+    """Find the regions that best match the query's phrase over all pictures, in constant memory.
 
-    Unless the query limits the hits in a picture, those beyond its best few are kept only if the
-    other pictures have too few. Otherwise one crowd would fill the list.
+    If `query.per_picture` is None, a picture gets more than FAIR_SHARE hits only when the other
+    pictures cannot fill the list. That keeps one crowded picture from taking every place.
+
+    Args:
+        model: the model that computed the candidates.
+        query: the phrase, and the limits on its hits.
+        pictures: pairs of any identifier for a picture and its result from `find_candidates`.
+
+    Returns:
+        At most `query.top_k` hits, by falling score.
     """
 
     def is_surplus(hit: Hit) -> bool:
@@ -107,13 +125,15 @@ def _search(
     candidates = base.Candidates(regions, joined("scores"), joined("boxes"), owners)
     scores, confidences = head.decoder.score_hits(candidates, query.phrase, query.floor)
 
-    # Each picture's best region survives NMS, so none under the `top_k`th of those can be a hit.
+    # Prune early. Each picture's best region survives NMS, so a region that scores below the best
+    # regions of `top_k` different pictures cannot be in the result.
     bests = scores.new_full([len(chunk) + 1], -torch.inf).scatter_reduce(0, owners, scores, "amax")
     least = bests.topk(min(query.top_k, len(bests))).values[-1].clamp(min=query.floor)
     rows = (scores.isfinite() & (scores >= least)).nonzero().squeeze(1)
     owners, scores, confidences = owners[rows], scores[rows], confidences[rows]
 
-    # The location LSTM reads the phrase, and so moves each box to what the phrase describes.
+    # Move each box. The papers' decoders predict the offsets from the phrase. `NamingDecoder`
+    # ignores the phrase, and returns offsets that were kept with the candidates.
     offsets = head.decoder.offsets_for(regions.select(rows), [query.phrase] * len(rows))
     boxes = head.box2box_transform.apply_deltas(offsets, candidates.boxes[rows])
     boxes = boxes.clamp(min=0).minimum(joined("size").view(-1, 2).repeat(1, 2)[owners])
@@ -121,7 +141,7 @@ def _search(
     hits = []
     for owner in owners.unique().tolist():
         own = (owners == owner).nonzero().squeeze(1)
-        own = own[_one_for_each_thing(boxes[own], scores[own], query)]
+        own = own[_drop_duplicates(boxes[own], scores[own], query)]
         columns = zip(
             *(values[own].tolist() for values in (scores, boxes, confidences)), strict=True
         )
@@ -132,7 +152,7 @@ def _search(
     return hits
 
 
-def _one_for_each_thing(boxes: Tensor, scores: Tensor, query: Query) -> list[int]:
+def _drop_duplicates(boxes: Tensor, scores: Tensor, query: Query) -> list[int]:
     """Return the rows of one picture's hits that repeat no better one, best first."""
     rows = nms(boxes, scores, query.nms_thresh).tolist()
     if query.repeats:

@@ -42,7 +42,7 @@ SUFFIXES = {
 
 _ANIMATED_SUFFIXES = (".apng", ".avif", ".gif", ".png", ".webp")
 _ANIMATED_FORMATS = ("AVIF", "GIF", "PNG", "WEBP")
-_USUAL_MILLISECONDS = 100  # For which browsers show a frame that does not say.
+_USUAL_MILLISECONDS = 100  # Browsers show a frame that states no duration for this long.
 
 Source = str | os.PathLike | bytes
 

@@ -21,7 +21,7 @@ _SLACK = 2.5  # Frames by which a whole video may fall short of the length that 
 
 class Frame(NamedTuple):
     bgr: np.ndarray
-    number: int  # From 0.
+    number: int  # The first frame is 0.
     fps: float  # The rate at which the frames come, after the stride.
     time: float | None = None  # The second at which it is shown, where the source says.
 
@@ -85,7 +85,7 @@ def _decode(path: Path, container: Any, stride: int) -> Frames:
     fps = float(stream.average_rate or stream.guessed_rate or _USUAL_FPS)
     began = (container.start_time or 0) / av.time_base
     read, reached, damaged = 0, 0.0, False
-    for packet in container.demux():  # Of all tracks, since sound may outlast the pictures.
+    for packet in container.demux():  # Read all tracks, since sound may outlast the pictures.
         if (start := packet.dts if packet.pts is None else packet.pts) is not None:
             reached = max(reached, (start + (packet.duration or 0)) * packet.time_base)
         if packet.stream is not stream:

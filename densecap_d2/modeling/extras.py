@@ -22,7 +22,7 @@ class Extras:
     early: Tensor  # (R, C): the box's mean in an early layer, where patches are less mixed
     sides: Tensor  # (R, 2): the box's width and height, over the picture's mean side
 
-    # From `GroundedEncoder`: weighted means over the detections that fit the box.
+    # From `GroundedEncoder`: weighted means over the detections that overlap the box.
     detected: Tensor  # (R, E): of their embeddings
     overlap: Tensor  # (R, 1): of their IoU with the box
 

@@ -1,4 +1,4 @@
-"""PyTorch's layers on the kernels of fast_cpu.py."""
+"""PyTorch's layers on the kernels of fast_cpu/kernels.py."""
 
 from torch import Tensor, nn
 from torch.nn import functional as F

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from ..checkpoint import ModelFile, local_path
 from ..checkpoint.design import design_difference
-from ..checkpoint.fit import Fit, add_optional_layers, load_what_fits
+from ..checkpoint.fit import LoadTracker, add_optional_layers, load_what_fits
 from ..errors import DenseCapError, choose, registered
 from ..settings.choices import check_choices
 from ..settings.reading import check_device
@@ -93,7 +93,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         self.register_buffer("pixel_order", torch.arange(3))
         configured = Pixels(self.input_format, parts["pixel_mean"], parts["pixel_std"])
         self.set_pixels(getattr(self.trunk, "pixels", configured))
-        self._fit = Fit(self, misfit)
+        self._loaded = LoadTracker(self, misfit)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Any = None) -> dict:
@@ -141,7 +141,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         """
         if not self.training:
             return self.inference(batched_inputs)
-        self._fit.accept()
+        self._loaded.accept()
         targets = [x["instances"].to(self.device) for x in batched_inputs]
         with self.precision():
             images, features, proposals, objects, rpn_losses = self.propose(batched_inputs, targets)
@@ -267,7 +267,7 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     def check_weights(self, source: str = "MODEL.WEIGHTS") -> None:
         """Raise unless every weight was loaded or trained, as the model of this config."""
-        self._fit.check(source)
+        self._loaded.check(source)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
         add_optional_layers(self, state, prefix)

@@ -126,7 +126,7 @@ def _plain(value: Any) -> Any:
 
 
 def matches(key: str, patterns: str) -> bool:
-    """Tell whether the key fits one of these patterns, such as "SOLVER.* SEED"."""
+    """Tell whether the key matches one of these patterns, such as "SOLVER.* SEED"."""
     return any(fnmatchcase(key, pattern) for pattern in patterns.split())
 
 

@@ -1,8 +1,8 @@
 """Naming the keys that a user set and that have no effect.
 
-A run builds its parts from a config that notes each key as it is read. What the user set, and no
-part has read, is then named. So a new part has nothing to declare: it only has to read a key no
-sooner than it knows that the key matters.
+A run builds its parts from a config that records which keys are read. A key that the user set and
+nothing read then gets a warning. A new part need not register its keys, but it should read a key
+only in the branch that uses it, since every read counts as an effect.
 """
 
 import copy
@@ -25,10 +25,10 @@ ONLY_TRAINING = """
     MODEL.*LOSS_*  MODEL.*.SMOOTH_L1_BETA  MODEL.*.IOU_*  MODEL.*.BATCH_SIZE_PER_IMAGE
     MODEL.*.POSITIVE_FRACTION  MODEL.ROI_HEADS.PROPOSAL_APPEND_GT  MODEL.DENSECAP.DROPOUT
     MODEL.DENSECAP.INIT_STD  MODEL.DENSECAP.FAIR_MATCHING  MODEL.DENSECAP.GRADED_SCORES
-    MODEL.DENSECAP.FORGET_BIAS
-    MODEL.DENSECAP.NAMING.TRAINING.*
+    MODEL.DENSECAP.FORGET_BIAS  MODEL.DENSECAP.NAMING.TRAINING.*
 """
-# The keys that every model reads for each picture, or when its weights are checked.
+# These keys always count as used, although building a model may not read them. They are read for
+# each picture, or when the weights are checked.
 _OF_EVERY_MODEL = """
     INPUT.M??_SIZE_TEST  TEST.SHOWN.*  MODEL.DENSECAP.SEARCH.CANDIDATE*  MODEL.DENSECAP.FREE_KEYS
     VERSION
@@ -41,20 +41,26 @@ class Usage:
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str]) -> None:
         """`set_keys` are the keys that the user set. Only those are ever warned of."""
         self.read: set[str] = set()
-        self.idle: dict[str, str] = {}  # What `note_idle` was told.
+        self.idle: dict[str, str] = {}  # Maps key patterns to why those keys have no effect.
         self.cfg = _copy(cfg, _Watched, self)
-        self._unnamed = set(set_keys)
+        self._not_yet_warned = set(set_keys)
 
     def warn_of_unused(self, model: nn.Module, among: str = "*", but: str = "") -> None:
-        """Warn once of each set key that has had no effect, if it fits `among` and not `but`."""
+        """Warn, once for each, about the keys that the user set and that have had no effect.
+
+        Args:
+            model: the built model. Config sections that it stores count as used.
+            among: glob patterns, separated by spaces. Only keys that match one are reported.
+            but: patterns of the same form, for keys that this call does not report.
+        """
         maybe_later = " ".join([_OF_EVERY_MODEL, *_kept_by(model)])
         reasons = _capped_sizes(dict(flatten(self.cfg))) | self.idle
-        for key in sorted(self._unnamed):
+        for key in sorted(self._not_yet_warned):
             reason = next((text for keys, text in reasons.items() if matches(key, keys)), None)
             if not (reason or key in self.read or matches(key, maybe_later)):
                 reason = "with this model and these settings"
             if reason and matches(key, among) and not matches(key, but):
-                self._unnamed.remove(key)
+                self._not_yet_warned.remove(key)
                 warn_of_no_effect(key, reason)
 
 
@@ -64,7 +70,7 @@ def warn_of_no_effect(setting: str, reason: str) -> None:
 
 
 def note_idle(cfg: CfgNode, keys: str, reason: str) -> None:
-    """Declare that the keys which fit these patterns do nothing, even if some part reads them."""
+    """Declare that the keys matching these patterns do nothing, even if some part reads them."""
     if isinstance(cfg, _Watched) and cfg.usage:
         cfg.usage.idle[keys] = reason
 
@@ -91,7 +97,7 @@ def _kept_by(model: nn.Module) -> Iterator[str]:
 
 
 class _Watched(CfgNode):
-    """Notes each key that is read. To copy, dump or `flatten` it is not to read it."""
+    """A config that records which keys are read. Copying, dumping and `flatten` do not count."""
 
     usage: Usage | None = None
     prefix = ""

@@ -8,13 +8,15 @@ import pytest
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultPredictor
-from helpers import CONTEXT, flat, tiny_config, tiny_model
+from helpers import CONTEXT, WORDS, flat, tiny_config, tiny_model
 
 from densecap_d2 import DenseCapError, DenseCaptioner, model_zoo
 from densecap_d2.checkpoint import ModelFile, local_path, save_model
 from densecap_d2.checkpoint.design import design_difference
 from densecap_d2.checkpoint.hub import PINNED
+from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.settings.reading import load_config
+from densecap_d2.structures import Vocabulary
 
 PICTURE = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
 
@@ -121,3 +123,13 @@ def test_a_decoders_options_are_checked_one_by_one(tmp_path):
     assert "OPTIONS.HEAT 1, not None" in design_difference(cfg, file)
     cfg.MODEL.DENSECAP.FREE_KEYS = ["MODEL.DENSECAP.DECODER.OPTIONS.HEAT"]
     assert design_difference(cfg, file) is None
+
+
+def test_weights_are_checked_in_a_model_that_is_part_of_another():
+    model = DenseCapRCNN(tiny_config(), vocabulary=Vocabulary(WORDS))
+    whole = torch.nn.ModuleDict({"part": model})
+    whole.load_state_dict({}, strict=False)
+    with pytest.raises(DenseCapError, match="holds no dense-captioning model"):
+        model.check_weights()
+    whole.load_state_dict(whole.state_dict() | {"other": torch.zeros(1)}, strict=False)
+    model.check_weights()

@@ -60,6 +60,9 @@ def test_prepare_counts_what_it_drops_or_mends(tmp_path, capsys):
         (reason,) = [reason for reason in report.counts if words in reason]
         assert report.counts[reason] == count and example in report.examples[reason][0]
         assert reason in printed
+    index = index_of(tmp_path)
+    for image in index.images[3:5]:
+        assert f"{image.id}" in index.picture_advice(image).replace(str(tmp_path), "")
     assert len(list((tmp_path / "preview").glob("*.jpg"))) == 6
 
 

@@ -167,6 +167,8 @@ def test_a_client_hears_its_own_warnings(client, photo):
     assert "does not know 'zebra'" in warnings("/find?phrase=a+red+zebra")
     assert "007 café.jpg is 100 x 80 pixels" in warnings("/describe?bbox=90,0,50,50")
     assert warnings("/describe") == ""
+    for _ in range(2):
+        assert "no effect" in warnings("/describe?bbox=10,10,50,50&nms_thresh=0.5")
 
 
 def test_a_large_or_long_picture_is_reduced_and_keeps_its_size(client, tmp_path, monkeypatch):

@@ -168,3 +168,8 @@ def test_explanations_step_through_the_boxes_of_ever_longer_captions(captioner, 
         *_, offsets = head.decoder.generate(head.with_context(encoded), options)
         moved = head.box2box_transform.apply_deltas(offsets, boxes.tensor)
         np.testing.assert_allclose(step, sample.to_original(moved)[0], atol=1e-3)
+
+
+def test_boxes_may_be_a_tensor_that_numpy_cannot_view(captioner, photo):
+    boxes = torch.tensor([[10.0, 10, 90, 60]], requires_grad=True)
+    assert captioner.describe(photo, boxes=boxes).boxes.tolist() == boxes.tolist()

@@ -388,3 +388,19 @@ def test_init_std_draws_the_papers_new_layers():
     drawn = {n for n, p in head.named_parameters() if p.dim() > 1 and 0.007 < p.std() < 0.013}
     others = {n for n, p in head.named_parameters() if p.dim() > 1} - drawn
     assert others == {"encoder.fc6.weight", "encoder.fc7.weight"}
+
+
+@pytest.mark.parametrize("std", [0.0, 0.01])
+def test_the_forget_bias_reaches_only_the_decoders_forget_gates(std):
+    plain, opened = (
+        tiny_model({"MODEL.DENSECAP.INIT_STD": std, "MODEL.DENSECAP.FORGET_BIAS": bias})
+        for bias in (0.0, 2.0)
+    )
+    changed = {
+        key.partition("decoder.")[2]: (value - plain.state_dict()[key]).view(4, -1).mean(dim=1)
+        for key, value in opened.state_dict().items()
+        if not value.equal(plain.state_dict()[key])
+    }
+    assert set(changed) == {f"lstms.{name}.lstm.bias_ih_l0" for name in ("caption", "location")}
+    for by_gate in changed.values():
+        assert by_gate.tolist() == pytest.approx([0, 2, 0, 0])

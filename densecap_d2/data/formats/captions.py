@@ -37,7 +37,7 @@ class Choice(NamedTuple):
     """Where captions are looked for. By default, that is in the fields with the usual names."""
 
     field: str | None = None  # The user's choice, which is then the only one.
-    fallback: str | None = None  # For regions whose usual fields are empty.
+    fallback: str | None = None  # The field to read where the usual ones are empty.
     of_pictures: frozenset[str] = frozenset()  # Fields that describe whole pictures.
 
 

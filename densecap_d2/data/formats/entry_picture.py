@@ -35,7 +35,7 @@ def record_of(entry: Mapping[str, Any], reading: Reading, default: str | None = 
 
 
 def shared_record_of(entry: Mapping[str, Any], reading: Reading) -> Record:
-    """Do as `record_of`, but give rows that hold the same bytes one picture, under one name."""
+    """Return the row's record. Rows that hold the same bytes share one picture and name."""
     image = entry.get("image")
     if not isinstance(image, dict) or not image.get("bytes"):
         return record_of(entry, reading)

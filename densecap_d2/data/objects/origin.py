@@ -23,7 +23,7 @@ class Origin:
 
     detector: str
     chosen: bool  # Whether the user ran `detect-objects`. If not, training made the file.
-    pictures: dict[str, str]  # As `stamp_pictures` gives them.
+    pictures: dict[str, str]  # The result of `stamp_pictures`.
 
     @classmethod
     def of(cls, objects: Path) -> "Origin | None":

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ...io.pictures import read_reduced
 
-_SIDE = 16  # Of the grey thumbnails that are compared.
+_SIDE = 16  # Pictures are compared as grey thumbnails with so many pixels a side.
 _DECODED_PIXELS = 256 * 256
 _TOLERANCE = 0.15  # How far each pixel of a copy's thumbnail may differ, in standard deviations.
 _NOISE = 4  # Grey levels that are added to the deviation, so that plain pictures are not all noise.

@@ -33,8 +33,8 @@ class Mention(NamedTuple):
 class Found(NamedTuple):
     name: str  # One that leads to the picture from the usual folders: the mention's, if it does.
     path: str | None = None
-    stat: tuple[int, ...] | None = None  # As `revision_of` gives it.
-    agreement: int | None = None  # Of its path with the name, if it took a search.
+    stat: tuple[int, ...] | None = None  # The file's `revision_of`.
+    agreement: int | None = None  # If it was searched for: how well its path matches the name.
     ambiguous: bool = False
 
 

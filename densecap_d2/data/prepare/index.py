@@ -42,7 +42,7 @@ class Index:
     """A prepared dataset: its images, their pictures, and what preparing it found."""
 
     source: Source
-    folder: Path  # Of the arrays. Whatever else is cached here lasts as long as they do.
+    folder: Path  # Holds the region arrays and derived caches. A rebuild deletes it.
     images: list[Entry]
     pictures: list[str | None]  # The path of each image's picture, if it is usable.
     report: Report
@@ -51,9 +51,11 @@ class Index:
     caption_fields: list[str]
 
     def regions(self, image: Entry) -> Regions:
+        """Read one image's boxes and phrases from the index's arrays."""
         return read_regions(str(self.folder), image.start, image.end)
 
     def split(self, name: str) -> list[Entry]:
+        """Return the images of a split. If it has none, raise an error that lists the others."""
         if images := [image for image in self.images if image.split == name]:
             return images
         present = [s for s in SPLITS if any(image.split == s for image in self.images)]
@@ -77,6 +79,7 @@ class Index:
         return (Path(file) for file in files if file)
 
     def summary(self) -> str:
+        """Return what `prepare` prints: what was read, the splits' sizes, and any faults."""
         images, regions = Counter[str | None](), Counter[str | None]()
         for image in self.images:
             images[image.split] += 1
@@ -85,13 +88,15 @@ class Index:
         folders = sorted({os.path.dirname(path) for path in self.pictures if path})  # noqa: PTH120
         lines = [
             f"Dataset {source.root}",
-            f"Read {_some(source.files, source.root)} as {source.format.name}, with captions from "
-            f"{', '.join(map(repr, self.caption_fields))}.",
+            f"Read {_list_paths(source.files, source.root)} as {source.format.name}, with "
+            f"captions from {', '.join(map(repr, self.caption_fields))}.",
         ]
         if source.passed_over:
-            lines.append(f"Not read: {_some(source.passed_over, source.root)}.")
+            lines.append(f"Not read: {_list_paths(source.passed_over, source.root)}.")
         if folders:
-            lines.append(f"The pictures are in {_some(list(map(Path, folders)), source.root)}.")
+            lines.append(
+                f"The pictures are in {_list_paths(list(map(Path, folders)), source.root)}."
+            )
         if file := source.splits_file:
             lines.append(f"The splits are from {file.name}.")
         lines += [f"{s:<6}{images[s]:>9,} images{regions[s]:>11,} regions" for s in SPLITS]
@@ -102,8 +107,9 @@ class Index:
     def picture_advice(self, image: Entry) -> str:
         """Tell the user what to do about an image that has no usable picture."""
         for reason, examples in self.report.examples.items():
-            if reason.startswith("unreadable pictures"):
-                return examples[0]
+            own = [example for example in examples if Path(image.file_name).stem in example]
+            if reason.startswith("unreadable pictures") and own:
+                return own[0]
         return (
             f"There is no single picture for {image.file_name!r} under {self.source.image_root}. "
             "Check that name in the labels, or name the pictures' folder with --images DIR."
@@ -127,6 +133,7 @@ def open_index(source: Source) -> Index:
 
 
 def read_regions(folder: str, start: int, end: int) -> Regions:
+    """Read the regions numbered from `start` up to `end` from the arrays in an index's folder."""
     boxes, text, offsets = _arrays(folder)
     bounds = (offsets[start : end + 1] - offsets[start]).tolist()
     data = text[offsets[start] : offsets[end]].tobytes()
@@ -140,7 +147,7 @@ def _arrays(folder: str) -> RegionArrays:
     return RegionArrays(*(np.asarray(np.load(file, mmap_mode="r")) for file in files))
 
 
-def _some(paths: Sequence[Path], root: Path) -> str:
+def _list_paths(paths: Sequence[Path], root: Path) -> str:
     names = [str(p.relative_to(root) if root in p.parents else p) for p in paths[:4]]
     return ", ".join(names) + f" and {len(paths) - 4:,} more" * (len(paths) > 4)
 
@@ -180,7 +187,7 @@ def _save(prepared: Prepared, head: Path, folder: Path, stamp: str) -> None:
     for name, array in content.pop("arrays")._asdict().items():
         np.save(folder / f"{name}.npy", array)
     content |= {"stamp": stamp, "folder": folder.name, "report": asdict(prepared.report)}
-    # Last, and atomically: without it the arrays count for nothing.
+    # Write the JSON file last and atomically, so that an interrupted build is never loaded.
     write_json(head, {"format": FORMAT, "checksum": _checksum(content, folder), "content": content})
 
 

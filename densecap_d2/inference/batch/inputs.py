@@ -50,7 +50,7 @@ class Batch:
             )
         if not self.files:
             raise errors[0]
-        self._remarks = [str(left_out)] if left_out else []  # For the HTML page.
+        self._remarks = [str(left_out)] if left_out else []  # The HTML page shows these.
         for error in errors:
             self.skip(error)
         self.new_folder = drawings if drawings and not any(drawings.glob("*")) else None

@@ -8,7 +8,7 @@ from typing import Any
 from ...errors import DenseCapError
 
 FORMAT = 1
-_START = b'{"file_name": '  # Of every line.
+_START = b'{"file_name": '  # Every line begins so.
 _LONGEST_LINE = 2**26  # Bytes. It stops the reading of some other, huge file.
 
 Line = dict[str, Any]

@@ -29,7 +29,7 @@ def is_assistant() -> bool:
 
 
 def run(job: Job, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
-    """Do as `job.run`, with the help of the other processes if there are any."""
+    """Run the job, and share its pictures among the processes if there are several."""
     processes = _processes()
     if processes == 1:
         yield from job.run(files, wanted)

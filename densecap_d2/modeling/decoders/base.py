@@ -26,7 +26,7 @@ class RegionCodes(NamedTuple):
     fc7: Tensor  # (R, F)
     code: Tensor  # (R, D): V
     context: Tensor  # (R, D): C, or (R, 0) in a model without context
-    extras: Extras  # Whatever more the encoder gives. Nothing in the papers' models.
+    extras: Extras  # Further outputs of the encoder. The papers' models have none.
 
     def select(self, rows: Tensor) -> "RegionCodes":
         extras = self.extras[rows]
@@ -130,7 +130,10 @@ class CaptionDecoder(nn.Module):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Do as `generate`, but return tokens (R, T), padded with 0. Only ONNX export needs it."""
+        """Write the captions as tokens (R, T), padded with 0, with confidences and offsets.
+
+        Only ONNX export needs this method. The last two results are those of `generate`.
+        """
         raise NotImplementedError
 
     @property

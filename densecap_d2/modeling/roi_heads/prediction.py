@@ -16,12 +16,20 @@ def best_regions(
     waiting: list[Tensor],
     options: Options,
 ) -> list[Instances]:
-    """Return each image's predictions after NMS, and caption no more proposals than that needs.
+    """Caption proposals in chunks, best first, until each image has enough predictions.
 
-    `waiting` has the rows of each image's proposals by falling score. `describe` captions and moves
-    some of them, and `show` picks among those that survive. Scores do not depend on captions, and
-    only a better-scored box can suppress another. So stopping when enough are shown gives exactly
-    the result of describing them all.
+    Scores do not depend on captions, and only a better-scored box can suppress another. So stopping
+    early gives exactly the result of captioning every proposal.
+
+    Args:
+        describe: takes proposal indices for each image, and returns those proposals with captions
+            and moved boxes.
+        show: filters one image's predictions after NMS, and keeps their order.
+        waiting: for each image, the indices (R,) of the proposals to consider, by falling score.
+        options: gives the NMS threshold and the `limit`, which is negative for none.
+
+    Returns:
+        Each image's predictions, by falling score.
     """
     needed = options.limit * (4 if options.distinct else 1.5)  # A guess: some are not shown.
     size = CHUNK if options.limit < 0 else min(int(needed) + 1, CHUNK)
@@ -42,7 +50,17 @@ def best_regions(
 
 
 def survivors(boxes: Tensor, scores: Tensor, size: tuple[int, int], nms_thresh: float) -> Tensor:
-    """Clip the boxes to the image. Returns the rows that still have an area and survive NMS."""
+    """Clip `boxes` to the image in place, and run NMS on those that are finite and not empty.
+
+    Args:
+        boxes: (R, 4), as x1, y1, x2, y2.
+        scores: (R,).
+        size: the image's height and width.
+        nms_thresh: the highest IoU that two kept boxes may have.
+
+    Returns:
+        The indices (K,) of the kept boxes, by falling score.
+    """
     height, width = size
     finite = boxes.isfinite().all(dim=1)
     # `Boxes.clip` would raise for a box that is not finite.

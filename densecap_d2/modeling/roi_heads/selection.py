@@ -10,7 +10,16 @@ from ..options import Options, Repeats
 
 
 def select_for_display(decoder: CaptionDecoder, options: Options, regions: Instances) -> Instances:
-    """Drop regions with doubtful or repeated captions. They must be sorted by score, best first."""
+    """Drop each region whose caption is doubtful or unreadable, or repeats a better region's.
+
+    Args:
+        decoder: tells whether a caption is readable, and what its subject is.
+        options: `caption_thresh`, `readable_only` and `distinct` control the three filters.
+        regions: one image's predictions, by falling `scores`.
+
+    Returns:
+        The remaining regions, in the same order.
+    """
     confident = regions.caption_scores.ge(options.caption_thresh).tolist()
     rows = [
         row

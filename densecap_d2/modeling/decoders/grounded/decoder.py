@@ -21,21 +21,20 @@ from .relations import LAYOUT, MentionChooser, nearness
 from .retrieval import GroundedRetriever
 
 OTHER = "<other>"  # The token that stands for the name of the other thing.
-_NEVER = -1e4  # A logit.
+_NEVER = -1e4  # The logit of a choice that is ruled out.
 
 
 @DECODER_REGISTRY.register()
 class GroundedDecoder(NamingDecoder):
-    """Words a phrase such as "a white <name> on the <other>" around two names.
+    """Writes a template such as "a white <name> on the <other>", and fills in its two slots.
 
-    The first is the region's. The second, if any, is that of a context object which the model is
-    sure of. The LSTMs are told both names and where the object lies, and supply the other words.
-
-    It needs `GroundedROIHeads`, which names the regions and the objects.
+    A name is a class label, such as "cup". <name> becomes the region's name. <other> is optional,
+    and becomes the name of a detected context object that scores above MENTION_THRESH. The LSTMs
+    receive both names and the object's relative position, and write the remaining words.
     """
 
     namer: GroundedNamer
-    mentioned_as: Tensor  # (names,): the name by which another region's caption mentions each
+    mentioned_as: Tensor  # (names,): the name that fills <other> for each, as SHORT_NAMES says
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
@@ -61,11 +60,13 @@ class GroundedDecoder(NamingDecoder):
         )
 
     def detector_queries(self) -> Tensor:
+        """Return the text embedding (names, E) by which the detector looks for each name."""
         if self.training:
             self.embed_new_names()
         return self.namer.queries
 
     def embed_new_names(self) -> None:
+        """Compute the SigLIP and OWL-ViT embeddings of the names that have none yet."""
         super().embed_new_names()
         queries = self.namer.queries
         if rows := queries.any(dim=1).logical_not().nonzero().squeeze(1).tolist():
@@ -75,7 +76,11 @@ class GroundedDecoder(NamingDecoder):
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
     ) -> dict[str, Tensor]:
-        """Add the loss of choosing the object that each text mentions, or none if unseen."""
+        """Compute the parent's losses, and "loss_mention" for choosing which object to mention.
+
+        Its target is the nearest confident object of the kind that the text names second. It is "no
+        mention" if the text has no second name, or no such object was detected.
+        """
         names, others = self._split(texts)[0], self._mentions(texts)
         logits = self._mention_logits(regions, names)
         chosen = self._mentioned_object(regions, others)
@@ -85,21 +90,29 @@ class GroundedDecoder(NamingDecoder):
         return super().losses(regions, texts, boxes) | {"loss_mention": mention}
 
     def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
-        """Mix the region's hint with the mentioned object's, by a gate on the LSTM's state.
+        """Add two gated hints to the caption LSTM's state, and return the classifier's input.
 
-        So a colour before the second name is that object's colour.
+        A hint is a vector of visual features: one is the region's, and one the mentioned object's.
+        The gates depend on the state, so in "a cup on a red table" the word "red" can come from the
+        table's hint.
         """
         own, other = self.hint_gate(hidden["caption"]).split(1, dim=-1)
         hint = (own + 2).sigmoid() * extras.hint + (other - 2).sigmoid() * extras.other_hint
         return super().read_out(hidden, Extras(hint=hint))
 
     def subject_of(self, caption: str) -> str:
-        """Return the kind of the caption's name, so that a man and a person count as one."""
+        """Return the group in DECODER.KINDS of the caption's subject, such as "person" for "man".
+
+        A subject that is in no group is returned as it is.
+        """
         subject = super().subject_of(caption)
         return self.kinds.get(subject, subject)
 
     def adopt(self, old: State) -> State:
-        """Also start the token <other> from the weights of <name>, if the old decoder lacks it."""
+        """Return those of an older decoder's weights that a warm start may use.
+
+        If the old vocabulary lacks <other>, that token gets a copy of the weights of <name>.
+        """
         adopted, ids = super().adopt(old), self.vocabulary.ids
         if "classifier.bias" in adopted and OTHER not in unpack_json(old["words"])["words"]:
             for key in ("embedding.weight", "classifier.weight", "classifier.bias"):
@@ -125,7 +138,10 @@ class GroundedDecoder(NamingDecoder):
         return super()._name_tables() | {"mentioned_as": short}
 
     def _plan(self, regions: RegionCodes) -> Plan:
-        """Choose the object to mention, and multiply the confidence by the root of its score."""
+        """Choose which context object, if any, each caption will mention.
+
+        A mention multiplies the caption's confidence by the square root of the object's score.
+        """
         extras, ids = regions.extras, self.vocabulary.ids
         names = extras.name
         logits = self._mention_logits(regions, names)
@@ -154,11 +170,12 @@ class GroundedDecoder(NamingDecoder):
         return super()._forced(told, centred, texts)
 
     def _with_mention(self, regions: RegionCodes, others: Tensor, chosen: Tensor) -> RegionCodes:
-        """Add the other thing to what the LSTMs read.
+        """Return the regions with the mentioned object's name, position and hint added.
 
         Args:
-            others: (R,), its name, or -1.
-            chosen: (R, K), one-hot over the context objects. All zeros pass only the name.
+            others: (R,), the index of the mentioned name, or -1 for no mention.
+            chosen: (R, K), one-hot over the context objects. For a row of zeros, the name is
+                still added, but the position and the hint are zero.
         """
         extras = regions.extras
         name = self.namer.directions(others) * (others >= 0)[:, None]
@@ -178,7 +195,15 @@ class GroundedDecoder(NamingDecoder):
         return logits.masked_fill(F.pad(scores <= self.mention_thresh, (1, 0)), _NEVER)
 
     def _mentioned_object(self, regions: RegionCodes, others: Tensor) -> Tensor:
-        """Mark (R, K) the nearest object of the kind of `others` that the model is sure of."""
+        """Find the context object that each region's true caption mentions.
+
+        Args:
+            others: (R,), the index of the second name in each caption, or -1.
+
+        Returns:
+            (R, K), one-hot at the nearest object that is of that name's kind and scores above
+            `mention_thresh`. A row is all zeros if there is no such object.
+        """
         extras = regions.extras
         kinds = self.kind_of_name[self.mentioned_as]
         fits = (kinds[extras.object_names] == kinds[others][:, None]) & (others >= 0)[:, None]
@@ -204,7 +229,7 @@ class GroundedDecoder(NamingDecoder):
 
 
 class _AnchoredLocator(Locator):
-    """Moves a box less the better a detection fits it, since the detector's boxes are sharper."""
+    """Shrinks a box's offsets as its IoU with a detection grows, since detections are sharper."""
 
     def __init__(self, ious: tuple[float, float], **plain: Any) -> None:
         """A box is moved freely up to the first of the `ious`, and not at all from the second."""
@@ -212,6 +237,7 @@ class _AnchoredLocator(Locator):
         self.ious = ious
 
     def forward(self, regions: RegionCodes, hidden: dict[str, Tensor]) -> Tensor:
+        """Return the offsets (R, 4) of `Locator`, each scaled by a factor from 0 to 1."""
         free, fixed = self.ious
         freedom = ((fixed - regions.extras.overlap) / (fixed - free)).clamp(0, 1)
         return freedom * super().forward(regions, hidden)

@@ -31,7 +31,7 @@ class GroundedNamer(Namer):
         self.area_power = area_power
         self.register_buffer("queries", torch.zeros(plain["names"], detector_width))
         self.detected = nn.Linear(detector_width, plain["dim"])
-        self.score_bias = nn.Parameter(torch.zeros(plain["names"]))  # For the scorer.
+        self.score_bias = nn.Parameter(torch.zeros(plain["names"]))  # Only the scorer reads it.
         self.trust = nn.Linear(3, 2)
         for parameter in (*self.detected.parameters(), *self.trust.parameters()):
             nn.init.zeros_(parameter)
@@ -56,7 +56,7 @@ class GroundedNamer(Namer):
     def imprint(
         self, regions: RegionCodes, embeddings: Tensor, names: Tensor, taught: list[int]
     ) -> None:
-        """Also move each taught name's detector query towards the names that fit its regions."""
+        """Update the taught names' embeddings, and their queries for the detector likewise."""
         super().imprint(regions, embeddings, names, taught)
         for name in set(names.tolist()).intersection(taught):
             logits = self.evidence(regions)[names == name]

@@ -1,1 +1,1 @@
-"""The general model's decoder, which names a region and then words a phrase around the name."""
+"""The general model's decoder, which names a region and then writes a phrase around it."""

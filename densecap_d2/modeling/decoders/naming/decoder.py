@@ -1,4 +1,4 @@
-"""The general model's decoder. It first names a region, and then words a phrase around the name."""
+"""The general model's decoder. It first names a region, and then writes a phrase around it."""
 
 import math
 import re
@@ -38,9 +38,9 @@ _PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "namer.score_bias"
 
 
 class Plan(NamedTuple):
-    """What is decided about R captions before the LSTMs word them."""
+    """What is decided about R captions before the LSTMs write them."""
 
-    regions: RegionCodes  # With all that the LSTMs are told.
+    regions: RegionCodes  # Their codes and contexts have the names' embeddings added.
     names: dict[str, Tensor]  # For each token that stands for a name, that name (R,).
     certainty: Tensor  # (R,): the chance that those are right
     costs: Tensor  # (R, tokens): taken off each token's log-probability
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
 
 @DECODER_REGISTRY.register()
 class NamingDecoder(HintedDecoder):
-    """Chooses a name for each region, and then words a phrase around it.
+    """Chooses a name for each region, such as "cup", and then writes a phrase around that name.
 
         P(caption | region) = P(name | region) P("a white <name> on a table" | name, region)
 
@@ -180,7 +180,7 @@ class NamingDecoder(HintedDecoder):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Choose the names, word a phrase around them, and fill them in.
+        """Choose the names, write a template around them, and fill them in.
 
         A caption's confidence is its name's probability times the LSTM's confidence.
         """
@@ -217,7 +217,7 @@ class NamingDecoder(HintedDecoder):
         return states._replace(extras=states.extras.adding(costs=costs)), log_probs
 
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
-        if regions.extras.has("offsets"):  # From `searchable`.
+        if regions.extras.has("offsets"):  # `searchable` has kept them.
             return regions.extras.offsets
         return self(self._plan(regions).regions, self._split(texts)[1]).offsets
 
@@ -243,7 +243,7 @@ class NamingDecoder(HintedDecoder):
         return text
 
     def adopt(self, old: State) -> State:
-        """Also carry over the rows of the names that both vocabularies have."""
+        """Return the old decoder's usable weights, with the rows of the names that both have."""
         adopted = super().adopt(old)
         if "namer.vectors" in adopted and old["namer.centre"].shape == self.namer.centre.shape:
             old_names = Names(unpack_json(old["words"])["names"])
@@ -268,7 +268,7 @@ class NamingDecoder(HintedDecoder):
         return Plan(informed, {NAME: names}, certainty, costs)
 
     def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
-        """Run the LSTMs over true texts, having told them each one's name."""
+        """Run the LSTMs over true texts, with each text's own name as their input."""
         names, captions = self._split(texts)
         return self(self._with_name_and_embedding(regions, centred, names), captions)
 
@@ -312,8 +312,6 @@ class NamingDecoder(HintedDecoder):
 
         A phrase's own embedding replaces the region's, with noise so that it does not give the
         words away.
-
-        Each phrase's own embedding stands in for a region's, with noise so that it tells no more.
         """
         phrases, vectors = self._phrases
         rows = torch.randint(len(phrases), (len(blank.code),))

@@ -103,7 +103,7 @@ class Retriever:
         return by_name.maximum(self._by_text(candidates, thing))
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
-        """Return the log of the chance that each box fits a thing of that name, over the least."""
+        """Return ln(p / threshold) (R,), where p is the chance that a box holds such a thing."""
         extras, kinds = candidates.regions.extras, self.decoder.kind_of_name
 
         def chance(is_meant: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ class Retriever:
         return candidates.scores.clamp(min=1e-30).log() + self._fit(candidates, thing)
 
     def _fit(self, candidates: Candidates, thing: Thing) -> Tensor:
-        """Return SigLIP's logits (R,). A region that is clearly something else fits less."""
+        """Return SigLIP's logits (R,). A region that is clearly something else scores less."""
         extras = candidates.regions.extras
         fit = self.decoder.namer.fit(extras.embedding, self._embed(thing)[None])
         return (fit - self.options.RIVALS_SHARE * extras.rivals)[:, 0]

@@ -15,7 +15,7 @@ from ..siglip_encoder import SiglipEncoder
 
 
 class GroundedEncoder(SiglipEncoder):
-    """Adds two extras, from the confident detections that fit a box best.
+    """Adds two extras, from the confident detections that overlap a box most.
 
     "detected" (R, E) is the weighted mean of their embeddings, and "overlap" (R, 1) that of their
     IoU with the box. So any box gets evidence, whether it is proposed or given.

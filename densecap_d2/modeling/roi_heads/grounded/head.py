@@ -69,7 +69,7 @@ class GroundedROIHeads(DenseCapROIHeads):
         boxes: list[Boxes],
         objects: list[Boxes] | None,
     ) -> Encoded:
-        """Also name and score the regions and the context objects, and add that to the extras."""
+        """Encode the regions and the context objects, with their names and scores as extras."""
         encoded = super().encode(features, image_sizes, boxes, objects)
         extras = self.name_and_score(encoded.without_context(), boxes, features)
         with torch.no_grad():
@@ -152,7 +152,7 @@ class GroundedROIHeads(DenseCapROIHeads):
         return copy.deepcopy(self.decoder.namer).requires_grad_(False).eval()
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
-        """Teach a high score only to proposals that fit a true region of their name's kind."""
+        """Teach a high score only to proposals that overlap a true region of their name's kind."""
         decoder, iou = self.decoder, []
         true_kinds: list[str] = []
         for p in proposals:

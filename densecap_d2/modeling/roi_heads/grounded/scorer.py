@@ -1,4 +1,4 @@
-"""How likely a box fits a thing and the model has named that thing rightly."""
+"""The chance that a box is on a thing, and that the model has named that thing rightly."""
 
 import torch
 from detectron2.config import CfgNode
