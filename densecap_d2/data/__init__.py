@@ -1,8 +1,11 @@
-"""Datasets: readers -> records -> index -> catalog -> mapper.
+"""Loading datasets, from label files to the model's inputs.
 
-Only `catalog` and `mapper` need PyTorch, so preparing and scoring start quickly.
+The readers in `formats` parse label files into `Record`s. `prepare` checks those and caches them on
+disk as an `Index`. `catalog` registers the index with Detectron2, and `mapper` turns its dataset
+dicts into model inputs. Only `catalog` and `mapper` need PyTorch, so preparing and scoring start
+quickly.
 
 An "image" is an entry in a dataset's labels, and a "picture" is the file that it refers to.
-A "frame" is the width and height in which an image's boxes are measured.
-A picture's "identity" is a digest of its bytes.
+An image's "frame" is the (width, height) of the coordinate system that its boxes are in.
+A picture's "identity" is a hash of its bytes.
 """

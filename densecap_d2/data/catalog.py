@@ -31,9 +31,9 @@ DatasetDict = dict[str, Any]
 
 @dataclass(frozen=True)
 class Annotations(Sequence[dict]):
-    """The "annotations" of a dataset dict, read from the index when they are asked for.
+    """The "annotations" list of a dataset dict, read lazily from the prepared index.
 
-    As plain dicts, Visual Genome's would take gigabytes in every process.
+    As plain dicts, Visual Genome's annotations would take gigabytes in every process.
     """
 
     folder: str
@@ -56,7 +56,14 @@ class Annotations(Sequence[dict]):
 
 
 def regions_of(image: DatasetDict) -> Regions:
-    """Return the labelled regions of any dataset dict whose annotations have a "caption"."""
+    """Return the labelled regions of a dataset dict, without crowd annotations.
+
+    Args:
+        image: A Detectron2 dataset dict. Each of its annotations must have a "caption".
+
+    Returns:
+        The boxes (R, 4) as x1, y1, x2, y2 in pixels, and their R phrases.
+    """
     annotations = image.get("annotations", ())
     if isinstance(annotations, Annotations):
         return annotations.regions()
@@ -76,7 +83,7 @@ def register_densecap_dataset(
     Args:
         name: the splits are called `name`_train, `name`_val and `name`_test.
         path: the dataset's folder, or its file of labels.
-        image_root: the pictures' folder, where the labels do not tell (`--images`).
+        image_root: the pictures' folder, if they are not found from the labels (`--images`).
         caption_field: the key, column or attribute that holds the captions (`--caption-field`).
     """
     path = Path(path).expanduser().absolute()
@@ -85,7 +92,10 @@ def register_densecap_dataset(
 
 
 def index_of(name: str) -> Index | None:
-    """Return the prepared index of a registered dataset, or None if other code registered it."""
+    """Return the index of the dataset that a registered split belongs to, building it if needed.
+
+    Return None if the split was put in Detectron2's catalog by other code than this module.
+    """
     opener = MetadataCatalog.get(name).get("open_index")
     return opener() if opener else None
 
@@ -105,15 +115,18 @@ def load_dataset(name: str) -> list[DatasetDict]:
 
 
 class Census(NamedTuple):
-    """What a filter leaves of a dataset."""
+    """Statistics of a dataset after a `RegionFilter` is applied."""
 
-    words: Counter[str]  # How often each occurs in the regions that are kept.
-    empty: set[ImageId]  # The images that keep none.
+    words: Counter[str]  # The count of each word in the kept regions.
+    empty: set[ImageId]  # The ids of the images that have no region left.
     tally: Tally
 
 
 def count_words(name: str, keep: RegionFilter) -> Census:
-    """Count the words and regions that a filter keeps. The result is cached with the index."""
+    """Count the words and regions that `keep` retains in the registered split `name`.
+
+    The result is cached in the index's folder, if the dataset has an index.
+    """
     index = index_of(name)
     split = MetadataCatalog.get(name).get("split"), MetadataCatalog.get(name).get("coco_only")
     file = index and index.folder / f"words-{digest(split, keep, Census._fields)}.json"

@@ -24,7 +24,13 @@ TIMEOUT = 60
 
 
 def download_visual_genome(root: Path, version: str, mirror: str | None = None) -> None:
-    """Fetch what `root` lacks. `mirror` is one address that has all the files."""
+    """Download and unpack the files of Visual Genome that are missing from `root`.
+
+    Args:
+        root: The dataset's folder, which is created if needed.
+        version: "1.0", or a later version, which gets the files of 1.2.
+        mirror: A base URL that serves all the files, to use in place of the official ones.
+    """
     if mirror and not mirror.startswith(("http://", "https://")):
         raise DenseCapError(f"The mirror {mirror} is no web address. Start it with https://.")
     root.mkdir(parents=True, exist_ok=True)
@@ -39,7 +45,7 @@ def download_visual_genome(root: Path, version: str, mirror: str | None = None) 
             "Move it away, and run the command again."
         )
     if not find_file(root, REGIONS, version) and visual_genome_parquet(root, version):
-        return  # Those files hold all the rest.
+        return  # The Parquet files include the regions, image sizes and pictures.
     for kind in (REGIONS, IMAGES):
         if not find_file(root, kind, version):
             fetch(ANNOTATIONS_URL, download_name(kind, version))
@@ -53,7 +59,7 @@ def download_visual_genome(root: Path, version: str, mirror: str | None = None) 
 
 
 def download(url: str, file: Path) -> Path:
-    """Fetch a file unless it is there, going on from where an earlier try stopped."""
+    """Download `url` to `file` unless that exists, resuming a partial download. Return `file`."""
     if file.exists():
         return file
     part = file.with_name(f"{file.name}.part")
@@ -73,7 +79,8 @@ def download(url: str, file: Path) -> Path:
         if total not in (None, part.stat().st_size):
             raise ConnectionError("the connection closed early")
     except (urllib.error.URLError, HTTPException, ConnectionError, TimeoutError) as error:
-        if have and getattr(error, "code", None) == 416:  # Nothing is left past what we have.
+        # The range starts beyond the end of the remote file, so start over.
+        if have and getattr(error, "code", None) == 416:
             part.unlink()
             return download(url, file)
         raise DenseCapError(

@@ -1,4 +1,4 @@
-"""From a dataset dict to the model's input."""
+"""Mapping a dataset dict to the model's input."""
 
 import re
 from collections.abc import Sequence
@@ -26,11 +26,14 @@ def region_filter(cfg: CfgNode) -> RegionFilter:
 
 
 class DenseCapMapper:
-    """Reads and augments the picture, and moves regions and context objects along with it.
+    """Reads and augments a picture, and applies the same transforms to its boxes.
 
-    The result has "image"; in training, "instances" with `gt_boxes`, `gt_classes` and
-    `gt_captions`; and "objects" if the dataset dict has them, as an array (K, 4) of x1, y1, x2, y2.
-    Its "object_names", if any, are their classes.
+    The result is the dataset dict without "annotations", and with these keys set:
+
+    - "image": a uint8 tensor (3, H, W).
+    - "instances", if `with_regions`: `Instances` with `gt_boxes`, `gt_classes` and `gt_captions`.
+    - "objects", if the dataset dict has context objects (an array (K, 4) of x1, y1, x2, y2): the
+      non-empty ones as `Boxes`, or as `NamedBoxes` if "object_names" gives each one's class.
     """
 
     @configurable
@@ -43,6 +46,15 @@ class DenseCapMapper:
         keep: RegionFilter,
         flip_words: bool,
     ) -> None:
+        """Create the mapper, from a config or from these arguments.
+
+        Args:
+            with_regions: Whether to add the ground-truth regions as "instances".
+            augmentations: The augmentations to apply, in order.
+            image_format: "RGB" or "BGR".
+            keep: Selects the labelled regions to use.
+            flip_words: Whether a horizontal flip also swaps "left" and "right" in the captions.
+        """
         self.with_regions = with_regions
         self.augmentations = T.AugmentationList(augmentations)
         self.image_format = image_format
@@ -88,7 +100,7 @@ class DenseCapMapper:
                 phrases = [swap_left_and_right(phrase) for phrase in phrases]
             regions = Instances(shape, gt_boxes=move(boxes), gt_captions=Captions(phrases))
             regions.gt_classes = torch.zeros(len(phrases), dtype=torch.long)
-            if "source_index" in image:  # Which of several training sets it is from.
+            if "source_index" in image:  # The number of the training set that the image is from.
                 regions.gt_sources = torch.full_like(regions.gt_classes, image["source_index"])
             result["instances"] = regions[regions.gt_boxes.nonempty()]
         return result

@@ -1,4 +1,4 @@
-"""An image as every reader of labels yields it, and as the index keeps it."""
+"""The types that describe a labelled image: `Record` as it is read, and `Entry` in the index."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ Region = tuple[Any, float, float, float, float, str]
 
 @dataclass
 class Record:
-    """One image as its source describes it, unchecked. Several may be of the same picture."""
+    """One image as a label file describes it, unchecked. Several records may share a picture."""
 
     file_name: str
     width: int = 0  # 0 if the source does not say
@@ -30,8 +30,9 @@ class Record:
     split: str | None = None
     regions: list[Region] = field(default_factory=list)
     relative: bool = False  # Whether boxes are fractions of the picture's size, and not pixels.
-    maybe_thousandths: bool = False  # Whether only the pictures' sizes can tell those from pixels.
-    unpacked: bool = False  # Whether the picture came out of the label file.
+    # Whether boxes may be pixels or thousandths of the picture's size. Preparation decides which.
+    maybe_thousandths: bool = False
+    unpacked: bool = False  # Whether the picture was embedded in the label file, and extracted.
 
 
 class Entry(NamedTuple):
@@ -39,22 +40,22 @@ class Entry(NamedTuple):
 
     id: ImageId
     file_name: str
-    width: int  # The size of the frame that its boxes are in.
+    width: int  # The size of the coordinate system that its boxes are in.
     height: int
     coco_id: int | None
     split: str | None
-    start: int  # Its rows of `RegionArrays`.
+    start: int  # Its regions are the rows start:end of `RegionArrays`.
     end: int
     readable: bool = False
-    aliases: tuple[ImageId, ...] = ()  # What else its source calls it. Others may share these.
+    aliases: tuple[ImageId, ...] = ()  # Its other ids in the label files. They need not be unique.
 
 
 class RegionArrays(NamedTuple):
-    """All regions as they were labelled. Training and each protocol filter them later."""
+    """All of a dataset's regions, unfiltered. Training and evaluation apply their own filters."""
 
     boxes: np.ndarray  # (R, 4): x1, y1, x2, y2
     text: np.ndarray  # The phrases in UTF-8, end to end.
-    offsets: np.ndarray  # (R + 1,): where each starts.
+    offsets: np.ndarray  # (R + 1,): phrase i is text[offsets[i] : offsets[i + 1]].
 
     def phrase(self, row: int) -> bytes:
         return self.text[self.offsets[row] : self.offsets[row + 1]].tobytes()
@@ -73,6 +74,10 @@ def check_region_count(file: object, image: object, count: int) -> None:
 
 
 def check_caption(file: object, image: object, caption: str) -> None:
+    """Raise if a caption is too long, or is a spreadsheet's error value such as #NAME?.
+
+    `file` and `image` only say in the message where the caption is.
+    """
     if len(caption) > MAX_CAPTION:
         raise DenseCapError(
             f"{file}: image {image} has a caption of {len(caption):,} characters, and the limit "

@@ -1,4 +1,4 @@
-"""How much of a dataset is left by the rules of training, or of a protocol."""
+"""Counting the images and regions that a training or evaluation filter keeps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,12 +14,12 @@ Rule = Callable[[Regions, float, float], Regions]
 class Tally:
     images: int = 0
     regions: int = 0
-    kept_images: int = 0  # Those that keep a region.
+    kept_images: int = 0  # Images with at least one kept region.
     kept_regions: int = 0
-    reasons: dict[str, int] = field(default_factory=dict)  # How many regions each has cost.
+    reasons: dict[str, int] = field(default_factory=dict)  # Dropped regions, by reason.
 
     def add(self, keep: Rule, regions: Regions, width: float, height: float) -> Regions:
-        """Count one image, and return what it keeps."""
+        """Filter one image's regions with `keep`, update the counts, and return those kept."""
         kept = keep(regions, width, height)
         self.images += 1
         self.regions += len(regions.phrases)

@@ -1,1 +1,1 @@
-"""Reading and writing files, pictures and videos, and what is noted about them between runs."""
+"""Reading and writing files, pictures and videos, and caching data between runs."""

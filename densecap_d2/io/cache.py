@@ -1,4 +1,4 @@
-"""The one disk cache, for whatever can be computed again or may be forgotten."""
+"""The package's disk cache, for data that can be recomputed or is safe to lose."""
 
 import logging
 import os
@@ -37,13 +37,18 @@ class DiskCache:
     """
 
     def __init__(self, file: Path, quiet: bool = False) -> None:
-        """Unless it is `quiet`, the cache warns once of each kind of fault."""
+        """Set up a cache in `file`. Unless `quiet` is set, each kind of fault is logged once."""
         self.file, self._quiet = file, quiet
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
         self._warned: set[str] = set()
 
     def get(self, key: str, source: Path | None = None) -> bytes | None:
-        """Return the value or None, and link it to `source` if its recorded file is gone."""
+        """Return the bytes stored under `key`, or None if they are missing or damaged.
+
+        Args:
+            source: The file that the value is derived from. If the file recorded by `put` no longer
+                exists, as after a rename, this one is recorded in its place.
+        """
         row = self._execute("SELECT value, checksum, source FROM entries WHERE key = ?", key)
         if row is None:
             return None
@@ -56,7 +61,12 @@ class DiskCache:
         return value
 
     def put(self, key: str, value: bytes, source: Path | None = None) -> None:
-        """Store a value. One that is derived from a `source` file replaces that file's last one."""
+        """Store `value` under `key`.
+
+        Args:
+            source: The file that the value is derived from. The cache holds one value per source
+                file, so an earlier value from the same file is deleted.
+        """
         path = os.fsencode(source.absolute()) if source else None
         row = key, value, zlib.crc32(value), path
         self._execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", *row)
@@ -75,7 +85,8 @@ class DiskCache:
             return self._connection().execute(query, values).fetchone()
         except (OSError, sqlite3.Error) as error:
             self._connections.clear()  # The next query opens the file anew, in case it was deleted.
-            if type(error) is sqlite3.DatabaseError:  # Its subclasses are for all other faults.
+            # SQLite raises this exact class for a corrupt file, and subclasses for other faults.
+            if type(error) is sqlite3.DatabaseError:
                 self._warn("is damaged (%s), and is rebuilt.", error)
                 with suppress(OSError):
                     self.file.unlink()
@@ -85,7 +96,7 @@ class DiskCache:
         return None
 
     def _connection(self) -> sqlite3.Connection:
-        """Return this thread's connection, since none may be shared or survive a fork."""
+        """Return this thread's connection. Connections are not safe across threads or forks."""
         user = os.getpid(), threading.get_ident()
         if (database := self._connections.get(user)) is None:
             self.file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,10 @@
-"""Keeping a caption from being taken for a formula by a spreadsheet."""
+"""Escaping captions in CSV files, so that spreadsheets do not run them as formulas."""
 
 import re
 
-# Apostrophes in front count too, or a caption that began with one could not be told apart.
+# Leading apostrophes match too, so that the caption '=1 survives escaping and unescaping.
 _FORMULA = re.compile(r"'*[=+\-@]")
-# As #NAME?, #DIV/0! and #N/A, in any language's capitals, and as LibreOffice's Err:509.
+# Matches error values such as #NAME?, #DIV/0! and #N/A in any language, and LibreOffice's Err:509.
 _ERROR = re.compile(r"#[^\sa-z#]{2,}[?!]|#N/?[ADV]|Err:\d{3}")
 
 
@@ -19,5 +19,5 @@ def unescape_cell(cell: str) -> str:
 
 
 def is_spreadsheet_error(text: str) -> bool:
-    """Tell whether this is what a spreadsheet shows in place of a formula that failed."""
+    """Tell whether the text is a spreadsheet's error value, such as #NAME?."""
     return bool(_ERROR.fullmatch(text.strip()))

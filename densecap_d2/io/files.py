@@ -1,4 +1,4 @@
-"""Reading text, writing files whole, and finding a place for what is derived from a dataset."""
+"""Decoding text files, writing files atomically, hashing, and locating a dataset's cache."""
 
 import hashlib
 import io
@@ -14,7 +14,8 @@ from typing import IO, Any
 from ..errors import DenseCapError
 from .cache import user_folder
 
-Publish = Callable[[Path, Path], None]  # Moves a finished draft to its path.
+# A function that moves a finished temporary file (the "draft") to its final path.
+Publish = Callable[[Path, Path], None]
 
 
 class _Written(io.FileIO):
@@ -30,12 +31,13 @@ class _Written(io.FileIO):
             raise
 
     def fileno(self) -> int:
-        raise io.UnsupportedOperation  # Or Pillow and NumPy would go around `write`.
+        # Given a file descriptor, Pillow and NumPy would bypass `write`.
+        raise io.UnsupportedOperation
 
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Make any OSError that is raised inside name `path` as its file."""
+    """Re-raise any OSError from the `with` block with `path` as its file name."""
     try:
         yield
     except OSError as error:
@@ -44,7 +46,15 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def drafting(path: Path, publish: Publish = os.replace) -> Iterator[Path]:
-    """Yield a hidden path to write to, which `publish` moves to `path` unless there is an error."""
+    """Yield a temporary path to write to, and move that file to `path` if the block succeeds.
+
+    Missing parent folders are created, and the temporary file is deleted on an error. If `path` is
+    a pipe or a device, `path` itself is yielded.
+
+    Args:
+        publish: Called as `publish(temporary, path)` to do the move. Pass `overwriting.publish` to
+            avoid overwriting a user's file.
+    """
     if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
         yield path
         return
@@ -70,7 +80,10 @@ def drafting(path: Path, publish: Publish = os.replace) -> Iterator[Path]:
 
 @contextmanager
 def atomic_write(path: Path, publish: Publish = os.replace) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is complete."""
+    """Open a binary file that replaces `path` only if the `with` block succeeds.
+
+    Missing parent folders are created. `publish(temporary, path)` does the final move.
+    """
     with drafting(path, publish) as draft, _writing(draft, path) as file:
         yield file
 
@@ -89,7 +102,7 @@ def _writing(file: Path, name: Path) -> Iterator[IO[bytes]]:
 
 
 def as_text(name: str) -> str:
-    """Make a file's name valid UTF-8, by spelling any other byte as a URL does: %E9."""
+    """Make a file name valid UTF-8, by percent-encoding each undecodable byte, as in %E9."""
     return re.sub(r"[\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
 
 
@@ -136,16 +149,23 @@ def is_writable(folder: Path) -> bool:
 
 
 def cache_folder(dataset: Path) -> Path:
-    """Return a hidden folder in the dataset's or, if that is read-only, in the user's cache."""
+    """Return the folder for files derived from a dataset, without creating it.
+
+    It is `dataset`/.densecap_d2, or a folder in the user's cache if `dataset` is read-only.
+    """
     if is_writable(dataset):
         return dataset / ".densecap_d2"
     return user_folder() / f"{dataset.name}-{digest(str(dataset.resolve()))}"
 
 
 def check_not_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse outputs that would overwrite an input or each other. "-" is standard output."""
+    """Raise if an output is a folder, is given twice, or is the same file as an input.
 
-    def identity(path: Path) -> object:  # Sees through links, and case where it is ignored.
+    None is skipped in both arguments.
+    """
+
+    # The device and inode are the same through links and on case-insensitive file systems.
+    def identity(path: Path) -> object:
         return (path.stat().st_dev, path.stat().st_ino) if os.path.isfile(path) else None  # noqa: PTH113
 
     places, existing = set(), {}

@@ -1,4 +1,4 @@
-"""The one notion of which picture a file holds: its bytes, whatever its name, size or date."""
+"""Identifying a picture by a hash of its file's bytes, regardless of its name or date."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,10 @@ from .notes import recall, remember
 
 
 def identity_of(file: str | os.PathLike) -> str:
-    """Return a digest of the file's bytes. They are read again only if the file was touched."""
+    """Return the file's "identity", which is a hash of its bytes in 16 hex digits.
+
+    The hash is cached on disk, and is recomputed when the file's size or timestamps change.
+    """
     stat = Path(file).stat()
     subject, revision = ("identity", stat.st_dev, stat.st_ino), digest(revision_of(stat))
     noted_revision, _, identity = (recall(subject) or "").partition(" ")
@@ -19,8 +22,8 @@ def identity_of(file: str | os.PathLike) -> str:
 
 
 def revision_of(stat: os.stat_result) -> tuple[int, ...]:
-    """Return what changes whenever a file's identity may have, without reading the file.
+    """Return a file's size, mtime and ctime, which show a change without reading the file.
 
-    A program can restore the date after an edit, but not the time of the last change of status.
+    The ctime is included because a program can restore the mtime after an edit, but not the ctime.
     """
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

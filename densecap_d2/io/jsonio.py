@@ -1,4 +1,4 @@
-"""Streaming users' JSON files, zipped or not, within limits."""
+"""Streaming users' JSON files, zipped or not, with limits on their size and nesting."""
 
 import codecs
 import io
@@ -23,9 +23,9 @@ from ..structures import ImageId
 MAX_BYTES = 16 * 2**30  # Visual Genome's regions take 0.7 GB,
 MAX_DEPTH = 64  # and are nested four deep.
 MAX_NAME = 4096  # Characters in a picture's path.
-_PEEK = 100_000  # The parser's events that are enough to tell a file's layout.
+_PEEK = 100_000  # How many parser events `key_paths` reads to detect a file's layout.
 
-# What a reader's code raises on an entry that lacks a key, or has a value of the wrong kind.
+# The exceptions that parsing code raises on an entry with a missing key or a wrongly typed value.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -33,15 +33,17 @@ _STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|NaN|-?Infinity')
 
 
 class _DepthGuard:
-    """Feeds a file to the parser, and refuses deep nesting, which would exhaust its memory.
+    """Wraps a file for ijson, and raises on deep nesting, which would exhaust the parser's memory.
 
-    Python writes NaN and Infinity, at which the parser would stop. They are passed on as null.
+    NaN and Infinity, which Python writes but ijson rejects, are replaced with null.
     """
 
     def __init__(self, file: Any, path: Path) -> None:
         self.file, self.path = file, path
         self.depth = 0
-        self.in_string = 0  # Bytes so far. The parser goes over them again with each new chunk.
+        # The bytes read so far of an unclosed string. ijson rescans them with each new chunk, so
+        # `read` enlarges the chunks by this amount.
+        self.in_string = 0
         self.unfinished = b""  # An open string's quote, and a backslash that ended the last chunk.
 
     def read(self, size: int) -> bytes:
@@ -60,7 +62,7 @@ class _DepthGuard:
         return chunk
 
     def _without_nan(self, chunk: bytes) -> bytes:
-        for _ in "-Infinity":  # The chunk must not end inside such a word.
+        for _ in "-Infinity":  # Read on, so that the chunk does not end inside NaN or -Infinity.
             if chunk[-1:].isalpha() or chunk.endswith(b"-"):
                 chunk += self.file.read(1)
         if b"NaN" not in chunk and b"Infinity" not in chunk:
@@ -79,7 +81,7 @@ def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
 
 @contextmanager
 def opened(path: Path, limit: int | None = MAX_BYTES) -> Iterator[IO[bytes]]:
-    """Open a user's file unless it is too large, and turn a system error into a message."""
+    """Open a file in binary mode. Raise DenseCapError if that fails or it exceeds `limit` bytes."""
     try:
         if limit:
             check_size(path, path.stat().st_size, limit)
@@ -91,7 +93,7 @@ def opened(path: Path, limit: int | None = MAX_BYTES) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _open(path: Path) -> Iterator[_DepthGuard]:
-    """Open the file's JSON as UTF-8, and turn any fault in reading it into one message."""
+    """Open a JSON file, zipped or not, as a UTF-8 stream. Read errors become DenseCapError."""
     start = b""
     try:
         with opened(path) as file, ExitStack() as stack:
@@ -139,7 +141,11 @@ def _why_not_json(error: Exception, start: bytes) -> str:
 
 
 def key_paths(path: Path) -> Iterator[str]:
-    """Yield the keys near the start of a file, each once, as in "images.item.file_name"."""
+    """Yield each distinct key path near the start of a JSON file.
+
+    The paths are in ijson's notation, where "item" stands for a list's element, as in
+    "images.item.file_name".
+    """
     seen = {""}
     with _open(path) as file:
         for key, _, _ in islice(ijson.parse(file, multiple_values=True, buf_size=4096), _PEEK):
@@ -160,7 +166,11 @@ def read_json(path: Path) -> Any:
 
 
 def read_entries(path: Path, key: str = "") -> Iterator[tuple[int, Any]]:
-    """Yield the entries, numbered from 1, of the list that is the file or its member `key`."""
+    """Stream a JSON list as (number, entry) pairs, numbered from 1.
+
+    Args:
+        key: The top-level key that holds the list. If it is empty, the file itself must be a list.
+    """
     if not key and not is_list(path):
         raise DenseCapError(f"{path} should hold a JSON list. Check that it is the right file.")
     with _open(path) as file:
@@ -168,16 +178,17 @@ def read_entries(path: Path, key: str = "") -> Iterator[tuple[int, Any]]:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Yield the entries, numbered from 1, of JSON Lines or of a list."""
+    """Stream a JSON list or a JSON Lines file as (number, entry) pairs, numbered from 1."""
     prefix = "item" if is_list(path) else ""
     with _open(path) as file:
         yield from enumerate(ijson.items(file, prefix, use_float=True, multiple_values=True), 1)
 
 
 def text_lines(path: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
-    """Yield the lines of a JSON file that are not blank, with their numbers, cut at `limit`.
+    """Yield (line number, text) for each non-blank line of a JSON file.
 
-    A byte that is not UTF-8 becomes a lone surrogate, so that it spoils only its own line.
+    A line of over `limit` characters comes in pieces, each numbered as a line. A byte that is not
+    UTF-8 becomes a lone surrogate, so that it spoils only its own line.
     """
     with opened(path) as file:
         start = file.read(64)
@@ -200,7 +211,13 @@ def parse_cell(cell: str) -> Any:
 
 @contextmanager
 def expecting(path: Path, place: str, layout: str) -> Iterator[None]:
-    """Turn a missing key or a value of the wrong kind into a message that says where it is."""
+    """Turn a `MALFORMED` exception in the `with` block into a DenseCapError that locates it.
+
+    Args:
+        path: The file that is being read.
+        place: The position in the file, such as "entry 3".
+        layout: The expected form, which completes "It should be ...", such as "like {id, bbox}".
+    """
     try:
         yield
     except MALFORMED as error:
@@ -208,13 +225,16 @@ def expecting(path: Path, place: str, layout: str) -> Iterator[None]:
 
 
 def misfit(path: Path, place: str, layout: str, error: Exception) -> DenseCapError:
-    """Return the message for one of the `MALFORMED` errors at a place in a file."""
+    """Return the DenseCapError for a `MALFORMED` exception. See `expecting` for the arguments."""
     cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
     return DenseCapError(f"{path}, {place}: {cause}. It should be {layout}.")
 
 
 def first_of(entry: Mapping[str, Any], *keys: str) -> Any:
-    """Return the first filled value under several spellings of a key, or else an empty one."""
+    """Return the value of the first of `keys` that is present and not empty.
+
+    If all that are present are empty, return the first one's value. If none is, raise KeyError.
+    """
     if not (values := [entry[key] for key in keys if key in entry]):
         raise KeyError(keys[0])
     return next((value for value in values if value not in (None, "", [], {})), values[0])

@@ -1,4 +1,4 @@
-"""Listing the pictures and videos that a folder or a glob stands for."""
+"""Listing the pictures and videos in a folder, or those that match a glob."""
 
 import glob
 import os
@@ -17,7 +17,7 @@ OnError = Callable[[DenseCapError], None]
 
 
 class LeftOut(Counter[str]):
-    """How many entries of each kind the listed folders hold besides pictures and videos."""
+    """Counts the entries that a listing skipped, by file extension or by reason ("hidden")."""
 
     def __str__(self) -> str:
         kinds = [f"{count} {kind}" for kind, count in self.most_common(_KINDS_NAMED)]
@@ -26,14 +26,21 @@ class LeftOut(Counter[str]):
 
 
 class Listing:
-    """Lists one input, in sorted order. Links to folders are followed, each folder only once."""
+    """Lists the pictures and videos of a folder or glob, in sorted order.
+
+    Links to folders are followed, but no folder is listed twice.
+
+    Args:
+        on_error: Called with the error for each folder that cannot be read.
+        left_out: Updated in place with the counts of skipped entries.
+    """
 
     def __init__(self, on_error: OnError, left_out: LeftOut) -> None:
         self._on_error, self._left_out = on_error, left_out
         self._listed: set[Path] = set()
 
     def of_folder(self, folder: Path) -> Iterator[Path]:
-        """Yield its pictures and videos at any depth, without hidden ones."""
+        """Yield the folder's pictures and videos recursively, skipping hidden files and folders."""
         if (real := folder.resolve()) in self._listed:
             return
         self._listed.add(real)
@@ -54,8 +61,9 @@ class Listing:
                 yield from self.of_folder(path)
 
     def of_glob(self, pattern: Path) -> Iterator[Path]:
-        """Yield the pictures and videos that match, and those in the folders that do."""
-        listed = None  # A folder's contents follow it, and may match too.
+        """Yield the pictures and videos that match the pattern, or are in a folder that matches."""
+        # The last folder listed. Its contents sort right after it, and must not be yielded twice.
+        listed = None
         names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
         for path in map(Path, sorted(set(names), key=lambda name: name.replace(os.sep, "\0"))):
             if listed and path.is_relative_to(listed):
@@ -73,5 +81,5 @@ class Listing:
 
 
 def _is_bookkeeping(name: str) -> bool:
-    """Tell whether this is a file of macOS's or of ours, which no user would miss."""
+    """Tell whether a name is macOS metadata or this package's cache. Those are skipped silently."""
     return is_metadata(name) or name.startswith((".DS_Store", ".densecap_d2"))

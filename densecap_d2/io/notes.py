@@ -1,6 +1,6 @@
-"""Short notes that outlast a run, kept in the user's cache folder.
+"""Short strings that persist between runs, in the user's cache folder.
 
-A note may be lost at any time, so its absence must always lead to the safe choice.
+A note may be lost at any time, so callers must behave safely when one is missing.
 """
 
 from functools import cache, partial
@@ -13,11 +13,11 @@ _open = cache(partial(DiskCache, quiet=True))
 
 
 def remember(subject: tuple, note: str) -> None:
-    """Store a note about the subject, in place of any earlier one."""
+    """Store a note under the key `subject`, replacing any earlier one. The key's repr is hashed."""
     _open(user_folder() / _FILE).put(digest(subject), note.encode())
 
 
 def recall(subject: tuple) -> str | None:
-    """Return the note about the subject, if there is one."""
+    """Return the note that `remember` stored under the key `subject`, or None."""
     note = _open(user_folder() / _FILE).get(digest(subject))
     return None if note is None else note.decode()

@@ -1,8 +1,9 @@
-"""Writing to a name that a user chose, without losing what is there.
+"""Writing output files without destroying a user's file of the same name.
 
-A file is replaced only if this package wrote it and nobody has changed it since, or if the new
-file has the same bytes. Any other is renamed first, as labels.csv is to labels.kept.csv.
-An output is known by its name and its bytes, so its folder may be moved or copied.
+A file is replaced only if this package wrote it and nobody has changed it since, or if the new file
+has the same bytes. Any other non-empty file counts as the user's and is renamed first, for example
+from labels.csv to labels.kept.csv. Outputs are recorded in the user's cache by name and hash, so
+they are still recognised after their folder is moved or copied.
 """
 
 import logging
@@ -20,9 +21,14 @@ logger = logging.getLogger(__name__)
 
 
 def publish(draft: Path, path: Path, source: object = None) -> None:
-    """Move a finished draft to `path`. Pass this to `atomic_write` for a user's output.
+    """Move a finished temporary file to `path`, and record it as this package's output.
 
-    With `source`, an earlier output is kept too if it was made from anything else.
+    A user's file at `path` is first renamed to NAME.kept.EXT. Pass this function to `atomic_write`
+    or `drafting` when the user chose the path.
+
+    Args:
+        source: Identifies the input that the file was made from, such as a model's path. An earlier
+            output with a different `source` is renamed like a user's file.
     """
     contents = digest_of_file(draft)
     if _is_users(path, source) and digest_of_file(path) != contents:
@@ -32,7 +38,7 @@ def publish(draft: Path, path: Path, source: object = None) -> None:
 
 
 def discard(path: Path) -> None:
-    """Delete an earlier output that must not pass for this run's, but keep a user's file."""
+    """Free `path`: delete an earlier output, or rename a user's file to NAME.kept.EXT."""
     if _is_users(path):
         _keep(path, path)
     elif path.is_file():
@@ -40,7 +46,7 @@ def discard(path: Path) -> None:
 
 
 def discard_if_untouched(path: Path) -> None:
-    """Delete an earlier output that is of no more use, and leave a user's file where it is."""
+    """Delete the file if it is an unchanged output of this package, and otherwise leave it."""
     if is_untouched_output(path):
         path.unlink()
 
@@ -51,7 +57,11 @@ def is_untouched_output(path: Path) -> bool:
 
 
 def prepare_to_append(path: Path, first_line: bytes) -> None:
-    """Move a file out of a log's way, unless its first line matches the pattern of such a log."""
+    """Rename the file at `path` to NAME.kept.EXT, unless it is empty or is the expected log.
+
+    Args:
+        first_line: A regular expression that matches the start of the log's first line.
+    """
     if path.is_file():
         with path.open("rb") as file:
             line = file.readline(2**16)
@@ -61,11 +71,16 @@ def prepare_to_append(path: Path, first_line: bytes) -> None:
 
 @contextmanager
 def superseding(file: Path) -> Iterator[None]:
-    """Call an earlier output NAME.stale until this run has ended well, and then let it go."""
+    """Set an existing `file` aside as NAME.stale while the `with` block writes a new one.
+
+    If the block fails, the old file keeps that name, so that it is not mistaken for a new result.
+    If the block succeeds, the old file is deleted, or renamed to NAME.kept.EXT if it was the
+    user's, and the new file is recorded as this package's output.
+    """
     file = file.resolve()
     stale = file.with_name(f"{file.name}.stale")
     is_users = _is_users(file)
-    # An empty file may be where standard output goes.
+    # An empty file stays in place, since standard output may be redirected to it.
     if had_earlier := file.is_file() and file.stat().st_size > 0:
         discard(stale)
         file.replace(stale)
@@ -82,13 +97,13 @@ def superseding(file: Path) -> Iterator[None]:
     elif had_earlier:
         stale.unlink(missing_ok=True)
     else:
-        discard_if_untouched(stale)  # It may also be left from a run that failed.
+        discard_if_untouched(stale)  # A failed run may have left a stale file.
     if file.is_file():
         _note_as_own(file)
 
 
 def tagged(path: Path, tag: str) -> Path:
-    """Return the path with a word before its ending, so that the same programs open the file."""
+    """Return the path with `tag` before its extension, as in labels.TAG.csv."""
     stem = os.fsdecode(os.fsencode(path.stem)[:200])  # A name has at most 255 bytes.
     return path.with_name(f"{stem}.{tag}{path.suffix}")
 

@@ -1,4 +1,4 @@
-"""Reading pictures, however they were saved."""
+"""Reading picture files of any supported format, colour space and orientation."""
 
 import io
 import math
@@ -19,7 +19,7 @@ from .pixels import to_bgr, upright_size, white_level
 
 MAX_PIXELS = 120_000_000
 MAX_JPEG_PIXELS = 250_000_000  # A JPEG can be decoded at a fraction of its size.
-MAX_ASPECT = 5000  # The long side over the short one.
+MAX_ASPECT = 5000  # The largest allowed ratio of the long side to the short side.
 SUFFIXES = {
     ".apng",
     ".avif",
@@ -47,7 +47,7 @@ _USUAL_MILLISECONDS = 100  # Browsers show a frame that states no duration for t
 Source = str | os.PathLike | bytes
 
 pillow_heif.register_heif_opener()
-# Our limits rule. Pillow warns above its own, and refuses above twice that.
+# Relax Pillow's size limit so that ours apply. It warns above its limit, and raises at double that.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
@@ -55,13 +55,15 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave 
 
 
 class Reduced(NamedTuple):
+    """A picture as `read_reduced` returns it, with its size before any downscaling."""
+
     bgr: np.ndarray  # (H, W, 3), perhaps smaller than the picture.
     size: tuple[int, int]  # The picture's own width and height, upright.
-    frames: int  # How many frames or pages the file has. These pixels are the first one's.
+    frames: int  # The number of frames or pages in the file. `bgr` is the first.
 
 
 def is_metadata(name: str) -> bool:
-    """Tell whether this is a file that macOS leaves beside another, as in a zip archive."""
+    """Tell whether the name is that of a macOS metadata file (._NAME), as found in zip archives."""
     return name.startswith("._")
 
 
@@ -87,7 +89,7 @@ def _open(source: Source, called: str | None = None) -> Iterator[Image.Image]:
     limit = MAX_JPEG_PIXELS if start.startswith(b"\xff\xd8") else MAX_PIXELS
     try:
         with file, Image.open(file) as picture:
-            if picture.format == "EPS":  # A program, which Pillow would have Ghostscript run.
+            if picture.format == "EPS":  # EPS is code, which Pillow would run with Ghostscript.
                 raise Image.UnidentifiedImageError
             if picture.width * picture.height > limit:
                 raise Image.DecompressionBombError
@@ -110,7 +112,7 @@ def _open(source: Source, called: str | None = None) -> Iterator[Image.Image]:
 
 
 def _why_unknown(start: bytes) -> str:
-    """Word the cause and the fix for a file that Pillow cannot open, from its first bytes."""
+    """Return the cause and the fix for a file that Pillow cannot open, given its first bytes."""
     if not start:
         return "is empty. Copy it again."
     if start.startswith(b"\0\5\x16\7"):
@@ -121,10 +123,16 @@ def _why_unknown(start: bytes) -> str:
 
 
 def read_picture(path: Source, size: tuple[int, int] | None = None) -> np.ndarray:
-    """Read a picture from a file or its bytes, upright and in BGR (H, W, 3).
+    """Read a picture, and apply its EXIF orientation.
 
-    `size` is the width and height that its boxes were drawn at. The picture is brought to that
-    size: by leaving it unturned if that is how it was labelled, and otherwise by scaling.
+    Args:
+        path: The file, or its bytes.
+        size: The (width, height) at which the picture was labelled. The result is resized to it. If
+            the orientation swaps the sides and `size` is the stored size, the labels are taken to
+            ignore EXIF, and the picture is not rotated.
+
+    Returns:
+        A uint8 BGR array (H, W, 3).
     """
     with _open(path) as picture:
         turned = upright_size(picture) != picture.size
@@ -135,13 +143,20 @@ def read_picture(path: Source, size: tuple[int, int] | None = None) -> np.ndarra
 
 
 def read_reduced(path: Source, max_pixels: int = MAX_PIXELS, name: str | None = None) -> Reduced:
-    """Read a picture upright, and reduce it by a whole factor if it has over `max_pixels`.
+    """Read a picture, apply its EXIF orientation, and downscale it if it is large.
 
-    `name` is what messages call a picture that is given as bytes.
+    Args:
+        path: The file, or its bytes.
+        max_pixels: A picture with more pixels is downscaled by an integer factor.
+        name: The picture's name in error messages, if it is given as bytes.
+
+    Returns:
+        The uint8 BGR pixels (H, W, 3), the full (width, height), and the file's number of frames.
     """
     with _open(path, name) as picture:
         size, frames = upright_size(picture), _count_frames(picture)
-        if (shrink := _shrink(picture, max_pixels)) > 1:  # A JPEG can be decoded at that size.
+        # `draft` lets a JPEG be decoded directly at 1/2, 1/4 or 1/8 of its size.
+        if (shrink := _shrink(picture, max_pixels)) > 1:
             scale = 2 ** math.ceil(math.log2(shrink))
             picture.draft(None, (max(picture.width // scale, 1), max(picture.height // scale, 1)))
         return Reduced(to_bgr(picture, shrink=_shrink(picture, max_pixels)), size, frames)
@@ -158,13 +173,18 @@ def read_animation(path: Path) -> Iterator[tuple[np.ndarray, float]]:
 def is_animation(path: Path) -> bool:
     """Tell whether the file is a GIF, PNG, WebP or AVIF with several frames."""
     if path.suffix.lower() in _ANIMATED_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
-        with suppress(DenseCapError), _open(path) as picture:  # Reading it says what is wrong.
+        # A bad file is reported later, when it is read.
+        with suppress(DenseCapError), _open(path) as picture:
             return picture.format in _ANIMATED_FORMATS and getattr(picture, "is_animated", False)
     return False
 
 
 def inspect_picture(path: str | os.PathLike) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Check that the whole picture decodes. Returns its size as stored, and upright."""
+    """Check that the whole picture decodes, and raise DenseCapError if it does not.
+
+    Returns:
+        Its (width, height) as stored, and its (width, height) after EXIF orientation.
+    """
     with _open(path) as picture:
         sizes = picture.size, upright_size(picture)
         picture.draft("L", (1, 1))  # A JPEG decodes several times faster at an eighth of its size.
@@ -177,9 +197,9 @@ def _shrink(picture: Image.Image, max_pixels: int) -> int:
 
 
 def _count_frames(picture: Image.Image) -> int:
-    """Count frames or pages. A phone's JPEG may hold a depth map too, which is neither."""
+    """Count the frames or pages. The extra images in a JPEG, such as a depth map, do not count."""
     if picture.format in (*_ANIMATED_FORMATS, "TIFF"):
-        with suppress(Exception):  # A later frame is damaged, and the first may be whole.
+        with suppress(Exception):  # If a later frame is damaged, the first may still be readable.
             return getattr(picture, "n_frames", 1)
         picture.seek(0)
     return 1

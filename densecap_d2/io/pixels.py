@@ -1,4 +1,4 @@
-"""From a decoded picture in any mode, colour space and orientation to upright eight-bit sRGB."""
+"""Converting a PIL image of any mode, colour space and orientation to upright 8-bit sRGB."""
 
 import io
 from functools import lru_cache
@@ -21,12 +21,12 @@ _STRIP_PIXELS = 2**22  # A large picture is converted in strips, since each step
 
 
 def to_bgr(picture: Image.Image, upright: bool = True, shrink: int = 1) -> np.ndarray:
-    """Return the picture as eight-bit BGR (H, W, 3). What is transparent becomes white.
+    """Return the picture as a uint8 BGR array (H, W, 3). Transparent areas become white.
 
     Args:
-        picture: In any mode. Its ICC profile, if it has one, is applied.
-        upright: Whether to turn it as its EXIF or XMP says.
-        shrink: How many of its pixels lie along one of the result's.
+        picture: An image of any mode. Its ICC profile, if it has one, is applied.
+        upright: Whether to apply the orientation in its EXIF or XMP.
+        shrink: The integer factor by which to downscale each side.
     """
     picture.load()
     white_at, (width, height) = white_level(picture), picture.size
@@ -47,17 +47,18 @@ def to_bgr(picture: Image.Image, upright: bool = True, shrink: int = 1) -> np.nd
 
 def orientation_of(picture: Image.Image) -> int:
     """Return the orientation in the picture's EXIF or XMP, or 1 if none can be read."""
-    if picture.format == "PNG":  # Its EXIF may follow the pixels, whose faults must not be hidden.
+    # A PNG's EXIF may follow its pixels. Load them here, so that `except` hides no decoding error.
+    if picture.format == "PNG":
         picture.load()
     try:
         orientation = picture.getexif().get(ExifTags.Base.Orientation)
         return int(orientation or 1) if orientation in _TURNS else 1
-    except Exception:  # Junk can fail in any way, and viewers show the picture all the same.
+    except Exception:  # Corrupt EXIF can raise anything, and viewers still show the picture.
         return 1
 
 
 def upright_size(picture: Image.Image) -> tuple[int, int]:
-    """Return the width and height that `to_bgr` gives."""
+    """Return the picture's (width, height) after its EXIF or XMP orientation is applied."""
     return picture.size[::-1] if _pending_orientation(picture) >= 5 else picture.size
 
 
@@ -78,7 +79,10 @@ def _to_srgb(picture: Image.Image, profile: object) -> Image.Image:
 
 @lru_cache(maxsize=16)
 def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """Return None for a profile that is sRGB already, is damaged, or is of another mode."""
+    """Build the transform from an ICC profile to sRGB.
+
+    Return None if the profile is sRGB already, is damaged, or does not match `mode`.
+    """
     try:
         own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if ImageCms.getProfileDescription(own).startswith("sRGB IEC61966"):
@@ -89,11 +93,15 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
 
 
 def white_level(picture: Image.Image, name: object = "The picture") -> int | None:
-    """Return the value of white in a picture with more than eight bits a pixel."""
+    """Return the pixel value of white in a 16-bit or float picture, or None for an 8-bit one.
+
+    If the range is unknown, as for signed integers, raise an error that calls the picture `name`.
+    """
     if picture.mode == "F":
         pixels = np.asarray(picture)
         low, high = pixels.min(), pixels.max()
-        for white in (1, 255):  # Filters overshoot a little. What is far darker has another scale.
+        # Allow 10% of overshoot from filtering. A maximum far below 255 suggests some other range.
+        for white in (1, 255):
             if low >= -white / 10 and high <= white * 1.1 and (white == 1 or high >= white / 8):
                 return white
         values = f"floating-point values from {low:g} to {high:g}"
@@ -112,6 +120,6 @@ def white_level(picture: Image.Image, name: object = "The picture") -> int | Non
 
 
 def _tag(picture: Image.Image, name: str) -> int | None:
-    """Return a TIFF's tag, for the first channel."""
+    """Return a TIFF tag's value for the first channel, or None if the picture has no such tag."""
     value = getattr(picture, "tag_v2", {}).get(ExifTags.Base[name])
     return value[0] if isinstance(value, tuple) else value

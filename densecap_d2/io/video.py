@@ -16,30 +16,33 @@ VIDEO_SUFFIXES = {
     *(".mts", ".ogv", ".webm", ".wmv"),
 }
 _USUAL_FPS = 25
-_SLACK = 2.5  # Frames by which a whole video may fall short of the length that it states.
+_SLACK = 2.5  # An intact video may be this many frames shorter than its stated duration.
 
 
 class Frame(NamedTuple):
     bgr: np.ndarray
     number: int  # The first frame is 0.
-    fps: float  # The rate at which the frames come, after the stride.
-    time: float | None = None  # The second at which it is shown, where the source says.
+    fps: float  # The source's frame rate divided by the stride.
+    time: float | None = None  # Seconds from the start, or None if the source has no timestamps.
 
 
 Frames = Iterator[Frame]
 
 
 def is_video(path: Path) -> bool:
-    """Tell whether the file is read frame by frame, as an animated GIF is too."""
+    """Tell whether the file is a video (by its extension) or an animated picture, such as a GIF."""
     return path.suffix.lower() in VIDEO_SUFFIXES or is_animation(path)
 
 
 def read_video(path: Path, stride: int) -> Frames:
-    """Yield every `stride`-th frame, upright. A damaged video raises after its last good one."""
+    """Yield every `stride`-th frame of a video or animated picture, rotated as a player shows it.
+
+    A damaged video raises DenseCapError after its readable frames have been yielded.
+    """
     if path.suffix.lower() not in VIDEO_SUFFIXES:
         yield from _animate(path, stride)
         return
-    import av  # Here, so that photos do not wait for it.
+    import av  # Imported here, so that runs on photos start faster.
 
     try:
         with path.open("rb") as file, av.open(file, "r") as container:
@@ -59,7 +62,7 @@ def read_video(path: Path, stride: int) -> Frames:
 
 
 def pixel_aspect(path: Path) -> Fraction:
-    """Return the width over the height of one pixel of a video's upright frames."""
+    """Return the pixel aspect ratio (width / height) of a video's upright frames."""
     import av
 
     with path.open("rb") as file, av.open(file, "r") as container:
@@ -103,7 +106,8 @@ def _decode(path: Path, container: Any, stride: int) -> Frames:
             read += 1
     seconds = (container.duration or 0) / av.time_base
     total = stream.frames or round(seconds * fps)
-    if container.format.name == "avi":  # Its count includes the ticks that have no frame.
+    # An AVI's frame count includes empty time slots, so check the file's length instead.
+    if container.format.name == "avi":
         is_short = _lacks_bytes(path)
     else:
         is_short = reached < seconds - _SLACK / fps
@@ -116,7 +120,7 @@ def _decode(path: Path, container: Any, stride: int) -> Frames:
 
 
 def _lacks_bytes(avi: Path) -> bool:
-    """Tell whether an AVI is shorter than its parts say that they are."""
+    """Tell whether an AVI file is shorter than its RIFF headers state."""
     end = 0
     with avi.open("rb") as file:
         while (header := file.read(8)).startswith(b"RIFF"):
@@ -131,9 +135,9 @@ def _as_played(frame: Any) -> np.ndarray:
 
 
 def _turn_of(frame: Any) -> tuple[bool, int, int]:
-    """Return whether a player swaps the frame's axes, and then the directions of x and of y.
+    """Return whether a player swaps the frame's axes, and the signs (1 or -1) of x and y after it.
 
-    The display matrix takes (x, y) to (a x + c y, b x + d y), so it may mirror as well as turn.
+    The display matrix takes (x, y) to (a x + c y, b x + d y), so it may mirror as well as rotate.
     """
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return False, 1, 1
@@ -160,6 +164,7 @@ def read_camera(number: int, stride: int) -> Frames:
 
 
 def opencv() -> Any:
+    """Import and return the optional `cv2`, or raise an error that says how to install it."""
     try:
         import cv2
     except ImportError as error:

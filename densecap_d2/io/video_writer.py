@@ -1,4 +1,4 @@
-"""Writing a drawn video with the timing, the pixel shape and the sound of its source."""
+"""Writing an annotated video with the timing, pixel aspect ratio and sound of its source."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from .video import VIDEO_SUFFIXES, pixel_aspect
 
 logger = logging.getLogger(__name__)
 
-# Each file ending that can be written, with FFmpeg's names of its container and its sound's codec.
+# Maps each supported extension to FFmpeg's names for its container and its audio codec.
 _FORMATS = {
     ".avi": ("avi", "mp2"),
     ".m4v": ("mp4", "aac"),
@@ -26,16 +26,25 @@ _FORMATS = {
     ".mpeg": ("mpeg", "mp2"),
     ".mpg": ("mpeg", "mp2"),
 }
-_TICK = Fraction(1, 60_000)  # MPEG-4 has no finer clock, and the usual rates all fit this one.
+# The time base in seconds. It suits the usual frame rates, and MPEG-4's finest is 1/65,535.
+_TICK = Fraction(1, 60_000)
 _BITS_A_PIXEL = 0.5
 _SAMPLE_RATE = 48_000
 
 
 @contextmanager
 def write_video(path: Path, fps: float, source: Path | None = None) -> Iterator[Callable]:
-    """Yield a function that takes an RGB frame and, if it is known, the second when it is shown.
+    """Open a video for writing. The file appears at `path` only if the `with` block succeeds.
 
-    The file appears once it is whole. `source` is the video that the frames are of, if any.
+    Args:
+        path: The output, whose extension selects the container. A user's file at this path is
+            renamed to NAME.kept.EXT.
+        fps: The frame rate, which also times the frames that have no timestamp.
+        source: The video that the frames come from. Its sound and pixel aspect ratio are copied.
+
+    Yields:
+        A function `write(rgb, time=None)`, which takes a uint8 RGB frame (H, W, 3) and its
+        timestamp in seconds.
     """
     import av
 
@@ -70,7 +79,7 @@ class _PictureTrack:
     def __init__(self, container: Any, fps: float) -> None:
         self._container, self._last = container, -1
         self._period = Fraction(1 / fps).limit_denominator(2**16 - 1)
-        # An AVI stores every tick of its clock, with a frame or without.
+        # An AVI stores an entry for every tick of its time base, so use one tick per frame.
         self._tick = self._period if container.format.name == "avi" else _TICK
         self._written = 0
         self.stream = container.add_stream("mpeg4", 1 / self._period)
@@ -101,7 +110,7 @@ class _PictureTrack:
 
 
 class _SoundTrack:
-    """Encodes the source's first sound track anew, since not every codec fits every container."""
+    """Re-encodes the source's first audio track, as the new container may not allow its codec."""
 
     def __init__(self, container: Any, codec: str, original: Any, source: Path) -> None:
         self._container = container
@@ -119,7 +128,7 @@ class _SoundTrack:
         self._container.mux(self._stream.encode())
 
     def _decode(self, original: Any, source: Path) -> Iterator[Any]:
-        """Yield the sound in the encoder's format, without gaps, on the clock of the pictures."""
+        """Yield gapless audio frames in the encoder's format, timed from the video's start."""
         import av
 
         resampler = av.AudioResampler(self._stream.format, "stereo", _SAMPLE_RATE)

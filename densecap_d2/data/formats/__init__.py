@@ -1,4 +1,4 @@
-"""The layouts of label files: a reader for each, and telling which one a file is in."""
+"""The formats of label files: a reader for each, and detection of a file's format."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -38,7 +38,8 @@ class Format(NamedTuple):
     name: str
     read: Callable[[Path, Reading], Iterator[Record]]
     per_picture: bool = False  # Whether each picture or task always has a file of its own.
-    companions: Callable[[Path], list[Path]] = lambda file: []  # What `read` opens besides.
+    # Given a label file, lists the other files that `read` opens.
+    companions: Callable[[Path], list[Path]] = lambda file: []
 
 
 BOX_LIST = Format("a list of boxes", box_list.read)
@@ -63,7 +64,8 @@ _FLAT = Format(
     "a flat list of regions", visual_genome.read_flat, companions=visual_genome.companions_near
 )
 
-# A file is in the format of its first key that is listed here. "item" is an entry of a list.
+# Maps patterns of key paths to formats. The first key in a file that matches one decides its
+# format. In a key path, "item" stands for an element of a list.
 _LABEL_STUDIO = r"((annotations|completions)\.item\.result|drafts|result\.item\.(from_name|value))"
 _BY_KEY = {
     r"images\.item\.(id|file_name)|annotations\.item\.(image_id|bbox)": COCO,
@@ -87,7 +89,8 @@ _BY_KEY = {
     r"(item\.)?objects\.ref": _SWIFT,
     r"(item\.)?[^.]+\.item\.bbox_2d": _QWEN,
 }
-# Failing that, it is in the first format for which it has all of these. Others have them too.
+# If no key matches `_BY_KEY`, the first format here whose patterns all match is used. These keys
+# also occur in other formats, so they are tried last.
 _BY_ALL_KEYS = {
     (r"messages|conversations", r"objects\.bbox"): _SWIFT,
     (r"objects\.(item\.)?bbox(es)?",): Format("Hugging Face's objects", imagefolder.read),
@@ -95,7 +98,7 @@ _BY_ALL_KEYS = {
     (r"messages|conversations",): _QWEN,
     tuple(rf"(results\.item\.)?({key})" for key in ("x", "width", "image(_id)?|file_name")): _FLAT,
 }
-# A table is in the format that has one of these in its first lines, or else is a plain one.
+# A table with one of these strings in its first lines has that format. Any other is a `TABLE`.
 _BY_TEXT = {
     "region_shape_attributes": Format("VIA CSV", via.read_csv_export),
     '""original_width""': Format("Label Studio CSV", label_studio_flat.read_csv),
@@ -115,13 +118,16 @@ KNOWN = (
 
 
 def may_hold_labels(name: str) -> bool:
-    """Tell by its name if a file is worth a look. Label Studio's storage names files by number."""
+    """Tell from a file's name whether it could be a label file.
+
+    Names of digits alone count, because Label Studio's storage names its files by number.
+    """
     is_refs = "refs" in name and refcoco.is_refs(Path(name))
     return name.lower().endswith(_SUFFIXES) or name.isdecimal() or is_refs
 
 
 def recognise(file: Path) -> Format:
-    """Tell a file's format by how it starts, or raise an error that says why it has none."""
+    """Detect a label file's format from its name and first contents, or raise DenseCapError."""
     suffix = file.suffix.lower()
     if suffix in _NOT_READ:
         raise DenseCapError(f"{file}: {suffix} files are not read. {_NOT_READ[suffix]}")
@@ -164,7 +170,7 @@ def _format_by_keys(file: Path) -> Format:
     for patterns, found in _BY_ALL_KEYS.items():
         if all(any(re.fullmatch(pattern, key) for key in keys) for pattern in patterns):
             return found
-    if seen.keys() in ({"id", "regions"}, {"image_id", "regions"}):  # A picture without any.
+    if seen.keys() in ({"id", "regions"}, {"image_id", "regions"}):  # A picture without regions.
         return _ONE_IMAGE
     outer = [f"{key!r:.40}" for key in keys if "." not in key and key != "item"]
     content = f"its keys are {', '.join(outer[:6])}" if outer else "it has no keys"

@@ -1,4 +1,4 @@
-"""What lies beside the label file of a single picture: that picture, and lists of the splits."""
+"""Finding the picture and the split lists for formats with one label file per picture."""
 
 from pathlib import Path, PurePosixPath
 
@@ -8,10 +8,15 @@ from .reading import Reading
 
 
 def picture_named(file: Path, name: str, reading: Reading, *folders: str) -> str:
-    """Return the name of a file's picture, which is beside it or in one of `folders` from there.
+    """Return the name of the picture that belongs to the label file `file`.
 
-    A picture and its file are often renamed together, which leaves the old name inside. Another
-    picture may have that name by now, so the one that is named like the file prevails.
+    A picture and its label file are often renamed together, which leaves the old name inside the
+    file. Another picture may have that name by now, so a picture with the label file's stem is
+    preferred.
+
+    Args:
+        name: The picture's name as the label file states it. It is returned if no picture is found.
+        folders: Other folders to look in, relative to the label file's own.
     """
     given = PurePosixPath(name)
     renamed = [file.stem + suffix for suffix in (given.suffix, ".jpg", ".png") if suffix]
@@ -30,7 +35,10 @@ def split_lists(folder: Path) -> list[Path]:
 
 
 def listed_split(file: Path, lists: str, reading: Reading) -> str | None:
-    """Return the split that lists a file's stem. `lists` is a folder beside the file's own."""
+    """Return the split whose list (train.txt, val.txt or test.txt) has the file's stem, or None.
+
+    `lists` is the folder of those lists, relative to the parent of the label file's folder.
+    """
     return reading.once(_read_lists, file.parent.parent / lists).get(file.stem)
 
 

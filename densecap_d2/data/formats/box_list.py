@@ -1,4 +1,4 @@
-"""A list of {file_name, bbox, caption}, as `predict --json` writes, or of pictures with theirs."""
+"""Lists of {file_name, bbox, caption}, as `predict --json` writes, or of {file_name, regions}."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +33,11 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def regions_in(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the regions of an entry, which is one region or a picture with a list of them."""
+    """Return an entry's regions, each as a dict that includes the keys that name its picture.
+
+    The entry is one region, or a picture with a list of "regions", or a failed picture with an
+    "error", which gives none.
+    """
     if "regions" not in entry:
         return [] if "error" in entry else [entry]
     picture = {key: value for key, value in entry.items() if key in _OF_THE_PICTURE}

@@ -1,6 +1,6 @@
-"""The one rule, for all readers, that says which of a region's fields holds its caption.
+"""Deciding which of an annotation's fields holds its caption, in the same way for all formats.
 
-An empty field never hides a filled one, and a whole picture's text is never a region's. Where
+Empty fields are skipped, and a text that describes the whole picture is not used for a region. If
 several fields could be the caption, the message lists them with an example each.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ...errors import DenseCapError
 from ..records import Box
 
-# The field names of a caption, by priority, and of a class. All are normalised by `plain`.
+# The usual names of caption fields, best first, and of class fields, all normalised by `plain`.
 CAPTION_NAMES = (
     *("caption", "captions", "phrase", "phrases", "description", "descriptions"),
     *("objectdescriptions", "sentence", "sentences", "text", "transcription"),
@@ -21,7 +21,7 @@ CAPTION_NAMES = (
 _CLASS_NAME = re.compile(r"(label|class|category)(name|s|es)?|categories|name")
 _NOT_TEXT = re.compile(r"segmentation|mask|.*[_ ]id|id|uuid|(shape|bbox)_type", re.IGNORECASE)
 _SEVERAL_WORDS = re.compile(r"\S\s+\S|[\u3040-\u9fff]{4}")  # Chinese and Japanese have no spaces.
-_SAMPLE = 1000  # Regions, or values of a field, that are enough to judge it.
+_SAMPLE = 1000  # How many regions, or values of one field, are sampled to judge the fields.
 _FIX = "Name the one to read with --caption-field NAME."
 
 Texts = Mapping[str, list[str]]  # The texts in each field, by its name.
@@ -36,36 +36,41 @@ def plain(name: str) -> str:
 class Choice(NamedTuple):
     """Where captions are looked for. By default, that is in the fields with the usual names."""
 
-    field: str | None = None  # The user's choice, which is then the only one.
+    field: str | None = None  # The field that the user named. If it is set, no other is read.
     fallback: str | None = None  # The field to read where the usual ones are empty.
     of_pictures: frozenset[str] = frozenset()  # Fields that describe whole pictures.
 
 
 class Captions:
-    """Finds each region's captions by a `Choice`, and gathers what shows whether it was right."""
+    """Finds each region's captions by a `Choice`, and collects statistics to check that choice."""
 
     def __init__(self, choice: Choice) -> None:
         self.choice = choice
-        self.used = Counter[str]()  # The fields that gave captions.
-        self.settled: str | None = None  # The field that gave all of many captions, if one did.
+        self.used = Counter[str]()  # For each field, how many boxes got their captions from it.
+        # Set once a single field has given all of over `_SAMPLE` captions. It is then tried first.
+        self.settled: str | None = None
         if choice.field:
             self._names = [plain(choice.field), plain(choice.field.split(".")[-1])]
         else:
             self._names = [*CAPTION_NAMES, *map(plain, filter(None, [choice.fallback]))]
-        # The first regions that have a caption.
+        # The picture, box and texts of the first `_SAMPLE` regions that have a caption.
         self._sample: list[tuple[str, Box, Texts]] = []
-        # By field: the texts of the regions that have no caption, and how many have that field.
+        # For the regions without a caption: sample texts of each field, and its count of regions.
         self._uncaptioned: dict[str, list[str]] = defaultdict(list)
         self._uncaptioned_counts = Counter[str]()
-        # The fields that were used as a last resort.
+        # The class-label fields that were used because a region had no caption.
         self._labels = set[str]()
-        # The fields that are stored outside the boxes, by what they seem to describe.
+        # The fields that are not attached to any box, keyed by what they seem to describe:
+        # "regions", "picture" or "either".
         self._unattached: dict[str, set[str]] = defaultdict(set)
 
     def find(
         self, picture: str, box: Box, fields: Mapping[str, Any], label: str | None = None
     ) -> list[str]:
-        """Return the captions among a box's `fields`. The field `label` is the last resort."""
+        """Return the captions among a box's `fields`, and update the statistics.
+
+        If no caption field is filled, the field named `label` is used, unless the user chose one.
+        """
         if self.settled and isinstance(text := fields.get(self.settled), str) and is_filled(text):
             self.used[self.settled] += 1  # The usual case, at the speed that millions need.
             return [text]
@@ -90,9 +95,12 @@ class Captions:
         return bool(self._best(self._filled(fields)))
 
     def note_unattached_field(self, name: str, texts: int, boxes: int) -> None:
-        """Record whether a field stored outside the boxes describes regions or the picture.
+        """Record whether a field that is not attached to a box describes regions or the picture.
 
-        It has so many `texts` in a picture with so many `boxes`.
+        Args:
+            name: The field's name.
+            texts: The number of texts that the field has for one picture.
+            boxes: The number of boxes in that picture.
         """
         self._unattached["regions" if texts > 1 else "picture" if boxes > 1 else "either"].add(name)
 
@@ -101,7 +109,11 @@ class Captions:
         self._unattached["picture"].add(name)
 
     def better_choice(self, file: object) -> Choice | None:
-        """Return the choice to read the files again with, or None if this one was right."""
+        """Return a better `Choice` to read the files again with, or None if this one was right.
+
+        Call it after all files are read. If the caption field is missing or ambiguous, it raises a
+        DenseCapError that names `file`.
+        """
         choice = self.choice
         if choice.field:
             if not self.used:
@@ -121,7 +133,7 @@ class Captions:
         return None
 
     def notes(self) -> Iterator[str]:
-        """Say what a user should know about the choice."""
+        """Yield notes for the user about fields that were ignored or may be the wrong ones."""
         if self.choice.field:
             return
         for name in sorted(self.choice.of_pictures):
@@ -150,7 +162,10 @@ class Captions:
         return found
 
     def _rivals(self, with_classes: bool) -> Texts:
-        """Return the fields that gave captions, and all others that read like captions."""
+        """Return sample texts of the caption fields, and of other fields with varied phrases.
+
+        Class fields such as "label" count among the others only if `with_classes` is set.
+        """
         sampled = self._sampled()
         fields = self._uncaptioned | sampled
         likely = {n for n in _wordy(fields) & _varied(fields) if with_classes or not _is_class(n)}
@@ -158,7 +173,10 @@ class Captions:
         return {name: texts for name, texts in fields.items() if name in likely | usual}
 
     def _maybe_of_pictures(self) -> set[str]:
-        """Return used fields that may describe pictures, since each of those has only one box."""
+        """Return the used caption fields that could describe either a region or its picture.
+
+        Such a field is not attached to a box, and was seen in pictures with only one box.
+        """
         return (self._unattached["either"] - self._unattached["regions"]) & set(self.used)
 
     def _by_picture(self, name: str) -> list[set[tuple[str, ...]]]:
@@ -171,7 +189,7 @@ class Captions:
         return [found[picture] for picture in found if len(boxes[picture]) > 1]
 
     def _repeated(self, min_pictures: int = 1) -> set[str]:
-        """Return the used fields whose text changes from picture to picture, but never in one."""
+        """Return the used multi-word fields that vary between pictures, but never within one."""
         repeated = set()
         for name in _wordy(self._sampled()) & set(self.used):
             pictures = self._by_picture(name)
@@ -182,9 +200,9 @@ class Captions:
         return repeated
 
     def _something_tells_boxes_apart(self) -> bool:
-        """Tell whether some other field differs between the boxes of a picture.
+        """Tell whether a possible caption field or a class field varies within a picture.
 
-        A class name must do so in two pictures, since two things may well share a caption.
+        A plain class field must vary in two pictures, since two objects may well share a caption.
         """
         rivals = self._rivals(with_classes=True)
         return any(
@@ -208,7 +226,11 @@ class Captions:
         return None
 
     def _likeliest(self, file: object) -> str | None:
-        """Return the one field that varies and has several words, or None if the labels will do."""
+        """Guess the caption field when no field has a usual name, or raise if it is ambiguous.
+
+        A field with varied texts of several words is preferred. Return None if the class labels
+        that `find` fell back on are the best captions.
+        """
         fields = self._uncaptioned
         wordy, varied = _wordy(fields), _varied(fields)
         # Varied fields of several words beat labels. Any varied field beats one constant word.
@@ -216,7 +238,7 @@ class Captions:
         if self._labels and rivals <= self._labels:
             return None
         likely = wordy & varied or varied or wordy
-        # Text on a few regions may be remarks, if another field tells most of them apart.
+        # A field on few regions may hold remarks, if a varied field covers over twice as many.
         most = max((len(fields[name]) for name in varied), default=0)
         if all(2 * len(fields[name]) < most for name in likely):
             likely = varied
@@ -256,7 +278,11 @@ def _wordy(fields: Texts) -> set[str]:
 
 
 def _varied(fields: Texts) -> set[str]:
-    """Return the fields that vary. One text for every box, such as "Region", says little."""
+    """Return the fields with more than one distinct text, unlike a constant such as "Region".
+
+    A field with fewer than three texts is too small to judge, and counts unless it is a class
+    field.
+    """
     return {
         name
         for name, texts in fields.items()
@@ -265,7 +291,10 @@ def _varied(fields: Texts) -> set[str]:
 
 
 def _flatten(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield every field, those of `attributes` and the like first, so that outer ones prevail."""
+    """Yield (name, value) for each field that may hold text, including nested fields.
+
+    Nested fields, as in `attributes`, come first, so that outer fields override them in a dict.
+    """
     own = {name: value for name, value in fields.items() if _may_be_own_text(name, value)}
     for name, value in own.items():
         if isinstance(value, dict):
@@ -283,7 +312,10 @@ def _may_be_own_text(name: str, value: Any) -> bool:
 
 
 def _texts(value: Any) -> list[str]:
-    """Return the texts in a field, which may hold several, each perhaps as {raw, sent}."""
+    """Return the non-empty texts in a field's value.
+
+    The value may be a list, and each text may be wrapped in a dict, as in RefCOCO's {raw, sent}.
+    """
     items: Iterable[Any] = value if isinstance(value, list) else [value]
     keys = ("raw", "sent", "caption", "text")
     items = [next(filter(None, map(i.get, keys)), None) if type(i) is dict else i for i in items]
@@ -292,12 +324,12 @@ def _texts(value: Any) -> list[str]:
 
 
 def is_filled(text: str) -> bool:
-    """Tell whether a text says anything. Scripts write NaN for a missing one."""
+    """Tell whether a text is neither blank nor "NaN", which scripts write for a missing value."""
     return text.strip() not in ("", "nan", "NaN")
 
 
 def _in_words(fields: Texts) -> dict[str, list[str]]:
-    """Return the fields without their numbers and truth values."""
+    """Return the fields with only those texts that contain a letter and are not true or false."""
     words = {name: list(filter(_is_words, texts)) for name, texts in fields.items()}
     return {name: texts for name, texts in words.items() if texts}
 

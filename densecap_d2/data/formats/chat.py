@@ -1,4 +1,4 @@
-"""What the conversations that vision-language models learn from share: turns and pictures."""
+"""Extracting turns and pictures from the chat formats that vision-language models train on."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _ONE_TURN = {"query": False, "prefix": False, "response": True, "suffix": True}
 
 
 def turns(entry: Mapping[str, Any]) -> list[tuple[bool, str]]:
-    """Return each turn's text, after whether it is the model's answer."""
+    """Return (is_answer, text) for each turn, where is_answer marks the model's turns."""
     found = [(answers, to_text(entry[key])) for key, answers in _ONE_TURN.items() if key in entry]
     for turn in _messages(entry):
         text = " ".join(to_text(part.get("text")) for part in _parts(turn))

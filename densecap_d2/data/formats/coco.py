@@ -43,7 +43,12 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def read_images(file: Path, reading: Reading) -> tuple[dict[ImageId, Record], dict[ImageId, Any]]:
-    """Read the images by id, and the entries of those that carry a caption themselves."""
+    """Read the "images" list of a COCO file.
+
+    Returns:
+        Two dicts by image id: a record without regions for every image, and the raw entry of each
+        image that has a "caption" of its own, as in MDETR.
+    """
     images: dict[ImageId, Record] = {}
     sentences = {}
     number = 0
@@ -75,9 +80,10 @@ def _count_boxes(file: Path, reading: Reading) -> Counter[str]:
 
 
 def _phrase(image: dict[str, Any], annotation: dict[str, Any], alone: bool) -> str:
-    """Return the part of an image's sentence that is about one box, which may be none of it.
+    """Return the part of an image's caption that the box's `tokens_positive` marks, or "".
 
-    All of it is in RefCOCO, and where the picture is listed anew for this box `alone`.
+    The whole caption is returned for RefCOCO, and if `alone` is set, which means that the image
+    entry exists only for this box.
     """
     sentence, spans = image["caption"], annotation.get("tokens_positive") or []
     if alone or "refcoco" in str(image.get("dataset_name")):
@@ -94,9 +100,10 @@ def _attributes(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_crowd(entry: dict[str, Any]) -> bool:
-    """Tell whether an annotation is of a crowd.
+    """Tell whether an annotation marks a crowd.
 
-    CVAT, known by the attribute "occluded", sets that flag on every mask and ellipse.
+    CVAT sets `iscrowd` on every mask and ellipse, so the flag is ignored in its exports, which are
+    recognised by the attribute "occluded".
     """
     return bool(to_number(entry.get("iscrowd") or 0)) and "occluded" not in _attributes(entry)
 
@@ -108,7 +115,7 @@ def _box(entry: dict[str, Any], reading: Reading) -> Box:
     if entry.get("bbox_mode") == _XYXY_ABS or _holds_corners(box, entry):
         reading.note("A bbox is read as corners where its polygon, area or bbox_mode shows that.")
         return from_corners(*box)
-    if isinstance(entry.get("segmentation"), dict):  # A mask is drawn already turned.
+    if isinstance(entry.get("segmentation"), dict):  # A mask's bbox already includes any rotation.
         return box
     return around_turned(box, to_number(_attributes(entry).get("rotation") or 0))
 

@@ -14,14 +14,17 @@ from . import parquet
 from .reading import Reading
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
-_PEEK = 200  # The lines that are enough to tell a file's layout,
-_LONG_LINE = 2**22  # and the characters after which a line is taken to be a whole dataset.
+_PEEK = 200  # How many lines are read to detect a file's layout.
+_LONG_LINE = 2**22  # A line with more characters is taken to be a whole JSON file, not one entry.
 _NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is null, as in other JSON.
 
 
 def entries(file: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
-    """Stream a file's entries, each with its place for messages, such as "line 3"."""
+    """Stream (place, entry) pairs from a file, where place is a text such as "line 3".
+
+    A malformed line of JSON Lines is passed to `reading.drop`.
+    """
     if parquet.is_parquet(file):
         yield from ((f"row {number}", row) for number, row in enumerate(parquet.rows(file), 1))
     elif not _is_json_lines(file):
@@ -39,7 +42,10 @@ def entries(file: Path, reading: Reading) -> Iterator[tuple[str, Any]]:
 
 
 def layout_keys(file: Path) -> Iterator[str]:
-    """Yield the keys near a file's start, with "item" for a row, a line or a list's entry."""
+    """Yield the key paths near a file's start, such as "item.objects.bbox", perhaps with repeats.
+
+    "item" stands for a row, a line or a list's element.
+    """
     if parquet.is_parquet(file):
         yield from parquet.key_paths(file)
     elif _is_json_lines(file):
@@ -50,7 +56,10 @@ def layout_keys(file: Path) -> Iterator[str]:
 
 
 def as_objects(objects: Any, *box_keys: str) -> list[Any]:
-    """Return a list of objects, also where Hugging Face has made parallel lists of it."""
+    """Return `objects` as a list of dicts, converting Hugging Face's dict of parallel lists.
+
+    `box_keys` are the possible names of the list that has one element per object.
+    """
     if not isinstance(objects, dict):
         return list(objects or [])
     lists = {key: value for key, value in objects.items() if isinstance(value, list)}

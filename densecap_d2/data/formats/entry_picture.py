@@ -1,4 +1,4 @@
-"""The picture that an entry names or holds. One that it holds is unpacked into a file."""
+"""Creating the record for an entry's picture, and extracting the picture if it is embedded."""
 
 from base64 import b64decode
 from collections.abc import Mapping
@@ -20,7 +20,9 @@ _MAX_FILE_NAME = 200  # Bytes. File systems allow 255.
 def record_of(entry: Mapping[str, Any], reading: Reading, default: str | None = None) -> Record:
     """Return a record, without regions yet, for the picture of an entry.
 
-    The entry has a name, or Hugging Face's `image: {bytes, path}`. If not, `default` is the name.
+    The entry names its picture, or has Hugging Face's `image: {bytes, path}`. Embedded bytes are
+    written to a file in `reading.unpack_to`, if that is set. `default` is the file name to use if
+    the entry has none.
     """
     size = to_size(entry.get("width"), entry.get("height"))
     image = entry.get("image")
@@ -35,7 +37,10 @@ def record_of(entry: Mapping[str, Any], reading: Reading, default: str | None = 
 
 
 def shared_record_of(entry: Mapping[str, Any], reading: Reading) -> Record:
-    """Return the row's record. Rows that hold the same bytes share one picture and name."""
+    """Return a record without regions for an entry's picture, extracting each picture only once.
+
+    Entries that embed the same bytes all get the file name of the first such entry.
+    """
     image = entry.get("image")
     if not isinstance(image, dict) or not image.get("bytes"):
         return record_of(entry, reading)
@@ -53,7 +58,7 @@ def _digest(data: bytes) -> str:
 
 
 def _unpack(data: bytes, name: str, folder: Path) -> str:
-    """Write a picture below `folder`, unless it is there already, and return its name there."""
+    """Write a picture below `folder` unless it is there, and return its path relative to that."""
     name = PurePosixPath(name).name.lstrip(".")
     if not 0 < len(name.encode()) <= _MAX_FILE_NAME:
         name = _digest(data)

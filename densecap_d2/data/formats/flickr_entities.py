@@ -30,7 +30,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
     for number, item in enumerate(root.iterfind("object"), 1):
         with reading.row(file, f"object {number}", voc.LAYOUT):
             if box := voc.box_of(item):
-                x, y = box[0] - 1, box[1] - 1  # Its pixels count from 1.
+                x, y = box[0] - 1, box[1] - 1  # This dataset counts pixels from 1.
                 for name in item.iterfind("name"):
                     corners[(name.text or "").strip()] += [(x, y), (x + box[2], y + box[3])]
     marked = _PHRASE.findall("".join(read_text_lines(sentences, reading)))
@@ -47,5 +47,5 @@ def sentences_of(file: Path) -> Path:
 
 
 def companions(file: Path) -> list[Path]:
-    """Return the picture's sentences, and the files that list the splits."""
+    """Return the paths of the picture's sentences file and of the split lists that exist."""
     return [*filter(Path.is_file, [sentences_of(file)]), *split_lists(file.parent.parent)]

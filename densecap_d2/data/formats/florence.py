@@ -15,7 +15,10 @@ _PHRASE_IN_TASK = re.compile(
 
 
 def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
-    """Yield each phrase with the run of tokens that follows it."""
+    """Yield (phrase, tokens) for each run of location tokens in an answer.
+
+    `task` is the prompt. It supplies the phrase or the box if the answer lacks one.
+    """
     if "<loc_" not in answer:  # The task may give the box, and ask for its text.
         answer += "".join(re.findall(r"<loc_\d+>", task))
     asked = found[1] if (found := _PHRASE_IN_TASK.search(task)) else ""
@@ -25,11 +28,15 @@ def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
 
 
 def boxes(task: str, tokens: str) -> list[Box]:
-    """Return a run's boxes as fractions of the picture. A polygon gives the box around it."""
+    """Convert location tokens to boxes of x, y, width, height, as fractions of the picture.
+
+    A polygon gives its bounding box. `task` is the prompt, which shows how the tokens are grouped.
+    """
     polygons, rest = _POLYGON.findall(tokens), _POLYGON.sub("", tokens).strip()
-    if rest and ("SEGMENTATION" in task or "<sep>" in rest):  # These need no <poly>.
+    # In these cases a polygon may lack its <poly> tags.
+    if rest and ("SEGMENTATION" in task or "<sep>" in rest):
         polygons, rest = [*polygons, rest], ""
-    count = 8 if "OCR_WITH_REGION" in task else 4  # Text has four corners.
+    count = 8 if "OCR_WITH_REGION" in task else 4  # OCR regions are quadrilaterals.
     values = _fractions(rest, count)
     shapes = [values[start : start + count] for start in range(0, len(values), count)]
     shapes += (_fractions(polygon, 2) for polygon in polygons)
@@ -37,7 +44,10 @@ def boxes(task: str, tokens: str) -> list[Box]:
 
 
 def _fractions(tokens: str, count: int) -> list[float]:
-    """Return each bin's middle. Tools that round write `BINS` itself for the far edge."""
+    """Return the centre of each token's bin as a fraction. The tokens come in groups of `count`.
+
+    The bin `BINS` itself is accepted, because tools that round write it for the far edge.
+    """
     bins = [int(number) for number in re.findall(r"\d+", tokens)]
     if len(bins) % count or max(bins, default=0) > BINS:
         raise ValueError(f"{tokens:.60} is not groups of {count} bins of at most {BINS}")

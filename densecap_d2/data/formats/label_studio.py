@@ -1,6 +1,8 @@
 """Label Studio's JSON: a list of tasks, or the file of one task or of one annotation.
 
-Coordinates are percents of the picture's size, and a box turns about its own corner.
+Coordinates are percentages of the picture's size, and a box rotates about its top left corner. A
+"control" is a tag of the labelling template, such as a text area, and a "result" is one value that
+a control produced.
 """
 
 from collections import defaultdict
@@ -33,7 +35,8 @@ Shape = dict[str, Any]  # Its geometry, original_width and original_height, and 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
     for place, entry in entries(file, reading):
         with reading.row(file, place, _LAYOUT):
-            if "result" in entry:  # A target storage has an annotation, with its task inside.
+            # A file from a target storage is one annotation, with its task inside.
+            if "result" in entry:
                 data, annotations = entry["task"]["data"], [entry]
             else:
                 data, annotations = entry["data"], first_of(entry, "annotations", "completions")
@@ -46,7 +49,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def geometry(item: Any) -> str:
-    """Return what tells one shape from another, which is empty for what is no shape."""
+    """Return a string of an item's coordinates to identify its shape by, or "" for a non-shape."""
     if not isinstance(item, dict):
         return ""
     keys = [key for key in _GEOMETRY if key in item]
@@ -56,7 +59,7 @@ def geometry(item: Any) -> str:
 
 
 def fields_of(value: dict[str, Any], control: str) -> Shape:
-    """Return a result's value, with what was typed or chosen under the name of its control."""
+    """Return a result's geometry and labels, and its text or choices under the key `control`."""
     shape = {}
     for key, item in value.items():
         if key in _GEOMETRY or key.startswith("original_"):
@@ -69,7 +72,10 @@ def fields_of(value: dict[str, Any], control: str) -> Shape:
 
 
 def record_with(name: str, shapes: list[Shape], reading: Reading, file: Path, place: str) -> Record:
-    """Return the record of a picture with these shapes."""
+    """Return the record of the picture `name`, with regions for those shapes that give a box.
+
+    The other shapes are reported. `file` and `place` locate the task in error messages.
+    """
     sizes = (to_size(s.get("original_width"), s.get("original_height")) for s in shapes)
     # A picture that had not loaded when its labels were saved is recorded as 1 x 1.
     width, height = next((size for size in sizes if min(size) > 1), (0, 0))
@@ -85,7 +91,7 @@ def record_with(name: str, shapes: list[Shape], reading: Reading, file: Path, pl
 
 
 def _by_picture(data: dict[str, Any], results: list[Any]) -> dict[str, list[Any]]:
-    """Sort results by their pictures. A task may have a list of them, or several Image tags."""
+    """Group results by picture name. A task may have a list of pictures, or several Image tags."""
     keys = picture_keys(data)
     tags = {result.get("to_name") for result in results if "original_width" in result}
     if len(tags) > 1 and not tags <= set(keys):
@@ -95,7 +101,7 @@ def _by_picture(data: dict[str, Any], results: list[Any]) -> dict[str, list[Any]
         )
     found = defaultdict(list)
     for result in results:
-        if "value" in result:  # A relation has none.
+        if "value" in result:  # Relations between regions have no "value".
             address = data[result["to_name"] if result.get("to_name") in keys else keys[0]]
             if isinstance(address, list):
                 address = address[result.get("item_index") or 0]
@@ -120,7 +126,10 @@ def _shapes(results: list[Any]) -> list[Shape]:
 
 
 def _box(shape: Shape, across: float, down: float) -> Box | None:
-    """Return a shape's box in pixels, of which `across` and `down` make one percent."""
+    """Return a shape's bounding box, or None for a shape that has none, such as a point.
+
+    `across` and `down` are one percent of the picture's width and height, in the result's unit.
+    """
 
     def pixels(x: Any, y: Any) -> tuple[float, float]:
         return to_number(x) * across, to_number(y) * down

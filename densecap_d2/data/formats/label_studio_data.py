@@ -1,4 +1,4 @@
-"""The pictures in a Label Studio task's data, and the files that their addresses stand for."""
+"""Finding the pictures in a Label Studio task's data, and converting their URLs to file names."""
 
 import re
 from base64 import urlsafe_b64decode
@@ -12,7 +12,10 @@ _PICTURE_ADDRESS = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))})(\?|$)", 
 
 
 def picture_keys(data: dict[str, Any]) -> list[str]:
-    """Return the keys that hold a picture or a list of them. The project's template names them."""
+    """Return the keys of a task's data that hold a picture's address or a list of addresses.
+
+    Each project chooses its own keys, so any but "image" is recognised by its file extension.
+    """
     keys = ["image"] if "image" in data else []
     for key, value in data.items():
         first = value[0] if isinstance(value, list) and value else value

@@ -1,6 +1,7 @@
-"""Label Studio's JSON-MIN, and the CSV that is made of it.
+"""Label Studio's JSON-MIN export, and its CSV export, which has the same fields.
 
-Each control has a list of its results. Texts have lost their boxes, but kept their order.
+Each control (a tag of the labelling template) has a list of its results. Texts are not linked to
+their boxes, so the two are paired by their order.
 """
 
 from collections import defaultdict
@@ -48,7 +49,7 @@ def _read_task(task: dict[str, Any], reading: Reading, file: Path, place: str) -
         if key not in skipped and value not in ("", None, [])
     }
     shapes: dict[str, Shape] = defaultdict(dict)
-    drawn = {}  # The shapes of each control that has only shapes, in its order.
+    drawn = {}  # For each control whose results are all shapes: their `geometry` keys, in order.
     for control, items in controls.items():
         places = [geometry(item) for item in items]
         for key, item in zip(places, items, strict=True):
@@ -80,7 +81,10 @@ def _read_task(task: dict[str, Any], reading: Reading, file: Path, place: str) -
 
 
 def _data_columns(task: dict[str, Any], picture: str) -> list[str]:
-    """Return the keys of the task's own data, which come before "id" unless all were sorted."""
+    """Return the keys that hold the task's input data rather than its labels, or [] if unknown.
+
+    The export puts those keys before "id", unless its keys were sorted.
+    """
     keys = list(task)
     before = keys[: keys.index("id")] if "id" in task and keys != sorted(keys) else []
     lists = (task[key] for key in before if isinstance(task[key], list))

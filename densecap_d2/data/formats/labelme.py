@@ -1,4 +1,4 @@
-"""LabelMe: a JSON file for each picture. A shape's label is its text, if it has no other."""
+"""LabelMe: a JSON file for each picture. A shape without a caption is captioned by its label."""
 
 import math
 from collections.abc import Iterator

@@ -13,7 +13,10 @@ _ONE_THING = re.compile(r"(?:<image>)?\s*(?:detect|segment) ([^;<]+)")
 
 
 def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
-    """Yield each phrase with the run of tokens before it. A mask's tokens are skipped."""
+    """Yield (phrase, tokens) for each run of location tokens in an answer, skipping mask tokens.
+
+    `task` is the prompt. It supplies the phrase or the box if the answer lacks one.
+    """
     if not TOKEN.search(answer):  # The task may give the box, and ask for its text.
         answer = "".join(TOKEN.findall(task)) + answer
     asked = found[1].strip() if (found := _ONE_THING.fullmatch(task)) else ""
@@ -23,7 +26,7 @@ def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
 
 
 def boxes(task: str, tokens: str) -> list[Box]:
-    """Return a run's boxes as fractions of the picture."""
+    """Convert location tokens to boxes of x, y, width, height, as fractions of the picture."""
     values = [int(number) / BINS for number in re.findall(r"\d+", tokens)]
     if len(values) % 4 or max(values) > 1:
         raise ValueError(f"{tokens:.60} is not groups of 4 bins of at most {BINS}")

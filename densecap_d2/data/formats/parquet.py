@@ -24,7 +24,7 @@ def rows(file: Path) -> Iterator[dict[str, Any]]:
 
 
 def key_paths(file: Path) -> list[str]:
-    """Return the columns and their members, named as if the file were a JSON list."""
+    """Return the key paths of all columns and nested fields, such as "item.objects.bbox"."""
     with _open(file) as table:
         return [key for f in table.schema_arrow for key in _keys(f.type, f"item.{f.name}")]
 
@@ -32,7 +32,8 @@ def key_paths(file: Path) -> list[str]:
 def _keys(kind: Any, path: str) -> Iterator[str]:
     yield path
     for member in map(kind.field, range(kind.num_fields)):
-        name = "item" if hasattr(kind, "value_field") else member.name  # Only lists have that.
+        # Only list types have a `value_field`.
+        name = "item" if hasattr(kind, "value_field") else member.name
         yield from _keys(member.type, f"{path}.{name}")
 
 

@@ -35,5 +35,8 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def model_of(text: str) -> ModuleType:
-    """Return the module whose `split` and `boxes` understand the tokens in a text."""
+    """Return the module, `paligemma` or `florence`, that can parse the location tokens in a text.
+
+    Both modules have the functions `split(task, answer)` and `boxes(task, tokens)`.
+    """
     return paligemma if paligemma.TOKEN.search(text) else florence

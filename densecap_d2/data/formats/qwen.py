@@ -18,7 +18,8 @@ from .shapes import from_corners, unit_of
 _LAYOUT = (
     'like {image, conversations}, with {"bbox_2d": [x1, y1, x2, y2], "label": ...} in an answer'
 )
-_MEMBERS = r"[^{}]*(?:\{[^{}]*\}[^{}]*)*"  # One may be an object, such as "attributes".
+# The members of a JSON object, which may nest one more object, such as "attributes".
+_MEMBERS = r"[^{}]*(?:\{[^{}]*\}[^{}]*)*"
 _SHAPE = re.compile(rf"\{{{_MEMBERS}(?:bbox|point)_2d{_MEMBERS}(?:\}}|$)")
 _ASKED = re.compile(r"Locate (.+?) in (?:this|the) image")  # The question in Qwen's own examples.
 

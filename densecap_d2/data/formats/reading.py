@@ -1,4 +1,4 @@
-"""What the readers of one dataset share: the report, the captions' rule, and the bad rows."""
+"""The state that format readers share while they read one dataset."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,12 +17,16 @@ BAD_ROWS = "rows that cannot be read: dropped"
 
 
 class Reading:
-    """One pass over a dataset's label files.
+    """The options and state of one pass over a dataset's label files.
+
+    Every format's reader takes one. It selects the captions, and collects a `report` of dropped or
+    repaired labels and `notes` for the user.
 
     Args:
-        choice: Where the captions are. Afterwards, `captions.better_choice` tells if it was right.
-        lenient: Whether a bad row is dropped and reported. If not, it is an error.
-        unpack_to: The folder for pictures that are inside the files. Without one they stay there.
+        choice: The fields to read captions from. After the pass, `captions.better_choice` says
+            whether to read again with other fields.
+        lenient: Whether a malformed row is dropped and reported. If not, it raises an error.
+        unpack_to: The folder to extract embedded pictures to. If it is None, none are extracted.
     """
 
     def __init__(
@@ -33,7 +37,8 @@ class Reading:
         self.unpack_to = unpack_to
         self.report = Report()
         self.notes: list[str] = []
-        self.held_pictures: dict[str, Record] = {}  # Those inside rows, by their bytes' digest.
+        # The records of embedded pictures, by the hash of their bytes.
+        self.held_pictures: dict[str, Record] = {}
         self._loaded: dict[tuple[Callable, Path], Any] = {}
 
     def note(self, text: str) -> None:
@@ -48,9 +53,15 @@ class Reading:
         region_id: Any = None,
         label: str | None = None,
     ) -> None:
-        """Give a record a region for each caption among `fields`, or one with an empty phrase.
+        """Append a region to `record` for each caption in `fields`.
 
-        `label` names a field that is the caption if no other is.
+        If there is no caption, one region with an empty phrase is appended.
+
+        Args:
+            box: The x, y, width and height of the regions.
+            fields: The annotation's fields by name, in which the captions are looked for.
+            region_id: The annotation's id in the file. Only the first region gets it.
+            label: The name of a field to use as the caption if no other field gives one.
         """
         first, *others = self.captions.find(record.file_name, box, fields, label) or [""]
         record.regions += [(region_id, *box, first), *((None, *box, text) for text in others)]
@@ -60,20 +71,23 @@ class Reading:
 
     @contextmanager
     def row(self, file: Path, place: str, layout: str) -> Iterator[None]:
-        """Read one row inside. If it lacks a key or has a value of the wrong kind, drop it."""
+        """Wrap the parsing of one row, and `drop` the row if a key is missing or a value is bad.
+
+        `place` ("line 3") and `layout` ("like {id, bbox}") go into the error message.
+        """
         try:
             yield
         except MALFORMED as error:
             self.drop(misfit(file, place, layout, error))
 
     def drop(self, error: DenseCapError) -> None:
-        """Report a row that cannot be read, or raise its error if this reading is not lenient."""
+        """Add a malformed row's error to the report, or raise it if `lenient` is off."""
         if not self.lenient:
             raise error
         self.report.add(BAD_ROWS, error)
 
     def once(self, load: Callable[[Path, "Reading"], T], file: Path) -> T:
-        """Return what `load` makes of a file that many label files share, and load it only once."""
+        """Return `load(file, self)`, computed only once per pass for each `load` and `file`."""
         if (load, file) not in self._loaded:
             self._loaded[load, file] = load(file, self)
         return self._loaded[load, file]

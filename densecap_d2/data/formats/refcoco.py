@@ -20,7 +20,7 @@ from .shapes import sized_box
 INSTANCES = "instances.json"
 _NAME = re.compile(r"g?refs(.*\.(p|pkl|pickle)|\(.*\)\.json)")
 _LAYOUT = "like {image_id, ann_id, split, sentences: [{raw}]}"
-_MAX_BYTES = 2**30  # RefCOCO's own take 30 MB.
+_MAX_BYTES = 2**30  # The published refs files take 30 MB.
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
@@ -55,7 +55,7 @@ def is_refs(file: Path) -> bool:
 
 
 def refs_in(folder: Path) -> Path | None:
-    """Return a folder's refs file. Of several, UNC's and UMD's splits are the ones in use."""
+    """Return a folder's refs file, or None. The standard UNC and UMD splits are preferred."""
     files = sorted(filter(is_refs, folder.glob("*refs*")))
     return min(files, key=lambda file: not re.search("unc|umd", file.name), default=None)
 
@@ -65,7 +65,7 @@ def companions(file: Path) -> list[Path]:
 
 
 class _PlainValues(pickle.Unpickler):
-    """Loads lists, dicts, texts and numbers. A pickle can only run what `find_class` gives it."""
+    """Unpickles only built-in values. `find_class` always raises, so a pickle cannot run code."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it asks for the code {module}.{name}, which is never run")

@@ -39,6 +39,6 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def _original(row: dict[str, Any], key: str) -> dict[str, Any]:
-    """Return COCO's own entry, which a row keeps as a text of JSON."""
+    """Return the original COCO entry that a row stores under `key`, usually as a JSON string."""
     value = row.get(key)
     return (parse_cell(value) if isinstance(value, str) else value) or {}

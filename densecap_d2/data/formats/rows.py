@@ -1,4 +1,4 @@
-"""From a text file to rows of cells, as spreadsheets and labelling tools save them."""
+"""Splitting CSV and TSV files into rows of cells, as spreadsheets and labelling tools save them."""
 
 import csv
 import io
@@ -13,15 +13,15 @@ from .reading import Reading
 
 MAX_BYTES = 2 * 2**30
 DELIMITERS = ",;\t|"
-HEADER_WITHIN = 20  # Lines, to allow for a title.
-# What only a writer that quotes leaves: a doubled quote, or quotes around a comma or a line break.
+HEADER_WITHIN = 20  # The header must be within this many lines, since a title may precede it.
+# Signs that a TSV file uses CSV quoting: a doubled quote, or quotes around a comma or line break.
 _QUOTED = re.compile(r'""|(?<![^\t\n])"[^"\t,\n]*[,\n][^"\t]*"(?![^\t\n])')
 
 Row = tuple[int, list[str]]  # A line number, and the cells.
 
 
 def first_lines(file: Path) -> list[str]:
-    """Return as many of a table's first lines as may hold its header."""
+    """Return a table's first `HEADER_WITHIN` lines, in which its header is looked for."""
     text, _ = _read(file)
     return _lines(text[: 2**16])[:HEADER_WITHIN]
 
@@ -53,14 +53,17 @@ def split_header(line: str, delimiter: str) -> list[str]:
 def split_rows(
     file: Path, lines: list[str], start: int, delimiter: str, width: int, reading: Reading
 ) -> list[Row]:
-    """Return the rows from line `start` on that are not blank, each with `width` cells."""
+    """Parse `lines[start:]` into (line number, cells) rows, each padded or cut to `width` cells.
+
+    Blank rows are skipped, and malformed rows are passed to `reading.drop`.
+    """
     rows, faults = _split(lines, start, delimiter, width, quoting=delimiter != "\t")
     # Tab-separated files have no quoting, but spreadsheets add it all the same.
     if delimiter == "\t" and (
         any(line.startswith('"') for line in lines) or _QUOTED.search("".join(lines))
     ):
         quoted, quoted_faults = _split(lines, start, delimiter, width, quoting=True)
-        # A bare quote that ran on into the next row took its tabs along.
+        # A cell with a tab and a line break shows that a literal quote swallowed the next row.
         ran_on = any("\t" in cell and "\n" in cell for _, cells in quoted for cell in cells)
         if len(quoted_faults) <= len(faults) and not ran_on:
             rows, faults = quoted, quoted_faults
@@ -72,7 +75,7 @@ def split_rows(
 def _split(
     lines: list[str], start: int, delimiter: str, width: int, quoting: bool
 ) -> tuple[list[Row], dict[int, str]]:
-    """Return the rows, and for each line at which none starts as it should, the cause and fix."""
+    """Return the parsed rows, and a message for each malformed row by its line number."""
     rows, faults = [], {}
     while start < len(lines):
         before = start
@@ -107,7 +110,10 @@ def _split(
 
 
 def named_rows(file: Path, column: str, reading: Reading) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield the numbered rows of a tool's export, under the header that has `column`."""
+    """Yield (line number, {column name: cell}) for each row of a table.
+
+    The header is the first line that has a cell named `column`.
+    """
     lines = read_text_lines(file, reading)
     for number, line in enumerate(lines[:HEADER_WITHIN], 1):
         for delimiter in DELIMITERS:

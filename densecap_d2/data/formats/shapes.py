@@ -1,4 +1,7 @@
-"""The upright box around a shape. Angles are in degrees, and clockwise on the screen."""
+"""Computing shapes' axis-aligned bounding boxes, as x, y, width, height.
+
+Angles are in degrees, and clockwise on the screen.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -23,7 +26,7 @@ def sized_box(value: Any) -> Box:
 
 
 def area_shows_corners(box: Box, area: Any) -> bool:
-    """Tell whether a box's recorded area fits its numbers only if they are corners."""
+    """Tell whether `area` matches the box read as x1, y1, x2, y2, and not as x, y, w, h."""
     _, _, width, height = from_corners(*box)
     if type(area) not in (int, float) or min(width, height) <= 0:
         return False
@@ -31,13 +34,14 @@ def area_shows_corners(box: Box, area: Any) -> bool:
 
 
 def unit_of(entry: Mapping[str, Any]) -> int | None:
-    """Return what an entry's `bbox_type` counts a picture's side as, or None for pixels."""
+    """Return the coordinate range that an entry's `bbox_type` sets: 1, 1000, or None for pixels."""
     if (name := entry.get("bbox_type") or "real") not in _UNITS:
         raise ValueError(f"its bbox_type {name!r:.40} is none of {', '.join(_UNITS)}")
     return _UNITS[name]
 
 
 def around_points(points: Iterable[Iterable[Any]]) -> Box:
+    """Return the bounding box of (x, y) points, as x, y, width, height."""
     pairs = [(to_number(x), to_number(y)) for x, y in points]
     if not pairs:
         raise ValueError("a shape has no points")
@@ -50,7 +54,7 @@ def from_corners(x1: float, y1: float, x2: float, y2: float) -> Box:
 
 
 def around_turned(box: Box, angle: float, about_corner: bool = False) -> Box:
-    """Return the upright box around one that is rotated about its centre or top left corner."""
+    """Return the bounding box of `box` rotated about its centre, or about its top left corner."""
     if not angle:
         return box
     x, y, width, height = box

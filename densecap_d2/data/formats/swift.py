@@ -1,4 +1,4 @@
-"""ms-swift's grounding files: `objects` fills the <ref-object> and <bbox> marks of a chat."""
+"""ms-swift's grounding files: chats whose <ref-object> and <bbox> tags refer to `objects`."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,10 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def _phrases(turns: list[tuple[bool, str]], refs: list[Any], count: int) -> list[Any]:
-    """Return the phrase of each of `count` boxes. One ref may have several boxes."""
+    """Return the phrase for each of `count` boxes, by the order of the tags in the turns.
+
+    `refs` are the phrases of the <ref-object> tags. One of them may belong to several boxes.
+    """
     if not refs:  # Each question gives a box, and its answer describes it.
         asked = [text.count(_BOX) for is_answer, text in turns if not is_answer]
         answers = [text for is_answer, text in turns if is_answer]

@@ -1,4 +1,4 @@
-"""A table with a row for each region: the project's own CSV layout, and its relatives."""
+"""CSV and TSV tables with a row for each region, in this project's layout or a similar one."""
 
 import math
 import re
@@ -19,7 +19,7 @@ from .shapes import around_points, around_turned, from_corners
 
 COLUMNS = ("file_name", "x", "y", "width", "height", "caption")
 
-# The `plain` names of columns, best first.
+# The accepted names of columns, normalised by `plain`, best first.
 _PICTURE = (
     *("filename", "imagepath", "filepath", "imagename", "imagefile", "imagefilename", "imgname"),
     *("image", "file", "path", "img", "picture", "photo", "imgpath", "imgfile", "fname"),
@@ -27,7 +27,7 @@ _PICTURE = (
 )
 _STARTS = ("left top", "xmin ymin", "x1 y1", "x0 y0")
 _CENTRES = ("xcenter ycenter", "centerx centery", "cx cy")
-# Beside any of the others, width and height are the picture's.
+# "width height" comes last, because beside any other of these pairs it means the picture's size.
 _EXTENTS = ("w h", "bboxwidth bboxheight", "bboxw bboxh", "boxwidth boxheight", "width height")
 _BOXES = {
     **{f"{start} {extent}": "size" for start in ("x y", "bboxx bboxy") for extent in _EXTENTS},
@@ -42,7 +42,8 @@ _BOXES = {
 }
 _PERCENT_OF = "originalwidth originalheight"  # Label Studio's names.
 _SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
-# Hindi Visual Genome and its sisters have no header: an id, a box, English, and the translation.
+# Hindi Visual Genome and similar translations have no header. Their columns are an image id, a box,
+# the English phrase and its translation.
 _NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _HEADERLESS_COLUMNS = ["file_name", "x", "y", "width", "height", "english", "caption"]
 _YOLO = re.compile(r"\d+( [01](\.\d+)?){4,}\s*")
@@ -58,7 +59,7 @@ class Layout(NamedTuple):
     picture: int  # Positions in the header.
     box: list[int]
     box_kind: str
-    size: list[int]  # The picture's, or empty.
+    size: list[int]  # The positions of the picture's width and height, or [] if there are none.
 
 
 class BoxRow(NamedTuple):
@@ -85,6 +86,11 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
+    """Yield a `BoxRow` for each row of a table. Malformed rows are passed to `reading.drop`.
+
+    Each box is converted to x, y, width, height in pixels. The picture's `size` is (0, 0) if the
+    table does not give it.
+    """
     lines = read_text_lines(file, reading)
     layout = find_layout(file, lines[:HEADER_WITHIN])
     header = layout.header
@@ -102,7 +108,8 @@ def read_box_rows(file: Path, reading: Reading) -> Iterator[BoxRow]:
             if not cells[layout.picture]:
                 raise KeyError(header[layout.picture])
             name = str(PurePosixPath(to_name(unescape_cell(cells[layout.picture]))))
-            if header is _HEADERLESS_COLUMNS and not name.isdecimal():  # A spreadsheet's 102.0
+            # A spreadsheet may have saved the id 102 as 102.0.
+            if header is _HEADERLESS_COLUMNS and not name.isdecimal():
                 name = str(to_id(to_number(_point(name))))
             fields = {header[i]: unescape_cell(cells[i]) for i in others}
             size = to_size(*(_point(cells[i]) for i in layout.size)) if layout.size else (0, 0)
@@ -158,7 +165,7 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
 
 
 def _supposed_header(rows: list[_Line]) -> list[_Line]:
-    """Return the header that a translated Visual Genome lacks, if the rows are of one."""
+    """Return a list with a stand-in header if the rows are a translated Visual Genome, or []."""
     for delimiter in DELIMITERS:
         # Titles and remarks have fewer cells than a row.
         wide = [(n, cells) for n, d, cells in rows if d == delimiter and sum(map(bool, cells)) > 4]
@@ -194,7 +201,7 @@ def _box(values: list[float], kind: str) -> Box:
 
 
 def _in_percents(rows: list[Row], layout: Layout) -> bool:
-    """Tell whether the columns are Label Studio's, with no value too large for a percent."""
+    """Tell whether the size columns are Label Studio's, and all box values could be percentages."""
     if [plain(layout.header[i]) for i in layout.size] != _PERCENT_OF.split():
         return False
     for _, cells in rows:
@@ -213,7 +220,7 @@ def _from_percents(box: Box, size: tuple[int, int], fields: dict[str, str]) -> B
 
 
 def _check_decimal_mark(file: Path, rows: list[Row], layout: Layout) -> None:
-    """Refuse to guess whether 1,234 is a thousand or one."""
+    """Raise if a comma or dot, as in 1,234, could be a decimal mark or a thousands separator."""
     numbers = [(line, cells[i]) for line, cells in rows for i in layout.box + layout.size]
     marked = {mark: [(line, cell) for line, cell in numbers if mark in cell] for mark in ",."}
     for mark, cells in marked.items():

@@ -1,4 +1,4 @@
-"""Visual Genome's layout, in the spelling of any version, and as it is passed around."""
+"""Visual Genome's JSON in all its versions, and its flat and one-file-per-picture variants."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,14 +14,17 @@ from .entry_picture import record_of
 from .reading import Reading
 
 REGIONS, IMAGES = "region_descriptions", "image_data"
-# What a version adds to those names. Version 1.4 has the regions of 1.2.
+# The suffixes of those file names in each version. Version 1.4 has the regions of 1.2.
 _MARKS = {"1.0": ("_v1", "_v1_0", "_v1.0"), "1.2": ("", "_v1_2", "_v1.2", "_v1_4", "_v1.4")}
 _LAYOUT = "like {id, regions: [{x, y, width, height, phrase}]}"
 _FLAT_LAYOUT = "like {image_id, x, y, width, height, phrase}"
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    """Read a list of images. Without image_data.json, each entry itself tells of its picture."""
+    """Read a list of images with their regions.
+
+    Pictures' names and sizes come from image_data.json, or from the entries if there is none.
+    """
     if (images_file := images_file_of(file)) is None:
         yield from _described(file, reading, {})
         return
@@ -60,7 +63,7 @@ def read_flat(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def find_file(folder: Path, kind: str, version: str) -> Path | None:
-    """Find a version's file of `REGIONS` or of `IMAGES`, zipped or not."""
+    """Find a version's file in `folder`, zipped or not. `kind` is `REGIONS` or `IMAGES`."""
     marks = _MARKS["1.0" if version == "1.0" else "1.2"]
     endings = (".json", ".json.zip", ".zip")
     files = (folder / f"{kind}{mark}{ending}" for mark in marks for ending in endings)
@@ -79,7 +82,7 @@ def images_file_of(regions_file: Path) -> Path | None:
 
 
 def companions(file: Path) -> list[Path]:
-    """Return the image_data.json that belongs to a list of images, if one does."""
+    """Return a list with the image_data file that matches a region_descriptions file, or []."""
     return list(filter(None, [images_file_of(file)]))
 
 
@@ -133,12 +136,12 @@ def _record(entry: dict[str, Any], reading: Reading, images: dict[ImageId, Recor
 def _add_regions(
     record: Record, regions: list[dict[str, Any]], reading: Reading, file: Path, place: str
 ) -> None:
-    """Add regions the short way where they have a phrase, as there are millions."""
+    """Append regions to `record`, with a fast path for "phrase", as Visual Genome has millions."""
     usual, settled = 0, reading.captions.settled == "phrase"
     for entry in regions:
         try:
             region_id = entry.get("region_id", entry.get("id"))
-            short = "width" not in entry and "w" in entry  # Its objects are spelled so.
+            short = "width" not in entry and "w" in entry  # Visual Genome's objects use w and h.
             width, height = ("w", "h") if short else ("width", "height")
             x, y = to_number(entry["x"]), to_number(entry["y"])
             box = x, y, to_number(entry[width]), to_number(entry[height])

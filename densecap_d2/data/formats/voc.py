@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each picture. An object's name is its text, if it has no other."""
+"""Pascal VOC: an XML file for each picture. An object with no caption is captioned by its name."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,7 +59,7 @@ def box_of(item: Element) -> Box | None:
 
 
 def _fields(item: Element) -> dict[str, object]:
-    """Return an object's own texts, and the attributes that CVAT adds."""
+    """Return the text of an <object>'s child elements by tag, and the attributes that CVAT adds."""
     texts = {child.tag: (child.text or "").strip() for child in item if child.tag != "pose"}
     attributes = [
         {key: attribute.findtext(key, "").strip() for key in ("name", "value")}

@@ -1,1 +1,1 @@
-"""A dataset's context objects, which COCG reads."""
+"""A dataset's context objects: the detected boxes that the COCG model uses as caption context."""

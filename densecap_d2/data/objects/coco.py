@@ -1,4 +1,4 @@
-"""Reading COCO's own objects, to stand in for a detector's."""
+"""Reading COCO's ground-truth boxes, to use as context objects in place of a detector's."""
 
 import io
 from collections.abc import Sequence
@@ -13,7 +13,12 @@ from ...structures import ImageId, to_corners
 
 
 def read_coco_objects(files: Sequence[Path]) -> dict[ImageId, np.ndarray]:
-    """Read each COCO image's true boxes (K, 4), largest first, as fractions of its size."""
+    """Read the ground-truth boxes in COCO's instances files, without crowd annotations.
+
+    Returns:
+        For each COCO image id, an array (K, 4) of x1, y1, x2, y2 in fractions of the image's size,
+        largest box first.
+    """
     from pycocotools.coco import COCO
 
     objects = {}

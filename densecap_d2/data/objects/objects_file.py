@@ -26,12 +26,17 @@ logger = logging.getLogger(__name__)
 JOURNAL_FORMAT = 2
 NO_OBJECTS = Regions(np.zeros((0, 4)), [])
 
-# From a BGR picture to `Instances` with pred_boxes, scores and labels. Its repr names its settings.
+# Maps a BGR picture to `Instances` with pred_boxes, scores and labels. Its repr must include its
+# settings, because results are cached by that repr.
 Detector = Callable[[np.ndarray], Any]
 
 
 def objects_file(root: Path, to_write: bool = False) -> Path:
-    """Return where a dataset's objects.json is: in its folder or, if read-only, in the cache."""
+    """Return the path of a dataset's objects.json, which need not exist.
+
+    It is in the dataset's folder `root`, or in the user's cache if `root` is read-only. A file in a
+    read-only `root` is still used if the cache has none and `to_write` is off.
+    """
     own, cached = root / "objects.json", cache_folder(root) / "objects.json"
     if is_writable(root) or (own.exists() and not cached.exists() and not to_write):
         return own
@@ -39,7 +44,12 @@ def objects_file(root: Path, to_write: bool = False) -> Path:
 
 
 def read_objects(file: Path) -> dict[ImageId, Regions]:
-    """Read each image's objects by falling score, with their labels (or "") as phrases."""
+    """Read an objects.json.
+
+    Returns:
+        For each image id, `Regions` sorted by score, best first. The boxes (K, 4) are x1, y1, x2,
+        y2 in pixels, and the phrases are the class labels, or "" where there is none.
+    """
     rows = defaultdict(list)
     for number, entry in read_entries(file):
         with expecting(file, f"entry {number}", "like {image_id, bbox: [x, y, w, h], score}"):
@@ -56,12 +66,23 @@ def read_objects(file: Path) -> dict[ImageId, Regions]:
 def detect_objects(
     index: Index, detector: Detector, file: Path, overwrite: bool = False, chosen: bool = False
 ) -> list[str]:
-    """Write the objects of every image to `file`, unless it is up to date or has no `Origin`.
+    """Run a detector on a dataset's pictures, and write the objects to `file`.
 
-    Each image's result goes to a journal at once. A later run with the same detector does only the
-    pictures that are new, changed or were not reached. `chosen` says that the user asked for this
-    detector; a file made so is not replaced for the sake of another that nobody asked for.
-    Returns the pictures that could not be done.
+    An `Origin` is saved beside the file, to record the detector and the pictures. An existing file
+    is left alone if it is up to date, or if it has no `Origin` because a user wrote or edited it.
+    Each picture's result is appended at once to a journal in the dataset's cache, so a later run
+    with the same detector only processes the pictures that are new, changed or were not reached.
+
+    Args:
+        index: The prepared dataset.
+        detector: Maps a BGR picture (H, W, 3) to `Instances` with pred_boxes, scores and labels.
+        file: The objects.json to write.
+        overwrite: Whether to replace an existing file in any case. The journal is still reused.
+        chosen: Whether the user asked for this detector explicitly. A file made that way is not
+            replaced with the results of another detector that was not chosen.
+
+    Returns:
+        The paths of the pictures that could not be read, or on which the detector failed.
     """
     journal = index.folder.parent / f"objects-{digest(JOURNAL_FORMAT, detector)}.jsonl"
     with FileLock(journal.with_suffix(".lock")):
@@ -111,7 +132,7 @@ def _fill_journal(
 
 
 def _detect(detector: Detector, image: Entry, path: str) -> list[dict] | None:
-    """Detect one picture's objects, or warn and return None if the picture is at fault."""
+    """Detect one picture's objects, or warn and return None if reading or detection fails."""
     try:
         bgr = read_picture(path, (image.width, image.height))
     except DenseCapError as error:

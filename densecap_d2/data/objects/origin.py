@@ -1,4 +1,4 @@
-"""What an objects.json was made from. It is kept beside that file, which stays a plain list."""
+"""Recording which detector and pictures an objects.json was made from, in objects.json.origin."""
 
 import json
 import logging
@@ -27,7 +27,10 @@ class Origin:
 
     @classmethod
     def of(cls, objects: Path) -> "Origin | None":
-        """Read the file's origin, or return None if it has none or was edited since."""
+        """Read the origin of the objects.json at `objects`.
+
+        Return None if the origin is missing or damaged, or if the objects were edited since.
+        """
         file = origin_file(objects)
         if not (objects.is_file() and file.is_file()):
             return None
@@ -38,7 +41,7 @@ class Origin:
             if record["objects"] != identity_of(objects):
                 return None
             pictures = dict(record["pictures"])
-            if record["format"] == 1:  # It had a digest of the size and date before each stamp.
+            if record["format"] == 1:  # Format 1 paired each stamp with a hash of size and date.
                 pictures = {key: stamp for key, (_, stamp) in pictures.items()}
             return cls(record["detector"], record["chosen"], pictures)
         except (AttributeError, KeyError, TypeError, ValueError):
@@ -61,15 +64,18 @@ def origin_file(objects: Path) -> Path:
 
 
 def stamp_pictures(index: Index) -> dict[str, str]:
-    """Return, by image id, a digest of each picture's identity and of the frame of its labels."""
+    """Return each picture's "stamp", a hash of its bytes and labelled size, by image id as text."""
     return {str(i.id): _stamp(path, (i.width, i.height)) for i, path in index.with_pictures()}
 
 
 def stamp_of_file(picture: Path) -> str:
-    """Return the stamp of a picture in its upright frame, or "" if it cannot be read."""
+    """Return a hash of a picture's bytes and upright size, or "" if it cannot be read.
+
+    The hash can be compared with those in `Origin.pictures`.
+    """
     try:
         return _stamp(picture, inspect_picture(picture)[1])
-    except DenseCapError:  # It is for the picture's reader to say so.
+    except DenseCapError:  # The error is reported later, when the picture is read.
         return ""
 
 

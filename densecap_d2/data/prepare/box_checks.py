@@ -8,21 +8,29 @@ from ...structures import ImageId, to_bbox
 from .report import Report
 
 _CONVENTION = "Write boxes as x, y, width, height in pixels, from the top left corner."
-_SURE_OF_PIXELS, _SURE_OF_THOUSANDTHS = 2, -7  # Logarithms of the odds for pixels.
+# Thresholds on the log-odds that boxes are in pixels rather than thousandths.
+_SURE_OF_PIXELS, _SURE_OF_THOUSANDTHS = 2, -7
 
 
 def are_thousandths(boxes: np.ndarray, sizes: np.ndarray) -> bool | None:
-    """Tell whether corners (R, 4) in pictures of these sizes (R, 2) are thousandths or pixels.
+    """Guess whether box coordinates are thousandths of the picture's size, or pixels.
 
-    Returns None if both are plausible, as for a few boxes in pictures of about 1,000 pixels.
+    Args:
+        boxes: An array (R, 4) of x1, y1, x2, y2.
+        sizes: An array (R, 2) with the width and height of each box's picture.
+
+    Returns:
+        True for thousandths, False for pixels, or None if both are plausible, as for a few boxes in
+        pictures of about 1,000 pixels a side.
     """
     ends = boxes[:, 2:]
     if (ends > 1000).any(axis=1).mean() > 0.02:
         return False
-    # A model's pixels may be those of a slightly larger copy.
+    # The margin allows for pixel coordinates in a slightly enlarged copy, as a model may give.
     if (ends > 1.05 * sizes + 14).any(axis=1).mean() > 0.1:
         return True
-    # Thousandths would seldom all fit small pictures, and pixels of large ones would pass 1,000.
+    # In small pictures, thousandths would seldom all lie inside. In large pictures, pixel
+    # coordinates would seldom all stay below 1,000.
     odds = np.log(1000 / sizes).sum()
     return False if odds > _SURE_OF_PIXELS else True if odds < _SURE_OF_THOUSANDTHS else None
 
@@ -30,10 +38,18 @@ def are_thousandths(boxes: np.ndarray, sizes: np.ndarray) -> bool | None:
 def check_boxes(
     boxes: np.ndarray, ids: Sequence[ImageId], sizes: np.ndarray, counts: np.ndarray, report: Report
 ) -> str | None:
-    """Report on the boxes (R, 4) of images with these ids, sizes (N, 2) and numbers of boxes (N,).
+    """Add suspicious boxes to `report`, and detect a wrong coordinate convention.
 
-    Boxes that look normalised are emptied in place, so that every filter drops them. Returns a
-    message if the dataset as a whole follows another convention.
+    Boxes that look normalised to 0..1 are zeroed in place, so that every filter drops them.
+
+    Args:
+        boxes: An array (R, 4) of x1, y1, x2, y2, ordered by image.
+        ids: The ids of the N images.
+        sizes: An array (N, 2) of their widths and heights, which are 0 if unknown.
+        counts: An array (N,) of their numbers of boxes.
+
+    Returns:
+        An error message if the dataset as a whole seems to use another convention, or else None.
     """
     owner = np.repeat(np.arange(len(ids), dtype=np.int32), counts)
     size = sizes.astype(np.float32)[owner]
@@ -52,7 +68,7 @@ def check_boxes(
     normalised = tiny & (in_whole_image(tiny) | (extent < 1).all(axis=1))
     empty = ((extent <= 0) | (end <= 0)).any(axis=1) | (known & (start >= size).any(axis=1))
     crossing = known & ~empty & ((start < 0) | (end > size)).any(axis=1)
-    # Read as x1, y1, x2, y2 these would fit the image, and read as they should be they do not.
+    # Find boxes that lie inside the image if read as x1, y1, x2, y2, but not as x, y, w, h.
     could_be_corners = ((extent > start) & (extent <= size + 1)).all(axis=1)
     corners = in_whole_image(could_be_corners) & (end > 1.05 * size).any(axis=1)
 
@@ -63,7 +79,8 @@ def check_boxes(
         "boxes that cross the image's edge: clipped (the papers' configs drop them)",
         crossing & ~corners,
     )
-    # Percents all end within 100, in much larger pictures, and not all on whole numbers.
+    # Suspect percentages if all boxes end within 100 in much larger pictures, and some coordinates
+    # are fractional.
     percents = (end <= 100.5).all() and (size.max(axis=1) >= 150).all() and (boxes % 1).any()
     percents &= len(boxes) >= 3 and not normalised.any()
     note("boxes that may be in percents: read as pixels", np.full(len(boxes), percents))

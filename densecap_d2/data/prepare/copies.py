@@ -1,4 +1,4 @@
-"""Finding the copies among pictures, also those saved again in another size, quality or format."""
+"""Finding duplicate pictures, including copies saved in another size, quality or format."""
 
 import os
 from collections.abc import Sequence
@@ -10,15 +10,16 @@ from tqdm import tqdm
 
 from ...io.pictures import read_reduced
 
-_SIDE = 16  # Pictures are compared as grey thumbnails with so many pixels a side.
+_SIDE = 16  # Pictures are compared as grey thumbnails with this many pixels per side.
 _DECODED_PIXELS = 256 * 256
 _TOLERANCE = 0.15  # How far each pixel of a copy's thumbnail may differ, in standard deviations.
-_NOISE = 4  # Grey levels that are added to the deviation, so that plain pictures are not all noise.
+# Added to the standard deviation, so that normalising does not amplify a plain picture's noise.
+_NOISE = 4
 
 
 def group_copies(paths: Sequence[str]) -> list[int]:
-    """Return a number for each picture, which it shares with its copies and no other."""
-    from scipy.sparse import coo_array, csgraph  # Slow to import, and most runs have an index.
+    """Return a group number for each path. Pictures that are near-duplicates share a number."""
+    from scipy.sparse import coo_array, csgraph  # Slow to import, and most runs do not need it.
     from scipy.spatial import KDTree
 
     if not paths:

@@ -16,7 +16,7 @@ from ..formats.refcoco import refs_in
 from ..records import SPLITS
 from .splits import split_in, split_named
 
-LABEL_DEPTH = 3  # Folders below the dataset's.
+LABEL_DEPTH = 3  # How many levels of subfolders are searched for label files.
 MAX_FOLDERS = 20_000  # A search gives up here, in case it was started in a home folder.
 SHARD = re.compile(r"-\d+-of-\d+.*")  # As in train-00000-of-00003.parquet.
 
@@ -25,11 +25,13 @@ class LabelFiles(NamedTuple):
     format: Format
     files: tuple[Path, ...]
     passed_over: tuple[Path, ...]  # Files beside them that might have held labels too.
-    maybe_versions: bool  # Whether only reading tells if the files are parts or versions.
+    # Whether the files may be versions of the same labels rather than parts of one dataset. That
+    # can only be checked by reading them.
+    maybe_versions: bool
 
 
 def walk(root: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
-    """Yield each folder with its files' names, nearest first, without hidden ones."""
+    """Yield (folder, file names) breadth first, down to `depth` levels, skipping hidden entries."""
     waiting = deque([(root, 0)])
     for _ in range(MAX_FOLDERS):
         if not waiting:
@@ -43,7 +45,7 @@ def walk(root: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
 
 
 def find_labels(root: Path) -> LabelFiles:
-    """Return the label files that are nearest to `root`, if they are one dataset."""
+    """Find the label files nearest to `root`. Raise if there are none, or several datasets."""
     formats, problems = _survey(root)
     if not formats:
         raise _no_dataset(root, problems)
@@ -59,7 +61,7 @@ def find_labels(root: Path) -> LabelFiles:
 
 
 def several_sets(root: Path, formats: dict[Path, Format]) -> DenseCapError:
-    """Return the message for label files that are not one dataset."""
+    """Return the error for a folder whose label files do not form a single dataset."""
     listed = [f"{file.relative_to(root)} ({found.name})" for file, found in formats.items()]
     return DenseCapError(
         f"{root} holds several sets of labels: {', '.join(listed[:5])}"
@@ -76,7 +78,7 @@ def find_splits_file(root: Path) -> Path | None:
 
 
 def split_of(path: Path) -> str | None:
-    """Return the split that a path mentions, in its name or else in the nearest folder."""
+    """Return the split named in a path's last part, or else in its nearest folder, or None."""
     return next(filter(None, map(split_in, reversed(path.parts))), None)
 
 
@@ -88,19 +90,19 @@ def _lists_splits(file: Path) -> bool:
 
 
 def _survey(root: Path) -> tuple[dict[Path, Format], dict[Path, DenseCapError]]:
-    """Recognise the files down to the first level that has labels.
+    """Detect the formats of the files under `root`, down to the first level that has labels.
 
-    Returns the format of each label file, and the error of each file that has none.
+    Return two dicts by file: the formats of the label files, and the errors of unrecognised files.
     """
     if not os.access(root, os.R_OK | os.X_OK):
         raise DenseCapError(f"{root}: Permission denied. Check the permissions.")
     formats: dict[Path, Format] = {}
     problems = {}
-    companions = {find_splits_file(root)}  # These are no labels of their own.
+    companions = {find_splits_file(root)}  # Supporting files, which are not label files themselves.
     for folder, names in walk(root, LABEL_DEPTH):
         first = next(iter(formats), None)
         deeper = first and len(folder.parts) > len(first.parent.parts)
-        # A file for each picture lies wherever the picture does.
+        # Per-picture label files lie beside their pictures, at any depth, so go on searching.
         if deeper and not all(found.per_picture for found in set(formats.values())):
             break
         for file in (folder / name for name in names if may_hold_labels(name)):
@@ -123,14 +125,17 @@ def _survey(root: Path) -> tuple[dict[Path, Format], dict[Path, DenseCapError]]:
 
 
 def _choose(root: Path, formats: dict[Path, Format]) -> tuple[list[Path], bool]:
-    """Return the first of these groups of files that is one dataset, and if that is in doubt."""
+    """Choose the label files that form one dataset, or raise if they form several.
+
+    Return the files, and whether they may be versions of the same labels rather than parts.
+    """
     if refs := [file for file in formats if formats[file] == REFCOCO]:
         if len({file.parent for file in refs}) > 1:  # RefCOCO, RefCOCO+ and RefCOCOg.
             raise several_sets(root, formats)
         return [refs_in(refs[0].parent) or refs[0]], False
     splits = {f: split_of(f.relative_to(root)) for f in formats if not formats[f].per_picture}
     by_split = [file for file in splits if splits[file]]
-    # Among files that are named after pictures, a few may show a train or a test.
+    # If files are named after pictures, a few may contain "train" or "test" by chance.
     kin = [file for file in splits if by_split and formats[file] == formats[by_split[0]]]
     named_so = 2 * len(by_split) >= len(kin) or all(split_named(file.stem) for file in by_split)
     coco = [file for file in formats if formats[file] == COCO]
@@ -154,7 +159,7 @@ def _choose(root: Path, formats: dict[Path, Format]) -> tuple[list[Path], bool]:
 
 
 def _is_sibling(file: Path, chosen: Path, root: Path) -> bool:
-    """Tell whether an unreadable file is plainly a part of the dataset, as another split is."""
+    """Tell whether the paths `file` and `chosen` differ only in split names and shard numbers."""
 
     def without_split(path: Path) -> list[str]:
         name = SHARD.sub(path.suffix, str(path.relative_to(root)))

@@ -18,20 +18,24 @@ from .discovery import split_of, walk
 from .namesakes import UPLOAD_PREFIX, could_have_moved
 from .source import PICTURE_FOLDERS, Source
 
-PICTURE_DEPTH = 5  # Folders below the dataset's.
+PICTURE_DEPTH = 5  # How many levels of subfolders are searched for pictures.
 
 
 class Mention(NamedTuple):
-    """A picture as a label file names it."""
+    """A label file's reference to a picture, before the picture is located on disk."""
 
     name: str
-    origin: int  # Which of the source's `labels` does.
+    origin: int  # The label file's position in `Source.labels`.
     split: str | None
-    unpacked: bool = False  # Whether the picture came out of that file.
+    unpacked: bool = False  # Whether the picture was embedded in that file, and extracted.
 
 
 class Found(NamedTuple):
-    name: str  # One that leads to the picture from the usual folders: the mention's, if it does.
+    """The result of looking for a picture. `path` is None if it is missing or ambiguous."""
+
+    # The name from the labels, if it resolves from a standard picture folder or no picture was
+    # found. Otherwise it is the picture's path relative to `Source.image_root`.
+    name: str
     path: str | None = None
     stat: tuple[int, ...] | None = None  # The file's `revision_of`.
     agreement: int | None = None  # If it was searched for: how well its path matches the name.
@@ -39,11 +43,18 @@ class Found(NamedTuple):
 
 
 def locate_pictures(source: Source, mentions: Sequence[Mention]) -> tuple[list[Found], str]:
-    """Find each mention's picture. Also return a digest that changes when any of them does."""
+    """Locate the picture file for each reference in the labels.
+
+    Each name is first tried as a path. If that fails, the picture folders are searched for it.
+
+    Returns:
+        A `Found` for each of `mentions`, and a hash that changes if any of the pictures is added,
+        removed or modified.
+    """
     finder = _Finder(source)
     found = [finder.follow(mention) or finder.search(mention) for mention in mentions]
 
-    # A search must not give a picture to one name when another has as good a claim.
+    # Undo a search result if another name matches the same picture at least as well.
     claims: dict[str, dict[str, float]] = {f.path: {} for f in found if f.path and f.agreement}
     for mention, picture in zip(mentions, found, strict=True):
         if picture.path in claims:
@@ -57,20 +68,27 @@ def locate_pictures(source: Source, mentions: Sequence[Mention]) -> tuple[list[F
 
 
 def agreement(name: str, file: Path) -> int:
-    """Count the parts, from the end, that a name shares with a file that it might mean."""
+    """Score how well a path from the labels matches a file. A higher score is a better match.
+
+    The score is 1 plus the number of trailing folders that `name` and `file` share. The file names
+    themselves are not compared.
+    """
     folders = file.parent.parts[::-1], PurePosixPath(name).parent.parts[::-1]
     return 1 + len(os.path.commonprefix(folders))
 
 
 def spellings(name: str) -> list[str]:
-    """List what a picture's file may be called, normalised by `loosely`, likeliest first."""
+    """List the file names that a path or URL from the labels may refer to, likeliest first.
+
+    The variants undo URL quoting and Label Studio's upload prefix, and are normalised by `loosely`.
+    """
     base = PurePosixPath(name).name
     names = [base, unquote(base.partition("?")[0])]
     return list(dict.fromkeys(map(loosely, [*names, UPLOAD_PREFIX.sub("", names[-1])])))
 
 
 def loosely(name: str) -> str:
-    """Strip a file name of what systems and uploads change: case, spaces and odd characters."""
+    """Normalise a file name's case, spaces and special characters, which uploads often change."""
     text = normalize("NFC", as_text(name)).casefold().replace(" ", "_")
     return "".join(c for c in text if c in "._-" or category(c)[0] in "LMN")
 
@@ -82,13 +100,13 @@ class _Finder:
         self.starts: dict[int, list[str]] = {}
 
     def follow(self, mention: Mention) -> Found | None:
-        """Try the name as a path, from the label file's folder and from the usual ones."""
+        """Try the name as a path, from the label file's folder and the standard picture folders."""
         if mention.unpacked:
             path = str(self.source.unpacked / mention.name)
             return Found(mention.name, path if (stat := _stat(path)) else None, stat)
         if mention.origin not in self.starts:
             self.starts[mention.origin] = self._starts(self.source.labels[mention.origin])
-        # Systems differ in how they spell accents.
+        # File systems store accents in different Unicode forms.
         forms = normalize("NFC", mention.name), normalize("NFD", mention.name)
         unquoted = unquote(mention.name, errors="surrogateescape")  # The reverse of `as_text`.
         for name in dict.fromkeys([mention.name, *forms, unquoted]):
@@ -101,18 +119,19 @@ class _Finder:
         return None
 
     def search(self, mention: Mention) -> Found:
-        """Search all folders for pictures of that name, and take one only if it fits best."""
+        """Search all folders for the picture's file name, and accept only a unique best match."""
         by_name, folders, splits = self._tree
         parts = PurePosixPath(mention.name).parts
         files = next(filter(None, map(by_name.get, spellings(mention.name))), [])
         files = [file for file in files if could_have_moved(mention.name, file.parent.parts)]
-        # Where the folder that it should be in exists, a namesake elsewhere is another picture.
+        # If the stated folder exists, a file of the same name elsewhere is a different picture.
         if len(parts) > 1 and parts[-2] in folders:
             files = [file for file in files if file.parent.name == parts[-2]]
         if mention.split and mention.split in splits:
             files = [file for file in files if split_of(file.parent) in (mention.split, None)]
         labels = self.source.labels[mention.origin].relative_to(self.source.root)
-        named = _words(str(labels.with_suffix("")))  # As instances_june.json names images/june.
+        # For example, instances_june.json suggests the folder images/june.
+        named = _words(str(labels.with_suffix("")))
 
         def fit(file: Path) -> tuple[int, ...]:
             return (
@@ -139,7 +158,11 @@ class _Finder:
 
     @cached_property
     def _tree(self) -> tuple[dict[str, list[Path]], set[str], set[str | None]]:
-        """An index of all pictures by loose name and stem, with their folders' names and splits."""
+        """Scan the picture folders once.
+
+        Return the pictures' paths by normalised name and by stem, the names of the folders that
+        hold pictures, and the splits that those folders are named after.
+        """
         by_name, folders, splits = defaultdict(list), set(), set()
         for folder, names in walk(self.source.image_root, PICTURE_DEPTH):
             within = folder.relative_to(self.source.image_root)

@@ -1,4 +1,10 @@
-"""Checking each picture, and settling the frame that its boxes are in."""
+"""Checking that pictures decode, and finding each image's frame.
+
+The frame is the (width, height) of the coordinate system that an image's boxes are in. It differs
+from the picture's upright size if the labels ignore EXIF, or were drawn on a resized copy. A
+picture is "sideways" if its EXIF orientation swaps its width and height, and it was labelled
+"unturned" if its boxes refer to the pixels as they are stored.
+"""
 
 import os
 from collections.abc import Sequence
@@ -27,7 +33,7 @@ _CHECK = "so check them with --preview"
 class _Picture(NamedTuple):
     stored: Size
     upright: Size
-    orientation: int  # EXIF's, where it leaves the size as it is. 1 changes nothing.
+    orientation: int  # The EXIF orientation if it keeps the size, and otherwise 1 (no change).
 
 
 def check_pictures(
@@ -38,9 +44,21 @@ def check_pictures(
     relative: set[int],
     unit_unknown: set[int],
 ) -> list[Entry]:
-    """Return the images with the sizes of their frames, and bring `boxes` into those in place.
+    """Decode every picture, and determine the size that each image's boxes refer to.
 
-    The boxes of the `relative` images are fractions, and those of `unit_unknown` may not be pixels.
+    Args:
+        images: The images, with the sizes that the labels state, or 0.
+        found: The picture of each image.
+        boxes: An array (R, 4) of x1, y1, x2, y2, modified in place. Fractions become pixels, and
+            boxes are flipped or rotated if the labels ignore an EXIF orientation that keeps the
+            size.
+        report: Receives the missing and unreadable pictures, and the mismatches of size.
+        relative: The positions in `images` of those whose boxes are fractions of the size.
+        unit_unknown: The positions of those whose boxes may not be in pixels. Their boxes are not
+            used to infer an orientation.
+
+    Returns:
+        The images, with `file_name`, `width`, `height` and `readable` updated.
     """
     paths = list(dict.fromkeys(picture.path for picture in found if picture.path))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
@@ -82,7 +100,8 @@ def check_pictures(
             boxes[image.start : image.end] *= [image.width, image.height] * 2
         checked.append(image)
 
-    # A half turn or a mirroring leaves the size as it is, so the sideways pictures must tell.
+    # A half turn or a mirroring keeps the size, so it cannot be detected from the boxes. Assume
+    # that the labels treat EXIF as they do in the sideways pictures.
     ignored = _prevailing(ignores_exif)
     for image, orientation in in_place:
         if ignored:
@@ -108,7 +127,7 @@ def _inspect(path: str) -> _Picture | str:
 
 
 def _may_be_unturned(recorded: Size, picture: _Picture) -> bool:
-    """Tell whether a picture is stored sideways, and its recorded size allows either frame."""
+    """Tell whether a picture is sideways, and its recorded size is unknown, stored or upright."""
     sizes = picture.stored, picture.upright
     return picture.stored != picture.upright and (0 in recorded or recorded in sizes)
 
@@ -116,7 +135,10 @@ def _may_be_unturned(recorded: Size, picture: _Picture) -> bool:
 def _frames_that_fit(
     images: list[tuple[Entry, str]], pictures: dict[str, _Picture | str], boxes: np.ndarray
 ) -> dict[str, bool]:
-    """Map each sideways picture whose boxes fit only one way to whether that is as stored."""
+    """Find the sideways pictures whose boxes lie inside the picture in only one orientation.
+
+    Return a dict by path, with True for the stored orientation and False for the upright one.
+    """
     fitting: dict[str, set[bool]] = {}
     for image, path in images:
         picture = pictures[path]
@@ -130,16 +152,17 @@ def _frames_that_fit(
 
 
 def _prevailing(votes: list[bool]) -> bool | None:
-    """Return what nine in ten votes say, or None if they disagree or there are none."""
+    """Return the value that at least 90% of the votes have, or None if there is no such value."""
     return next((side for side in set(votes) if votes.count(side) >= 0.9 * len(votes)), None)
 
 
 def _sideways_frame(
     recorded: Size, picture: _Picture, own: bool | None, usual: bool | None
 ) -> tuple[bool, str | None]:
-    """Return whether a sideways picture was labelled unturned, and what to report of that.
+    """Return whether a sideways picture was labelled unturned, and a line for the report or None.
 
-    `own` is what its boxes show, and `usual` is what those of the other pictures show.
+    `own` is the answer that this picture's boxes give, and `usual` is the prevailing answer in the
+    dataset. Each is None if the boxes do not decide it.
     """
     if recorded == picture.upright and not own:
         return False, None
@@ -163,7 +186,7 @@ def _frame(recorded: Size, upright: Size) -> tuple[Size, str | None]:
 
 
 def _turn(boxes: np.ndarray, orientation: int, width: int, height: int) -> None:
-    """Do to corners (R, 4) what an EXIF orientation does to a picture whose size it keeps."""
+    """Apply an EXIF orientation that keeps the picture's size to corner boxes (R, 4), in place."""
     if orientation >= 5:
         boxes[:] = boxes[:, [1, 0, 3, 2]]
     if orientation in (2, 3, 6, 7):

@@ -1,4 +1,4 @@
-"""One pass over a dataset: gather its regions into arrays, and check everything."""
+"""Reading a dataset's labels into arrays, and running all checks on its labels and pictures."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -30,7 +30,7 @@ class Prepared(NamedTuple):
     images: list[Entry]
     arrays: RegionArrays
     mentions: list[Mention]
-    pictures: list[int]  # For each image, the mention that leads to its picture.
+    pictures: list[int]  # For each image, the position of its picture's entry in `mentions`.
     pictures_stamp: str
     caption_fields: list[str]
     report: Report
@@ -82,14 +82,14 @@ def prepare(source: Source) -> Prepared:
 
 
 def _read_labels(source: Source) -> "_Labels":
-    """Read the label files, and again for as long as that shows a better field for the captions."""
+    """Read the label files, repeating the pass whenever it reveals a better caption field."""
     choice: Choice | None = Choice(source.caption_field)
     while choice is not None:
         labels = _Labels(source, choice)
         try:
             choice = labels.reading.captions.better_choice(source.labels[0])
         except DenseCapError:
-            labels.check_not_empty()  # That would be the true cause.
+            labels.check_not_empty()  # If no rows could be read, report that instead.
             raise
     labels.check_not_empty()
     return labels
@@ -123,7 +123,10 @@ def _check_not_versions(source: Source, mentions: list[Mention], pictures: list[
 def _settle_unit(
     source: Source, images: list[Entry], arrays: RegionArrays, reading: Reading
 ) -> None:
-    """Bring the boxes of images that may be in thousandths into pixels, in place."""
+    """Decide whether these images' boxes are thousandths, and if so make them pixels in place.
+
+    Raise if both units are plausible.
+    """
     images = [image for image in images if image.width and image.height]
     if not (rows := [row for image in images for row in range(image.start, image.end)]):
         return
@@ -141,14 +144,14 @@ def _settle_unit(
 
 
 class _Labels:
-    """All that a source's files hold, with an image for each record."""
+    """Reads all of a source's label files on construction, and holds an `Entry` for each record."""
 
     def __init__(self, source: Source, choice: Choice) -> None:
         self.source = source
         self.reading = Reading(choice, lenient=True, unpack_to=source.unpacked)
         self.images: list[Entry] = []
         self.mentions: list[Mention] = []
-        self.relative = set[int]()  # The images whose boxes are fractions.
+        self.relative = set[int]()  # The positions in `images` of those whose boxes are fractions.
         self.maybe_thousandths: list[int] = []  # The images whose boxes may be thousandths.
         self.unnumbered: list[int] = []  # The images whose id will be their picture's stem.
         self._boxes, self._text, self._offsets = array("d"), bytearray(), array("q", [0])
@@ -195,7 +198,11 @@ class _Labels:
         report.add_many("duplicate region ids: all are kept", len(repeated), repeated)
 
     def _records(self, file: Path) -> Iterator[Record]:
-        """Yield a file's records. The file of a single picture counts as a row of the dataset."""
+        """Yield a label file's records.
+
+        If the dataset has a file per picture, or may have several versions, an error in one file is
+        reported like a bad row and is not raised.
+        """
         try:
             yield from self.source.format.read(file, self.reading)
         except DenseCapError as error:

@@ -1,4 +1,4 @@
-"""One image for each picture, and one id for each image."""
+"""Merging images that refer to the same picture, and making image ids unique."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -14,7 +14,7 @@ from .splits import one_split
 
 
 def id_from_name(file_name: str) -> ImageId:
-    """Return the stem as the id of a picture whose labels give none, as predictions do."""
+    """Return the default image id, which is the file name's stem. Predictions use the same id."""
     return to_id(PurePosixPath(file_name).stem.strip() or file_name)
 
 
@@ -28,7 +28,11 @@ def group_by_picture(pictures: Sequence[Hashable]) -> list[list[int]]:
 def merge_images(
     images: list[Entry], groups: list[list[int]], arrays: RegionArrays, report: Report
 ) -> tuple[list[Entry], RegionArrays]:
-    """Join each group into one image with all their regions, counting repeats once."""
+    """Merge each group of images into its first, dropping regions that an earlier one has too.
+
+    `groups` holds positions in `images`. Boxes are rescaled in place to the first image's size.
+    Return the merged images and their region arrays.
+    """
     if len(groups) == len(images):
         return images, arrays
     merged, rows = [], list[int]()
@@ -57,7 +61,10 @@ def merge_images(
 
 
 def with_distinct_ids(images: list[Entry]) -> list[Entry]:
-    """Give images that share an id, as when each split counts from 1, their stems or paths."""
+    """Replace duplicate image ids with the pictures' stems or, if those clash too, their paths.
+
+    Duplicates arise when each split numbers its images from 1. The old id is kept as an alias.
+    """
     ids = [image.id for image in images]
     for fallback in (
         lambda image, _: id_from_name(image.file_name),

@@ -34,12 +34,12 @@ from .source import Source
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 3  # An index of another format, or from another version, is rebuilt from its source.
+FORMAT = 3  # An index with another format or package version is rebuilt from its source.
 
 
 @dataclass
 class Index:
-    """A prepared dataset: its images, their pictures, and what preparing it found."""
+    """A prepared dataset: its images, their pictures' paths, and the report from preparing it."""
 
     source: Source
     folder: Path  # Holds the region arrays and derived caches. A rebuild deletes it.
@@ -47,7 +47,7 @@ class Index:
     pictures: list[str | None]  # The path of each image's picture, if it is usable.
     report: Report
     notes: list[str]
-    refusal: str | None  # Why training on this data would be pointless, if it would.
+    refusal: str | None  # An error message if the boxes seem to use the wrong convention.
     caption_fields: list[str]
 
     def regions(self, image: Entry) -> Regions:
@@ -79,7 +79,7 @@ class Index:
         return (Path(file) for file in files if file)
 
     def summary(self) -> str:
-        """Return what `prepare` prints: what was read, the splits' sizes, and any faults."""
+        """Return the text that `prepare` prints: the files read, split sizes and problems."""
         images, regions = Counter[str | None](), Counter[str | None]()
         for image in self.images:
             images[image.split] += 1
@@ -105,7 +105,7 @@ class Index:
         )
 
     def picture_advice(self, image: Entry) -> str:
-        """Tell the user what to do about an image that has no usable picture."""
+        """Return a message that says why an image has no usable picture, and how to fix that."""
         for reason, examples in self.report.examples.items():
             own = [example for example in examples if Path(image.file_name).stem in example]
             if reason.startswith("unreadable pictures") and own:
@@ -117,7 +117,10 @@ class Index:
 
 
 def open_index(source: Source) -> Index:
-    """Open the dataset's index, and build it first if there is none or a file has changed."""
+    """Open the dataset's index, and build it first if there is none or a file has changed.
+
+    The index is written to the dataset's cache folder, or to a temporary folder if that fails.
+    """
     prepared = cache(partial(prepare, source))
     try:
         return _open_in(cache_folder(source.root), source, prepared)
@@ -157,7 +160,7 @@ def _open_in(cache_dir: Path, source: Source, prepared: Callable[[], Prepared]) 
     names = [os.path.relpath(file, source.root) for file in source.files]
     pictures = os.path.relpath(source.image_root, source.root)
     name = f"index-{digest(names[0], len(names) > 1, pictures, source.caption_field)}"
-    # The time of the last change of status also shows an edit that kept the file's size and date.
+    # The ctime also reveals an edit that preserved the file's size and mtime.
     stats = [file.stat() for file in filter(None, [*source.files, source.splits_file])]
     changes = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
     stamp = digest(FORMAT, __version__, source.format.name, names, changes)
@@ -216,7 +219,8 @@ def _load(source: Source, head: Path, stamp: str) -> Index | None:
     found, pictures_stamp = locate_pictures(source, [Mention(*m) for m in content["mentions"]])
     if content["pictures_stamp"] != pictures_stamp:
         return None
-    _arrays(str(folder))  # Once they are open, they outlive a rebuild by another process.
+    # Map the arrays now, so that they stay readable if another process rebuilds the index.
+    _arrays(str(folder))
     images = [Entry._make([*values, tuple(aliases)]) for *values, aliases in content["images"]]
     pictures = [
         found[mention].path if image.readable else None

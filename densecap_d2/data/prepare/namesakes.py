@@ -1,4 +1,4 @@
-"""Telling a picture that has moved from another picture that only has its name."""
+"""Distinguishing a picture that was moved from a different picture with the same file name."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,26 +16,26 @@ _GENERIC = re.compile(
 
 
 def could_have_moved(name: str, folders: Sequence[str]) -> bool:
-    """Tell whether a path that leads nowhere may mean the file of its name in these folders.
+    """Tell whether a path from the labels may refer to a file of the same name in other folders.
 
-    Cameras use names again, so 2023/IMG_1.jpg does not mean 2024/IMG_1.jpg. It may mean
-    images/IMG_1.jpg or trips/2023/IMG_1.jpg.
+    Cameras reuse file names, so 2023/IMG_1.jpg does not match 2024/IMG_1.jpg. It does match
+    images/IMG_1.jpg and trips/2023/IMG_1.jpg.
 
     Args:
-        name: A picture's path in a label file.
-        folders: Those that lead to the file from the top of the dataset.
+        name: A picture's path as a label file states it.
+        folders: The names of the folders from the dataset's root down to the candidate file.
     """
     path = PurePosixPath(name)
     if "?" in name or UPLOAD_PREFIX.match(path.name):  # The folders are those of a tool's server.
         return True
     stated, actual = _telling(path.parent.parts), _telling(folders)
     if not stated and actual and path.parent.name and not re.match("/|[A-Za-z]:", name):
-        return path.parent.name in folders  # As photos/1.jpg, which was beside 2024/.
+        return path.parent.name in folders  # For example, photos/1.jpg does not match 2024/1.jpg.
     return stated.endswith(actual) or stated in actual
 
 
 def _telling(folders: Iterable[str]) -> str:
-    """Join the folders whose names say which pictures they hold, as in /2023//june/."""
+    """Join the folder names that are neither generic nor splits, as in "/2023//june/"."""
     names = (folder.casefold() for folder in folders)
     return "".join(
         f"/{name}/" for name in names if not (_GENERIC.fullmatch(name) or split_in(name))

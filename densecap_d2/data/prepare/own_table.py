@@ -1,4 +1,7 @@
-"""What a table from `predict --csv` says of the pictures in which a model found its boxes."""
+"""Checking that a table from `predict --csv` still refers to the pictures it was made from.
+
+Each row of such a table has its picture's identity, which is a hash of the file's bytes.
+"""
 
 import re
 from collections import defaultdict
@@ -10,15 +13,19 @@ from ...io.identity import identity_of
 from ..formats import TABLE_SUFFIXES, Reading
 from ..formats.table import read_box_rows
 
-PICTURE_ID = "picture_id"  # The column. With this ending, no reader takes it for the captions.
+PICTURE_ID = "picture_id"  # The column of hashes. A name ending in _id is never read as a caption.
 CHANGED = "pictures that have changed since their boxes were predicted"
 
-_IDENTITY = re.compile(r"[0-9a-f]{16}")  # A spreadsheet may have taken one for a number.
+# Used to skip hashes that a spreadsheet has reformatted as numbers.
+_IDENTITY = re.compile(r"[0-9a-f]{16}")
 _HEADER_BYTES = 4096
 
 
 def listed_identities(file: Path) -> dict[str, set[str]]:
-    """Return the identities in the rows of each file name. Any other file of labels has none."""
+    """Return the picture hashes that a table from `predict --csv` lists for each file name.
+
+    Any other label file gives an empty dict.
+    """
     listed = defaultdict(set)
     if _is_own_table(file):
         for row in read_box_rows(file, Reading(lenient=True)):
@@ -28,17 +35,23 @@ def listed_identities(file: Path) -> dict[str, set[str]]:
 
 
 def check_names(file: Path, pictures: Mapping[str, str | Path]) -> list[str]:
-    """Refuse a table whose pictures have taken each other's names, as in renumbering.
+    """Raise if a name in a table from `predict --csv` now belongs to another of its pictures.
 
-    `pictures` has the file that each name leads to. Returns the names of those that have changed
-    in another way, which may be only in their metadata.
+    That happens when pictures are renumbered. Other kinds of label file are not checked.
+
+    Args:
+        file: The label file.
+        pictures: Maps each file name in the table to the picture that was found for it.
+
+    Returns:
+        The names of the pictures whose bytes changed in some other way, if only in their metadata.
     """
     listed, changed = listed_identities(file), []
     names = {identity: name for name, identities in listed.items() for identity in identities}
     for name, identities in listed.items():
         try:
             identity = identity_of(pictures[name])
-        except (KeyError, OSError):  # It is for the picture's reader to say so.
+        except (KeyError, OSError):  # A missing or unreadable picture is reported elsewhere.
             continue
         if identity in identities:
             continue

@@ -1,4 +1,4 @@
-"""What preparing a dataset dropped or mended."""
+"""The report of the labels and pictures that were dropped or repaired in preparing a dataset."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ EXAMPLES = 3
 
 @dataclass
 class Report:
-    """For each reason, how often it applied and a few examples."""
+    """Counts how often each problem occurred, and keeps a few examples of each."""
 
     counts: dict[str, int] = field(default_factory=dict)
     examples: dict[str, list[str]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Which files make up a dataset, and in which format."""
+"""Finding the files that make up a dataset, and their format."""
 
 import os
 import re
@@ -28,7 +28,9 @@ class Source:
     image_root: Path
     caption_field: str | None = None
     passed_over: tuple[Path, ...] = ()  # Files beside them that might have held labels too.
-    maybe_versions: bool = False  # Whether only reading tells if `labels` are parts or versions.
+    # Whether `labels` may be versions of the same labels rather than parts of one dataset. That can
+    # only be checked by reading them.
+    maybe_versions: bool = False
 
     @cached_property
     def files(self) -> tuple[Path, ...]:
@@ -38,7 +40,7 @@ class Source:
 
     @cached_property
     def unpacked(self) -> Path:
-        """The folder for the pictures that are inside the label files."""
+        """The folder to which pictures embedded in the label files are extracted."""
         return cache_folder(self.root) / "pictures"
 
     @property
@@ -47,16 +49,17 @@ class Source:
 
     @property
     def picture_folders(self) -> list[Path]:
-        """The folders from which a picture's file name may start."""
+        """The existing standard folders that a picture's file name may be relative to."""
         return [f for name in PICTURE_FOLDERS if (f := self.image_root / name).is_dir()]
 
     def split_of(self, file: Path) -> str | None:
         """Return the split that a label file's name or folder gives to its images, if any."""
-        if self.format.per_picture or self.maybe_versions:  # They may be named after pictures.
+        # These files may be named after pictures, so only their folders count.
+        if self.format.per_picture or self.maybe_versions:
             return split_of(file.parent.relative_to(self.root))
         if len(self.labels) > 1:
             return split_of(file.relative_to(self.root))
-        # A lone test.csv or my_test_labels.json is more likely all that someone has.
+        # A lone test.csv or my_test_labels.json is more likely a whole dataset than a test split.
         if file.suffix.lower() in TABLE_SUFFIXES:
             return None
         return split_named(SHARD.sub("", file.stem))
@@ -68,9 +71,16 @@ def find_source(
     version: str | None = None,
     caption_field: str | None = None,
 ) -> Source:
-    """Find the dataset in a folder, or in one file of labels.
+    """Find a dataset's label files and detect their format.
 
-    `version` picks among the files of Visual Genome's versions.
+    Args:
+        path: The dataset's folder, or one label file.
+        image_root: The pictures' folder. By default it is inferred from `path`.
+        version: The version of Visual Genome to read. By default 1.2 is preferred to 1.0.
+        caption_field: The key, column or attribute that holds the captions, or None to detect it.
+
+    Returns:
+        The `Source` to pass to `open_index`.
     """
     path = Path(path).expanduser().resolve()
     if not path.exists():
@@ -83,7 +93,7 @@ def find_source(
     else:
         pictures = root.parent if root.name.lower() in ("annotations", "labels") else root
 
-    if path.name == refcoco.INSTANCES:  # Alone, it has only class names.
+    if path.name == refcoco.INSTANCES:  # RefCOCO's phrases are in the refs file beside it.
         path = refcoco.refs_in(root) or path
     if not image_root and refcoco.refs_in(root) and (root.parent / "images").is_dir():
         pictures = root.parent  # RefCOCO, RefCOCO+ and RefCOCOg share their pictures.
@@ -109,7 +119,7 @@ def visual_genome_root() -> Path:
 
 
 def visual_genome_source(version: str) -> Source:
-    """Find Visual Genome itself, with the published splits. Version 1.4 has 1.2's regions."""
+    """Find Visual Genome and its splits file in $DETECTRON2_DATASETS/visual_genome, or raise."""
     root = visual_genome_root().resolve()
     if (file := _visual_genome_regions(root, version)) and images_file_of(file):
         source = Source(root, VISUAL_GENOME, (file,), root)
@@ -131,7 +141,7 @@ def visual_genome_source(version: str) -> Source:
 
 
 def visual_genome_parquet(root: Path, version: str) -> tuple[Path, ...]:
-    """Return a version's Parquet files of regions. One whose path names no version is of 1.2."""
+    """Return a version's Parquet files of regions. A path without "v1.0" counts as version 1.2."""
     files = [folder / name for folder, names in walk(root, LABEL_DEPTH) for name in names]
     paths = {file: str(file.relative_to(root)) for file in filter(is_parquet, files)}
     # A copy of Hugging Face's repository also has folders of objects, attributes and so on.
@@ -143,7 +153,7 @@ def visual_genome_parquet(root: Path, version: str) -> tuple[Path, ...]:
 def _visual_genome_regions(root: Path, version: str) -> Path | None:
     if file := find_file(root, REGIONS, version):
         return file
-    # Unzipped, the files of 1.0 have lost the _v1 in their names. Only its regions have "image".
+    # Unzipped, version 1.0's files lack the _v1. Recognise them by the regions' key "image".
     if version == "1.0" and (file := find_file(root, REGIONS, "1.2")):
         return file if "item.regions.item.image" in key_paths(file) else None
     return None

@@ -1,4 +1,4 @@
-"""Which images are for training, validation and test."""
+"""Assigning images to the training, validation and test splits."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ def split_named(name: str) -> str | None:
 
 
 def split_in(name: str) -> str | None:
-    """Return the split that the name of a file or folder mentions, if there is just one."""
+    """Return the split that a file or folder name mentions, or None unless there is just one."""
     found = set(map(split_named, re.split(r"[\W_]+", name))) - {None}
     return found.pop() if len(found) == 1 else None
 
@@ -42,9 +42,17 @@ def split_in(name: str) -> str | None:
 def assign_splits(
     images: list[Entry], paths: Sequence[str | None], file: Path | None, report: Report
 ) -> tuple[list[Entry], list[str]]:
-    """Give each image its split, from the file or the labels, or else at random.
+    """Give each image its split, from the splits file, from the labels, or at random.
 
-    Returns the images, and a note for the user if any splits were drawn.
+    If there is no splits file and the labels have no validation split, the missing held-out splits
+    are drawn from the training images. Duplicate pictures are kept in the same split.
+
+    Args:
+        paths: The path of each image's picture, or None if it is missing.
+        file: The splits file, if there is one. Images that it does not list get no split.
+
+    Returns:
+        The images with `split` set, and a list with a note for the user if any splits were drawn.
     """
     notes = []
     if file:
@@ -54,8 +62,8 @@ def assign_splits(
         held_out = [split for split in ("val", "test") if split not in splits.values()]
         pool = [image for image in images if splits[image.id] == "train"]
         if "val" in held_out and pool:
-            # A few bad pictures must not move others between splits. Only where most are absent,
-            # as in a sample of a dataset, are the rest split among themselves.
+            # Unreadable pictures stay in the draw, so that a few do not shift the others' splits.
+            # If most are unreadable, as in a sample of a dataset, only the readable ones are split.
             if 0 < len(usable := [image for image in pool if image.readable]) < len(pool) / 2:
                 pool = usable
                 splits = {image.id: image.split for image in images if image.split}
@@ -72,7 +80,7 @@ def assign_splits(
 
 
 def _originals(images: list[Entry], paths: dict[ImageId, str | None]) -> dict[ImageId, ImageId]:
-    """Return for each image's id the one id that stands for its picture and all of its copies."""
+    """Map each image id to one representative id, which all duplicates of its picture share."""
     readable = sorted((image.id for image in images if image.readable), key=str)
     groups = group_copies([str(paths[image_id]) for image_id in readable])
     originals, first = {image.id: image.id for image in images}, dict[int, ImageId]()
@@ -82,7 +90,10 @@ def _originals(images: list[Entry], paths: dict[ImageId, str | None]) -> dict[Im
 
 
 def one_split(splits: Iterable[str | None], picture: str, report: Report) -> str | None:
-    """Choose among a picture's several splits. Training wins, so that no held-out one leaks."""
+    """Return the first of train, val and test among a picture's splits, and report any conflict.
+
+    Training comes first, so that a picture that is trained on is never also evaluated on.
+    """
     found = sorted(set(filter(None, splits)), key=SPLITS.index)
     if len(found) > 1:
         report.add(
@@ -136,7 +147,10 @@ def seeded_splits(ids: Sequence[ImageId], held_out: Sequence[str]) -> dict[Image
 
 
 def compare_with_published(dataset: str, split: str, count: int) -> str | None:
-    """Return a warning if the split was published with another number of images."""
+    """Return a warning if `count` differs from the split's published number of images, or None.
+
+    `dataset` is a name without the split, such as "vg_v1.2". Unknown datasets give None.
+    """
     published = PUBLISHED_COUNTS.get(dataset, {}).get(split, count)
     name = "VG-COCO" if dataset == "vg_coco" else "Visual Genome"
     remark = f"{name} {split} has {count:,} usable images here, and {published:,} as published."
