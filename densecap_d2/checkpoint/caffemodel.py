@@ -16,7 +16,10 @@ _BLOB_DATA, _BLOB_SHAPE, _OLD_BLOB_SHAPE = 5, 7, (1, 2, 3, 4)
 
 
 def read_caffemodel(path: Path) -> dict[str, list[Tensor]]:
-    """Read the weights of each layer that has any, by the layer's name."""
+    """Read a .caffemodel, and return each layer's weight blobs by the layer's name.
+
+    Layers without weights are left out.
+    """
     if not path.is_file():
         raise DenseCapError(f"{path}: no such file. Give the path of a .caffemodel.")
     try:
@@ -49,12 +52,15 @@ def _blob(message: memoryview) -> Tensor:
 
 
 def _fields(message: memoryview) -> dict[int, list]:
-    """Parse a message into its values by field number: integers, or the bytes of anything else."""
+    """Parse a protobuf message into a list of values for each field number.
+
+    A varint field gives integers, and any other field gives its raw bytes.
+    """
     fields: dict[int, list] = defaultdict(list)
     while len(message):
         key, message = _varint(message)
         number, kind = key >> 3, key & 7
-        if kind in (0, 2):  # An integer, or a length.
+        if kind in (0, 2):  # A varint, or the length of the bytes that follow.
             size, message = _varint(message)
         elif kind in (1, 5):
             size = 8 if kind == 1 else 4

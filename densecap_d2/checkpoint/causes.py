@@ -1,4 +1,4 @@
-"""Telling a fault of this machine from one of the file or the network."""
+"""Reporting load errors that are caused by the local machine, not by the file or the network."""
 
 import errno
 
@@ -8,7 +8,11 @@ _LOCAL = {errno.EACCES, errno.EDQUOT, errno.EIO, errno.ENOSPC, errno.EPERM, errn
 
 
 def raise_if_local(error: BaseException, name: object) -> None:
-    """Name a permission, a full disk, a missing package or memory, if that is behind `error`."""
+    """Raise a `DenseCapError` if `error` has a local cause, and otherwise return.
+
+    Local causes are a denied permission, a full or failing disk, lack of memory and a missing
+    package. `name` is the file or model that was being loaded, for the message.
+    """
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, OSError) and cause.errno in _LOCAL:

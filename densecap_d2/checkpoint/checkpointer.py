@@ -1,4 +1,4 @@
-"""The model files in a run's output folder."""
+"""Saving checkpoints and the best model in a run's output folder."""
 
 import logging
 import os
@@ -19,10 +19,10 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpointer(DetectionCheckpointer):
-    """Writes model files, never leaves one half written, and never replaces another run's model.
+    """Writes model files atomically, and never overwrites another run's model.
 
-    A new run leaves the folder as it is until it has something to save. Only then does it move the
-    earlier run's models aside.
+    A new run leaves the folder's models in place until it first saves one of its own. It then
+    renames the earlier run's best and latest models to earlier_model_*.pth.
     """
 
     def __init__(
@@ -34,17 +34,17 @@ class Checkpointer(DetectionCheckpointer):
         self._folder = Path(cfg.OUTPUT_DIR)
 
     def start_anew(self) -> None:
-        """Note that the models in the folder, if any, are not this run's."""
+        """Mark any models in the folder as an earlier run's, by creating a marker file."""
         if self.save_to_disk and (self.has_checkpoint() or any(self._folder.glob("model_*.pth"))):
             (self._folder / STARTED_ANEW).touch()
 
     def continue_run(self) -> None:
-        """Note that the models in the folder are this run's."""
+        """Mark the models in the folder as this run's, by deleting the marker file."""
         if self.save_to_disk:
             (self._folder / STARTED_ANEW).unlink(missing_ok=True)
 
     def started_anew(self) -> bool:
-        """Tell whether a newer run than the last checkpoint's began here, and has saved nothing."""
+        """Tell whether a new run has started in the folder and has not yet saved a model."""
         return (self._folder / STARTED_ANEW).exists()
 
     def save(self, name: str, **more: Any) -> None:
@@ -62,13 +62,15 @@ class Checkpointer(DetectionCheckpointer):
         self._write(self._folder / BEST, mAP=mean_ap, **more)
 
     def _write(self, path: Path, **more: Any) -> None:
-        # A numbered checkpoint is not moved aside, so one that other code wrote must be kept.
+        # `_move_earlier_models` leaves most numbered checkpoints in place. `publish` renames such a
+        # file instead of overwriting it, unless this package wrote it and it is unchanged.
         move: Publish = os.replace if path.name in (BEST, FINAL) else publish
         if not self.started_anew():
             with drafting(path, move) as draft:
                 save_model(draft, self.model.state_dict(), self.cfg, **more)
             return
-        first = path.with_name(".first_model")  # If the disk is full, nothing has moved yet.
+        # Save under a temporary name first, so that a full disk leaves the earlier models in place.
+        first = path.with_name(".first_model")
         save_model(first, self.model.state_dict(), self.cfg, **more)
         self._move_earlier_models()
         move(first, path)

@@ -1,7 +1,8 @@
-"""Whether a config describes the model that some weights were trained as.
+"""Checking that a config describes the same model as the one that some weights were trained in.
 
-Shapes do not show it: other anchors, or other layers of a ViT, load without complaint and give
-nonsense. So every key under MODEL must be as in training, unless it is declared here to be free.
+Matching shapes are not enough: with other anchors, or other layers of a ViT, the weights load
+without an error and give nonsense. So every key under MODEL must have its value from training,
+unless `FREE`, `READ_BY` or `HARMLESS` exempts it.
 """
 
 from collections.abc import Callable
@@ -15,8 +16,8 @@ from ..settings.reading import default_config, flatten
 from .hub import pinned
 from .model_file import ModelFile
 
-# Patterns of keys under MODEL. In order: the run; training; predicting;
-# and the parts of Detectron2 that our model lacks.
+# Glob patterns of the keys under MODEL that may differ from training. The four groups are: the
+# run's setup, training options, prediction options, and parts of Detectron2 that are not used.
 FREE = """
     DEVICE  WEIGHTS  META_ARCHITECTURE  ROI_HEADS.NAME  DENSECAP.FREE_KEYS  RESNETS.OUT_FEATURES
 
@@ -43,8 +44,9 @@ FREE = """
 """
 
 _OF_OBJECTS = "DENSECAP.CONTEXT.GEOMETRY DENSECAP.CONTEXT.CLASS_NAMES"
-# Keys that only some choices read. Each such key is free under the other choices listed here.
-# A choice that is not listed, such as a user's own part, may read any.
+# Maps a key that selects a part, such as the backbone, to the keys that each of its values reads. A
+# key that only the other values read may differ from training. A value that is not listed, such as
+# a user's own part, is assumed to read them all.
 READ_BY = {
     "BACKBONE.NAME": {
         "build_vgg_backbone": "VGG.*",
@@ -71,7 +73,8 @@ def _either_is_a_folder(trained: str, now: str) -> bool:
     return any(name.startswith(("/", ".")) or Path(name).is_dir() for name in (trained, now))
 
 
-# Other values that mean the same to the weights, given the trained value and the present one.
+# Maps a key to a function of its trained and current values, which tells whether the weights still
+# work after that change.
 HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
     "DINOV2.NAME": _either_is_a_folder,
     "VIT.NAME": _either_is_a_folder,
@@ -79,12 +82,12 @@ HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
     "RESNETS.NORM": lambda trained, now: trained.endswith("BN") and now.endswith("BN"),
     "TIMM.NAME": lambda trained, now: trained.split(".")[0] == now.split(".")[0],
     "TIMM.STRIDES": lambda trained, now: sorted(trained) == sorted(now),
-    # The layers that these add are zero if the weights lack them. See fit.py.
+    # These keys add optional layers, which load as zeros if the weights lack them. See fit.py.
     "DINOV2.NECK_COLOUR": lambda trained, now: now,
     "VIT.NECK_COLOUR": lambda trained, now: now,
     "DENSECAP.HINT_FEATURES": lambda trained, now: set(trained) <= set(now),
     "DENSECAP.SOURCE_WEIGHTS": lambda trained, now: len(trained) == len(now),
-    # Where it matters, it changes a shape.
+    # If this key has an effect, it changes a tensor's shape, and loading catches that.
     "DENSECAP.CONTEXT.GUIDE_LOCATION": lambda trained, now: True,
 }
 
@@ -93,10 +96,10 @@ def design_difference(cfg: CfgNode, file: ModelFile) -> str | None:
     """Describe the keys in which the config's model differs from the file's, or return None."""
     if file.trained_with is None:
         return None
-    # A key that is newer than the file has the default that keeps older models as they were.
+    # A key that the file lacks was added later, and its default keeps the older behaviour.
     trained = dict(flatten(default_config().MODEL)) | dict(flatten(file.trained_with["MODEL"]))
     now = dict(flatten(cfg.MODEL))
-    # A decoder's own options have no defaults here, so to leave one out is a change too.
+    # A custom decoder's options have no defaults, so adding or omitting one is a difference too.
     options = [key for key in trained | now if key.startswith("DENSECAP.DECODER.OPTIONS.")]
     for keys in (trained, now):
         keys.update({key: keys.get(key) for key in options})
@@ -111,14 +114,18 @@ def design_difference(cfg: CfgNode, file: ModelFile) -> str | None:
 
 
 def _matters(key: str, now: dict[str, Any]) -> bool:
+    """Tell whether a key under MODEL must keep its trained value. `now` is the flattened MODEL."""
+
     def among(patterns: str) -> bool:
         return any(fnmatchcase(key, pattern.removeprefix("MODEL.")) for pattern in patterns.split())
 
     if among(" ".join(now["DENSECAP.FREE_KEYS"])):
         return False
-    if key.startswith("PIXEL_"):  # The weights hold them, but one backbone's colours need them too.
+    # The weights store the pixel normalisation. Only this backbone also reads it from the config.
+    if key.startswith("PIXEL_"):
         return now["BACKBONE.NAME"] == "build_dinov2_backbone"
-    if key == "DENSECAP.DETECTOR.NAME":  # The head has learned to read such a one's embeddings.
+    # The head is trained on an open-vocabulary detector's embeddings, so that detector must stay.
+    if key == "DENSECAP.DETECTOR.NAME":
         return now["DENSECAP.DETECTOR.OPEN_VOCABULARY"]
     for choice, readers in READ_BY.items():
         read_by_some = any(map(among, readers.values()))

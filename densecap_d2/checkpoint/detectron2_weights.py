@@ -25,10 +25,10 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def load_detectron2_weights(module: torch.nn.Module, path: Path) -> list[str]:
-    """Load a file as Detectron2's checkpointer does, and return the keys that it left unloaded."""
+    """Load a file into `module` with Detectron2's checkpointer, and return the missing keys."""
     missing: list[str] = []
     try:
-        if path.suffix == ".pkl":  # The checkpointer would run whatever is in it.
+        if path.suffix == ".pkl":  # Check it first: the checkpointer would run pickled code.
             with path.open("rb") as file:
                 _ArraysOnly(file, encoding="latin1").load()
         with module.register_load_state_dict_post_hook(

@@ -1,4 +1,4 @@
-"""Refusing to predict with weights that are missing or do not fit. Detectron2 itself only warns."""
+"""Refusing to predict with missing or mismatched weights, of which Detectron2 only warns."""
 
 from typing import Any
 
@@ -18,10 +18,14 @@ OPTIONAL = {
 
 
 class LoadTracker:
-    """Records which weights were loaded into a model, by whichever checkpointer."""
+    """Records which weights were loaded into a model, through hooks on `load_state_dict`."""
 
     def __init__(self, model: nn.Module, design_difference: str | None) -> None:
-        """`design_difference` says how the config differs from the weights' own, if it does."""
+        """Start tracking `model`.
+
+        `design_difference` describes how the model's config differs from the one that the weights
+        were trained with. It is None if they agree.
+        """
         self._prefix = ""  # The model's place in the state dict, if it is part of a larger module.
         self._unloaded = set(model.state_dict())
         self._unused: list[str] = []
@@ -30,11 +34,14 @@ class LoadTracker:
         model.register_load_state_dict_post_hook(self._note_loaded)
 
     def accept(self) -> None:
-        """Forget all misfits, because the model is training, and so learns what was not loaded."""
+        """Make `check` pass. A model calls this in training, since it learns missing weights."""
         self._unloaded, self._unused, self._difference = set(), [], None
 
     def check(self, source: str) -> None:
-        """Raise unless every weight was loaded. `source` names the weights in the message."""
+        """Raise if any weight is missing or unexpected, or if the config differs from training's.
+
+        `source` names the weights in the message.
+        """
         if WORDS_KEY in self._unloaded and not self._difference:
             raise DenseCapError(
                 f"{source} is empty, or holds no dense-captioning model. Before building the "
@@ -61,7 +68,10 @@ class LoadTracker:
 
 
 def add_optional_layers(model: nn.Module, state: State, prefix: str) -> None:
-    """Give `state` zeros for the optional layers that it lacks."""
+    """Add zeros to `state`, in place, for the model's `OPTIONAL` layers that it lacks.
+
+    `prefix` is the prefix of the model's keys in `state`.
+    """
     for name, parameter in model.named_parameters():
         if any(name.startswith(k) and prefix + v in state for k, v in OPTIONAL.items()):
             state.setdefault(prefix + name, torch.zeros_like(parameter))

@@ -18,20 +18,26 @@ PINNED = {
 
 
 def pinned(name: str, revision: str = "") -> str:
+    """Return the revision to load: the given one, else the model's pinned commit, else "main"."""
     return revision or PINNED.get(name, "main")
 
 
 def load_pretrained(kind: str, name: str, option: str, revision: str = "", **more: Any) -> Any:
     """Call `transformers.<kind>.from_pretrained`, using the network only the first time.
 
-    `option` is the config key that an error message tells the user to change.
+    Args:
+        kind: the name of a class in `transformers`, such as "AutoTokenizer".
+        name: a model's name on the hub, or a local folder.
+        option: the config key that an error message tells the user to change.
+        revision: a commit or branch. The default is the commit in `PINNED`, or else "main".
+        more: further arguments for `from_pretrained`.
     """
-    import transformers  # Takes seconds, so only those who use it wait.
+    import transformers  # It takes seconds to import, so it is imported only when needed.
 
     def load(**where: bool) -> Any:
         loader = getattr(transformers, kind).from_pretrained
         loaded = loader(name, revision=pinned(name, revision), **where, **more)
-        # Where only the model's files are at hand, transformers makes up a tokenizer of no words.
+        # If the tokenizer's files are missing, transformers returns one with only special tokens.
         tokenizer = loaded if kind == "AutoTokenizer" else getattr(loaded, "tokenizer", None)
         if tokenizer is not None and len(tokenizer) <= len(tokenizer.all_special_tokens):
             raise OSError("its tokenizer's files are missing")
@@ -39,7 +45,7 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
 
     logs = transformers.utils.logging
     verbosity, shows_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()  # It warns of faults in hub configs, which no user can mend.
+    logs.set_verbosity_error()  # Hide warnings about hub configs, which users cannot fix.
     logs.disable_progress_bar()
     try:
         with suppress(OSError, ValueError):
@@ -56,7 +62,13 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
 
 
 def hub_file(name: str, file: str, option: str, revision: str = "") -> str:
-    """Return the local path of one of a model's files, which is downloaded the first time."""
+    """Return the local path of one of a hub model's files, and download it on first use.
+
+    Args:
+        name: the model's name on the hub.
+        file: the file's name in the model's repository.
+        option, revision: as in `load_pretrained`.
+    """
     from huggingface_hub import hf_hub_download
 
     fetch = partial(hf_hub_download, name, file, revision=pinned(name, revision))

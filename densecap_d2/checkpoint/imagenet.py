@@ -23,14 +23,14 @@ logger = logging.getLogger(__name__)
 CAFFE_PIXELS = Pixels("BGR", (102.9801, 115.9465, 122.7717), (1.0, 1.0, 1.0))
 TORCHVISION_PIXELS = Pixels("RGB", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
-# fc6 and fc7 in torchvision, and in timm.
+# Maps the names that torchvision and timm give VGG's fully connected layers to ours.
 _VGG_FC = {
     "classifier.0": "fc6",
     "classifier.3": "fc7",
     "pre_logits.fc1": "fc6",
     "pre_logits.fc2": "fc7",
 }
-# From the ResNet of torchvision and timm to Detectron2's, in this order.
+# Substitutions, applied in order, that turn torchvision's and timm's ResNet keys into Detectron2's.
 _RESNET_NAMES = (
     (r"^(conv|bn)1", r"stem.\g<1>1"),
     (r"^layer(\d)", lambda found: f"res{int(found[1]) + 1}"),
@@ -42,11 +42,16 @@ _FILE_ENDINGS = (".bin", ".caffemodel", ".pkl", ".pt", ".pth", ".safetensors")
 
 
 def load_imagenet(cfg: CfgNode, model: Any) -> None:
-    """Load MODEL.BACKBONE.WEIGHTS into the trunk and, if they have them, into fc6 and fc7."""
+    """Load MODEL.BACKBONE.WEIGHTS into the trunk, which is the backbone without its FPN or neck.
+
+    A VGG's fc6 and fc7 are loaded into the region encoder. With MODEL.BACKBONE.PIXELS_FROM_WEIGHTS,
+    the model also takes on the weights' pixel normalisation, unless they are a .pkl file.
+    """
     name = cfg.MODEL.BACKBONE.WEIGHTS
     if not name or not model.trunk.state_dict():
         return
-    # backbones/__init__.py lists what a trunk may declare. Detectron2's own declares nothing.
+    # modeling/backbones/__init__.py lists the optional attributes that are read from a trunk below.
+    # Detectron2's ResNet has none of them, so `_ResNetWeights` supplies them.
     declared = _ResNetWeights(cfg) if isinstance(model.trunk, ResNet) else model.trunk
     if name == "imagenet" and not (name := getattr(declared, "imagenet_weights", "")):
         raise DenseCapError(
@@ -54,7 +59,7 @@ def load_imagenet(cfg: CfgNode, model: Any) -> None:
             'Set MODEL.BACKBONE.WEIGHTS to a file, or to "" for random weights.'
         )
     logger.info("Starting the backbone from %s", name)
-    if name.endswith(".pkl"):  # Detectron2's own format, which goes with the config's pixels.
+    if name.endswith(".pkl"):  # Detectron2's format. The config's pixel normalisation applies.
         _require(load_detectron2_weights(model.trunk, local_path(name)), name)
         return
     state, pixels = _read(name, getattr(declared, "file_pixels", TORCHVISION_PIXELS))
@@ -69,7 +74,7 @@ def load_imagenet(cfg: CfgNode, model: Any) -> None:
 
 
 class _ResNetWeights:
-    """Declares for Detectron2's ResNet what our own trunks declare of their pretrained weights."""
+    """Supplies `imagenet_weights` and `rename` for Detectron2's ResNet, which lacks them."""
 
     def __init__(self, cfg: CfgNode) -> None:
         self.options = cfg.MODEL.RESNETS
@@ -122,6 +127,7 @@ def _download(name: str) -> State:
 
 
 def timm_pixels(name: str) -> Pixels:
+    """Return the pixel normalisation of a timm model, or torchvision's if timm does not know it."""
     import timm
 
     if (known := timm.get_pretrained_cfg(name.removeprefix("timm/"))) is None:

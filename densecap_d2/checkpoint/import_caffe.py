@@ -34,12 +34,21 @@ _LINEAR = {
 def import_caffe(
     model_file: Path, words_file: Path, output: Path, fusion: str | None, build: Callable[..., Any]
 ) -> CfgNode:
-    """Write a model file with the authors' test settings. Sizes are read off the weights.
+    """Convert a .caffemodel to a model file that has the JIVC authors' test settings.
 
-    `build(cfg, vocabulary=...)` makes the model, which they must fit.
+    Args:
+        model_file: the .caffemodel. The sizes of the layers are taken from its weights.
+        words_file: the vocabulary.txt that the model was trained with.
+        output: the model file to write.
+        fusion: how the context is fused: "sum", "product" or "concat". None means "concat" if the
+            shapes show it, and otherwise "sum".
+        build: builds the model to load the weights into, as `build(cfg, vocabulary=...)`.
+
+    Returns:
+        The converted model's config.
     """
     layers = read_caffemodel(model_file)
-    if "predict" in layers:  # Its name in a model without context.
+    if "predict" in layers:  # A model without context gives its word classifier this name.
         layers["predict2"] = layers["predict"]
     vocabulary = _read_vocabulary(words_file)
     try:
@@ -77,6 +86,7 @@ def _read_vocabulary(file: Path) -> Vocabulary:
 
 
 def _entry(layers: Layers, fusion: str | None, file: Path) -> str:
+    """Return the model's MODEL.DENSECAP.CONTEXT.ENTRY. Raise if `fusion` contradicts its layers."""
     wide = layers["predict2"][0].shape[1] == 2 * layers["embedding"][0].shape[1]
     possible = [] if "lstm3" not in layers else ["concat"] if wide else ["sum", "product"]
     if fusion and fusion not in possible:

@@ -1,4 +1,7 @@
-"""From a model's name to its file. Importing this module teaches Detectron2 `densecap://NAME`."""
+"""Finding a model's file by its name.
+
+Importing this module registers the scheme `densecap://NAME` with Detectron2's `PathManager`.
+"""
 
 import logging
 import os
@@ -14,22 +17,24 @@ from .causes import raise_if_local
 logger = logging.getLogger(__name__)
 
 SCHEME = "densecap://"
-# Each model in the package, and its config.
+# Maps the name of each model that ships with the package to the name of its config.
 SHIPPED = {
     "cocg": "cocg_siglip",
     "detailed": "detailed",
     "general": "general_siglip",
     "starter": "starter_dinov2",
 }
-# The models that are only a config, each with the model whose file it uses.
+# Maps each shipped model that has no weights of its own to the model whose weights it uses.
 BORROWED = {"detailed": "cocg"}
 DEFAULT_MODEL = SCHEME + "cocg"
 
-# In training's output folder: the best model, the last step's, and a file that names the latest.
+# File names in training's output folder: the model with the best validation mAP, the model after
+# the last step, and a text file with the latest checkpoint's name.
 BEST = "model_best.pth"
 FINAL = "model_final.pth"
 LAST = "last_checkpoint"
-# An empty file. While it is there, the folder's models are of a run before the latest one.
+# An empty marker file. It exists while a new run has saved nothing, and so the folder's models are
+# still an earlier run's.
 STARTED_ANEW = ".started_anew"
 
 
@@ -69,9 +74,10 @@ def local_path(name: str) -> Path:
 
 
 def find_model(name: str | os.PathLike) -> Path:
-    """Return the model file that a name means.
+    """Return the model file for a shipped model's name, a path, a URL or an output folder.
 
-    In an output folder that is the best, or the last.
+    In a folder, this picks the best model, or else the latest checkpoint, or else the final model.
+    It warns once if that file is from an unfinished or an earlier run.
     """
     path = local_path(os.fspath(name))
     if not path.is_dir():
@@ -90,7 +96,7 @@ def find_model(name: str | os.PathLike) -> Path:
 
 
 def borrowing_config(name: str | os.PathLike) -> str | None:
-    """Return the shipped config's name, if `name` means a model that has no file of its own."""
+    """Return the config's name if `name` is a shipped model in `BORROWED`, and otherwise None."""
     short = os.fspath(name).removeprefix(SCHEME)
     is_shipped = short in BORROWED and find_model(name) == local_path(SCHEME + short)
     return SHIPPED[short] if is_shipped else None

@@ -1,4 +1,7 @@
-"""Model files: weights, vocabulary, config and a format version. A checkpoint is one with more."""
+"""Reading and writing model files, which hold weights, vocabulary, config and a format version.
+
+A checkpoint is a model file that also holds the trainer's state.
+"""
 
 import json
 import os
@@ -30,7 +33,8 @@ WORDS_KEY = DECODER + "words"
 
 State = dict[str, Tensor]
 
-# Building a model needs its file at several depths. All get the one that the outermost holds.
+# Several functions read the same file while a model is built. As long as one caller keeps a
+# reference to the `ModelFile`, the others get that object and the file is not read again.
 _in_use: WeakValueDictionary[tuple, "ModelFile"] = WeakValueDictionary()
 
 
@@ -51,7 +55,10 @@ class ModelFile:
 
     @classmethod
     def named_by(cls, cfg: CfgNode) -> "ModelFile":
-        """Read MODEL.WEIGHTS, or return an empty file if it names nothing that could be a model."""
+        """Read the file that MODEL.WEIGHTS names.
+
+        The result has no weights if that key is empty, or names a .pkl file or a missing file.
+        """
         path = find_model(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else Path()
         if path.suffix == ".pkl" or not path.is_file():
             return cls(path, {"model": {}})
@@ -74,11 +81,15 @@ class ModelFile:
 
     @cached_property
     def trained_with(self) -> dict[str, Any] | None:
-        """The config as it is stored. The stock checkpointer stores none."""
+        """The stored config as a plain dict, or None. Detectron2's checkpointer stores none."""
         return yaml.safe_load(self.contents["config"]) if FORMAT_KEY in self.contents else None
 
     def config(self, overrides: Sequence[Any] = ()) -> CfgNode:
-        """Return the stored config, with this file as its weights and this machine's device."""
+        """Return the stored config, with this file as MODEL.WEIGHTS and the default MODEL.DEVICE.
+
+        `overrides` are alternating keys and values, which are applied last. They may not set
+        MODEL.WEIGHTS.
+        """
         if "MODEL.WEIGHTS" in overrides[::2]:
             raise DenseCapError(
                 f"MODEL.WEIGHTS cannot replace the model {self.path}, since each has a config of "
@@ -101,7 +112,12 @@ class ModelFile:
 
 
 def model_config(model: str | os.PathLike | None, overrides: Sequence[Any] = ()) -> CfgNode:
-    """Return the config, with MODEL.WEIGHTS, of a shipped model, a file or an output folder."""
+    """Return a model's config, with MODEL.WEIGHTS set to its file.
+
+    Args:
+        model: a shipped model's name, a model file or an output folder. None means the default.
+        overrides: alternating config keys and values.
+    """
     model = model or DEFAULT_MODEL
     cfg = ModelFile.read(find_model(model)).config(overrides)
     if name := borrowing_config(model):
@@ -113,11 +129,12 @@ def model_config(model: str | os.PathLike | None, overrides: Sequence[Any] = ())
 def _read(path: Path) -> dict[str, Any]:
     data: Any
     try:
-        path.open("rb").close()  # Safetensors calls a file that it may not read missing.
+        path.open("rb").close()  # Safetensors would report an unreadable file as missing.
         if path.suffix == ".safetensors":
             data = load_file(path)
         else:
-            can_map = zipfile.is_zipfile(path) and as_text(str(path)) == str(path)  # Only UTF-8.
+            # Memory mapping needs the zip format, and a path that is valid UTF-8.
+            can_map = zipfile.is_zipfile(path) and as_text(str(path)) == str(path)
             data = torch.load(path, "cpu", weights_only=True, mmap=can_map)
         data = dict(data if "model" in data else {"model": data})
         data["model"] = {key.removeprefix("module."): v for key, v in data["model"].items()}
@@ -150,7 +167,11 @@ def save_model(path: Path, state: State, cfg: CfgNode, **more: Any) -> None:
 
 
 def export_model(path: Path, state: State, cfg: CfgNode, half: bool = False) -> None:
-    """Write a model alone: no training state, and no paths of the run."""
+    """Write a model file without the training state, and without the run's paths in its config.
+
+    The tensors in `state` are replaced, in place, by their CPU versions. With `half`, the weights
+    that have two or more dimensions are stored as float16.
+    """
     cfg = cfg.clone()
     cfg.MODEL.WEIGHTS = cfg.SOLVER.FEATURE_CACHE = ""
     cfg.INPUT.DENSECAP.NAMES = cfg.INPUT.DENSECAP.PHRASES = ""

@@ -1,4 +1,4 @@
-"""Giving a new model its first weights."""
+"""Initialising a model for training, from another dense-captioning model or from ImageNet."""
 
 import logging
 from collections.abc import Iterable
@@ -19,7 +19,14 @@ _FROM_IMAGENET = ("backbone.", "roi_heads.encoder.fc6.", "roi_heads.encoder.fc7.
 
 
 def initialise(cfg: CfgNode, model: Any) -> list[str]:
-    """Load what fits from MODEL.WEIGHTS, over ImageNet's weights. Return the keys left new."""
+    """Load the tensors of MODEL.WEIGHTS that match the model's in name and shape.
+
+    Modules in SOLVER.FRESH_MODULES are skipped. If any tensor of the backbone, fc6 or fc7 has no
+    match, MODEL.BACKBONE.WEIGHTS is loaded first.
+
+    Returns:
+        The keys of the model's state dict that were not taken from MODEL.WEIGHTS.
+    """
     taken = _fitting_weights(cfg, model) if cfg.MODEL.WEIGHTS else {}
     new = [key for key in model.state_dict() if key not in taken and key != WORDS_KEY]
     if model.trunk.state_dict() and any(key.startswith(_FROM_IMAGENET) for key in new):
@@ -34,6 +41,7 @@ def initialise(cfg: CfgNode, model: Any) -> list[str]:
 
 
 def submodules(model: nn.Module, option: str, names: Iterable[str]) -> list[nn.Module]:
+    """Return the modules with these dotted names. An unknown name is an error about `option`."""
     modules = dict(model.named_modules())
     if unknown := [name for name in names if name not in modules]:
         raise DenseCapError(
@@ -58,7 +66,7 @@ def _fitting_weights(cfg: CfgNode, model: Any) -> State:
         )
     submodules(model, "SOLVER.FRESH_MODULES", cfg.SOLVER.FRESH_MODULES)
     fresh = (WORDS_KEY, *(f"{name}." for name in cfg.SOLVER.FRESH_MODULES))
-    # The decoder says what it can make of the old decoder's weights.
+    # The new decoder chooses which of the old decoder's weights it can reuse.
     old_decoder = {k.removeprefix(DECODER): v for k, v in old.items() if k.startswith(DECODER)}
     offered = {k: v for k, v in old.items() if not k.startswith(DECODER)}
     offered |= {DECODER + k: v for k, v in model.roi_heads.decoder.adopt(old_decoder).items()}
@@ -74,7 +82,7 @@ def _fitting_weights(cfg: CfgNode, model: Any) -> State:
             f"{path} has another backbone than this config. Use the config that it was trained "
             'with, or add "backbone" to SOLVER.FRESH_MODULES.'
         )
-    # The normalisation belongs to the backbone, and a hub's model brings its own.
+    # Skip the old pixel normalisation if the backbone is fresh, or is a hub model with its own.
     if "backbone." in fresh or cfg.MODEL.BACKBONE.NAME == "build_hub_vit_backbone":
         taken = {key: value for key, value in taken.items() if not key.startswith("pixel_")}
     return taken

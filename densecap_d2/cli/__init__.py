@@ -48,7 +48,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
-    """Run a command, and turn what a user can mend into one message and an exit status."""
+    """Run a command, and report any error that the user can fix as a message and an exit status.
+
+    This first sets up logging, and imports the modules that --import names.
+    """
     set_up_logging()
     try:
         with guarded_output():
@@ -57,8 +60,9 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
     except DenseCapError as error:
         _fail(str(error))
     except OSError as error:
-        if isinstance(error, BrokenPipeError) and error.filename:  # Its reader has seen enough.
-            sys.exit(141)  # What a shell reports for any other program then.
+        # The pipe's reader has exited, as `head` does.
+        if isinstance(error, BrokenPipeError) and error.filename:
+            sys.exit(141)  # The status that a shell reports for SIGPIPE.
         _fail(system_message(error))
     except ModuleNotFoundError as error:
         _fail(f"{error}. Install the package that has it.")

@@ -28,12 +28,16 @@ class Parser(ArgumentParser):
             args.opts, rest = [*args.opts, *rest], []
         if "opts" in args and "inputs" in args:
             self._part_inputs_from_overrides(args)
-        if "opts" in args and args.opts and not args.opts[0][:1].isupper():  # It is no key.
+        # Config keys start with a capital, so these words are unrecognised arguments.
+        if "opts" in args and args.opts and not args.opts[0][:1].isupper():
             args.opts, rest = [], [*args.opts, *rest]
         return args, rest
 
     def _part_inputs_from_overrides(self, args: Namespace) -> None:
-        """Start the overrides at the first word that is like a config key and is no file."""
+        """Split the positional arguments into `args.inputs` and `args.opts`.
+
+        The overrides start at the first word that looks like a config key and is not a file's name.
+        """
         words = [*args.inputs, *args.opts]
         keys = (
             i for i, word in enumerate(words) if _KEY.fullmatch(word) and not Path(word).exists()
@@ -44,7 +48,7 @@ class Parser(ArgumentParser):
             self.error("give the pictures before the KEY VALUE overrides")
 
     def error(self, message: str) -> NoReturn:
-        super().error(printable(message))  # It quotes arguments, which may be names of files.
+        super().error(printable(message))  # The message may quote file names with control codes.
 
 
 def add_overrides(parser: ArgumentParser, example: str = "SOLVER.MAX_ITER 100") -> None:

@@ -56,7 +56,8 @@ def run(args: Namespace) -> None:
         camera = video.read_camera(0, args.frame_stride)
         frames: Any = (sources.Picture(f.bgr, "camera", f.number, f.fps) for f in camera)
         sink = _sink(args.output, [Path("camera")], read, name="camera.mp4")
-        # Ctrl-C is the proper end of this video, so it is kept like any other output.
+        # Ctrl-C is the normal way to end a recording, so the video is passed as an ordinary sink,
+        # which is finished and kept. Passed as `drawings`, it would be discarded.
         outputs.write_all(captioner.describe_all(frames, **options), [prints, sink])
     else:
         batch = Batch(args.input or [args.video_input], args.output)
@@ -73,7 +74,14 @@ def _is_one_file(output: Path | None, files: list[Path]) -> bool:
 
 
 def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = "") -> Any:
-    """Show results in a window, or draw them to `output`, which is a file or a folder."""
+    """Return a sink that shows results in a window, or draws them to `output`.
+
+    Args:
+        output: a file or a folder, or None for a window.
+        files: the input pictures or videos.
+        read: other files that the run reads, which must not be overwritten either.
+        name: the drawing's file name if `output` is a folder. The default follows the input's.
+    """
     from ..inference.batch.outputs import drawing_paths, drawing_sink
 
     if output is None:
@@ -87,7 +95,10 @@ def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = 
 
 
 def _window() -> Any:
-    """Return a function that shows a result, and waits for a key unless it is a video's."""
+    """Open a window, and return a function that shows a result in it.
+
+    The function waits for a key after a still picture. Escape raises `KeyboardInterrupt`.
+    """
     import numpy as np
 
     from ..io.video import opencv
@@ -98,7 +109,7 @@ def _window() -> Any:
         raise no_window
     try:
         cv2.namedWindow("densecap_d2")
-    except cv2.error as error:  # A headless build.
+    except cv2.error as error:  # OpenCV was built without a GUI.
         raise no_window from error
 
     def show(result: Any) -> None:

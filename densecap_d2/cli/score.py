@@ -48,7 +48,9 @@ def run(args: Namespace) -> None:
     outputs = [file for file in (args.json, args.plot, args.html) if file and str(file) != "-"]
     check_not_inputs(outputs, [*files, *(settings_file(file) for file in files if file.name)])
     with ExitStack() as stack:
-        # Until the dataset is open, only a score is sure not to be one of its files.
+        # Rename earlier outputs to NAME.stale, so that a failed run leaves no outdated results.
+        # Until the dataset is open, an output could be one of its files, so only a score file is
+        # renamed.
         if args.json in outputs and _is_score(args.json):
             stack.enter_context(superseding(args.json))
         index = open_dataset(args)

@@ -45,7 +45,8 @@ def run(args: Namespace) -> None:
     batch.protect([*reports, *drawings.values()], [model, *args.imports])
     check_not_media(reports)
 
-    def hits() -> Iterator[Any]:  # Lazy, so that an output which cannot be written is known first.
+    # A generator, so that an unwritable output is reported before the model loads.
+    def hits() -> Iterator[Any]:
         with long_lived():
             captioner = DenseCaptioner.load(args.model, args.device, args.opts)
         found = captioner.search(

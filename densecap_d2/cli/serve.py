@@ -43,7 +43,7 @@ def run(args: Namespace) -> None:
     from ..deploy.server import create_server, free_port
     from ..deploy.worker import Worker, load_warm
 
-    port = free_port(args.host, args.port)  # Before the wait for the model.
+    port = free_port(args.host, args.port)  # Check the port before the model's slow loading.
     worker = Worker(load_warm(args.model, args.device, args.opts), args.batch_size)
     name = Path(args.model or "cocg").name
     limits = {"queue_size": args.queue_size, "max_mb": args.max_mb}
@@ -52,5 +52,5 @@ def run(args: Namespace) -> None:
     )
     host = f"[{args.host}]" if ":" in args.host else args.host
     logger.info("Serving %s at http://%s:%d until Ctrl-C.", name, host, port)
-    with suppress(KeyboardInterrupt):  # It is the proper end.
+    with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to stop the server.
         server.run()

@@ -10,12 +10,16 @@ from typing import Any, TextIO
 
 from ..errors import printable
 
-_BAR_MOVES = re.compile(r"\r|(\x1b\[A)+\Z")  # How a write of tqdm's may start.
+_BAR_MOVES = re.compile(r"\r|(\x1b\[A)+\Z")  # The cursor moves with which tqdm starts a write.
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")  # The colour codes in libraries' logs.
 
 
 class _Output:
-    """A stream that passes no escape codes on, and whose errors say that they are its own."""
+    """Wraps a stream, to drop colour codes and escape other control codes in the text.
+
+    The cursor moves of progress bars pass unchanged. A failed write raises an `OSError` with `name`
+    as its file name, and later output is discarded.
+    """
 
     def __init__(self, stream: TextIO, name: str) -> None:
         self._stream, self._name = stream, name
@@ -45,8 +49,11 @@ class _Output:
 
 @contextmanager
 def guarded_output() -> Iterator[None]:
-    """Spell out control codes in all that is printed, and raise inside if printing fails."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A caption or name may not fit the terminal.
+    """Escape control codes in everything that the `with` block prints.
+
+    Standard output is flushed at the end, so that a failed write raises here and not at exit.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack some letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     output: Any = _Output(sys.stdout, "standard output")
     errors: Any = _Output(sys.stderr, "standard error")

@@ -1,10 +1,10 @@
-"""Putting a model to work elsewhere: behind HTTP, or as an ONNX graph. Each needs an extra."""
+"""Serving a model over HTTP, and exporting it to ONNX. Each needs optional dependencies."""
 
 from importlib.util import find_spec
 
 from ..errors import DenseCapError
 
-# The extras of pyproject.toml, by what pip installs for them.
+# Maps each extra in pyproject.toml to the packages that pip installs for it.
 _EXTRAS = {"serve": ("fastapi", "uvicorn", "python-multipart"), "onnx": ("onnx", "onnxruntime")}
 
 

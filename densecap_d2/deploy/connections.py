@@ -1,4 +1,4 @@
-"""Waiting for clients: for no longer than they deserve, and never past the server's own end."""
+"""Reading from HTTP clients with a deadline, and giving up when the server shuts down."""
 
 import asyncio
 import time
@@ -26,10 +26,10 @@ async def receive_by(receive: Receive, deadline: float, is_stopping: IsStopping)
 
 
 class Lingering:
-    """Middleware that, after an early answer, reads and drops the rest of the request.
+    """Middleware that discards the rest of a request's body if the response was sent early.
 
-    Many clients send all before they listen. If the connection closed on unread data, they would
-    see it reset, and never the answer.
+    Many clients send the whole body before they read the response. If the connection were closed
+    with unread data, they would get a connection reset instead of the response.
     """
 
     def __init__(self, app: ASGIApp, is_stopping: IsStopping) -> None:

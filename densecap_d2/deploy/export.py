@@ -27,13 +27,25 @@ from .graph import OUTPUTS, PARTS, Graph
 from .tracing import Traceable, quietly
 
 FORMAT = 1
-OPSET = 18  # The first that resizes with antialiasing.
-LEAST_AGREEMENT = 0.9  # On one picture, where a few near ties count for much.
-# Two parts of Matplotlib's sample photo, which differ in shape and content.
+OPSET = 18  # The first opset whose Resize has antialiasing.
+# The share of results that must match the PyTorch model's. It is below 1 because only one picture
+# is checked, where a few near ties can change a large share.
+LEAST_AGREEMENT = 0.9
+# The crops of Matplotlib's sample photo to trace on and to check on. They differ in shape and
+# content, so that a size or value that the trace made constant is noticed.
 TRACED, CHECKED = np.s_[400:, :], np.s_[:, 80:420]
 
 
 def export_onnx(cfg: CfgNode, path: Path, set_keys: Sequence[str] = ()) -> None:
+    """Trace the model on the CPU, check the graph against the model, and write it to `path`.
+
+    If tracing or the check fails, the error names the part of the model that is at fault.
+
+    Args:
+        cfg: the model's config, with MODEL.WEIGHTS.
+        path: the ONNX file to write.
+        set_keys: the config keys that the user set. Any that has no effect gets a warning.
+    """
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.DEVICE = "cpu"
@@ -49,7 +61,7 @@ def export_onnx(cfg: CfgNode, path: Path, set_keys: Sequence[str] = ()) -> None:
             _require(same_regions(expected, _run(data), words, confidence_within=0.005))
         except Exception as error:
             if isinstance(error, OSError | ImportError) or is_out_of_memory(error):
-                raise  # The fault is this machine's, not the model's.
+                raise  # The cause is the environment, not the model.
             raise _refusal(*_find_cause(model, cfg, error)) from error
     with atomic_write(path) as file:
         file.write(data)
@@ -61,7 +73,18 @@ def same_regions(
     words: Sequence[str],
     confidence_within: float = 1,
 ) -> list[bool]:
-    """Tell for each region whether the graph has one with its caption and, to a pixel, box."""
+    """Compare the ONNX graph's regions with those of the PyTorch model.
+
+    Args:
+        expected: the PyTorch model's R regions.
+        outputs: the graph's boxes (N, 4), scores (N,), tokens (N, T) and caption scores (N,).
+        words: the text of each token id.
+        confidence_within: the largest allowed difference between two caption scores.
+
+    Returns:
+        For each of the R regions, whether the graph has one with the same caption, a box within one
+        pixel, and a close enough caption score.
+    """
     boxes, _, tokens, confidences = outputs
     captions = np.array([" ".join(words[token] for token in row if token) for row in tokens], str)
     same = (
@@ -74,7 +97,7 @@ def same_regions(
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
-    """Use PyTorch's stock kernels at full precision inside, since those are what ONNX has."""
+    """Turn off gradients and this package's fast CPU kernels, which ONNX lacks, in the block."""
     before, kernels.enabled = kernels.enabled, False
     try:
         with torch.no_grad():
@@ -107,7 +130,12 @@ def _refusal(name: str, part: object, cause: str) -> DenseCapError:
 
 
 def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[str, object, str]:
-    """Export ever more of the model, and return the first part that fails, and why."""
+    """Export the model up to each of its parts in turn, to find the first part that fails.
+
+    Returns:
+        The part's name, the part, and the reason. If none fails, the ROI head is blamed for
+        `error`.
+    """
     for name, path in PARTS.items():
         graph = Graph(model, cfg, until=name)
         try:

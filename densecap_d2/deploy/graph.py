@@ -30,12 +30,18 @@ PARTS = {
 class Graph(nn.Module):
     """Maps a uint8 RGB picture (H, W, 3) to the regions of `describe(keep_all=True)`.
 
-    The head captions proposals in a loop that ends when it has enough. A trace has no such loops,
-    so this captions them all, which gives the same result.
+    The outputs are boxes (R, 4) in the picture's pixels, scores (R,), tokens (R, T) and caption
+    scores (R,).
+
+    The ROI head captions proposals in a loop that ends once it has enough regions. Such a loop
+    cannot be traced, so this module captions all proposals, which gives the same result.
     """
 
     def __init__(self, model: DenseCapRCNN, cfg: CfgNode, until: str | None = None) -> None:
-        """With one of `PARTS` as `until`, the graph ends there, to find what cannot be traced."""
+        """Wrap a model. If `until` is a key of `PARTS`, the graph returns that part's results.
+
+        Such a shortened graph helps to find the part that cannot be traced.
+        """
         super().__init__()
         self.model = model
         self.sides = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
@@ -50,7 +56,7 @@ class Graph(nn.Module):
         model, head, options = self.model, self.model.roi_heads, self.model.roi_heads.options
         original = torch.stack([torch.as_tensor(side) for side in image.shape[:2]])
         size = _model_size(original, *self.sides)
-        sides: Any = size.unbind()  # Tensors stand in for its height and width.
+        sides: Any = size.unbind()  # The height and width stay tensors, to be traced.
         pixels = image.permute(2, 0, 1)[None]
         pixels = F.interpolate(pixels, sides, mode="bilinear", antialias=True)[0].float()
         pixels = pixels if model.input_format == "RGB" else pixels.flip(0)
@@ -61,7 +67,7 @@ class Graph(nn.Module):
         found = proposed.proposal_boxes.tensor
         yield (found,)
 
-        # The head counts boxes in Python, so it always gets as many.
+        # The head counts boxes in Python, which a trace makes constant. So pad to a fixed number.
         spare = torch.tensor([0.0, 0, 1, 1]).expand(self.proposal_count, 4)
         proposals = torch.cat([found, spare])[: self.proposal_count]
         encoded = head.encode(features, [sides], [Boxes(proposals)], objects)
@@ -71,7 +77,8 @@ class Graph(nn.Module):
 
         numbers = torch.arange(self.proposal_count)
         wanted = (numbers < found.shape[0]) & (scores > options.score_thresh)
-        rows = (wanted | (numbers < 2)).nonzero()[:, 0]  # A trace of the decoder needs two.
+        # Always decode at least two regions, which the traced decoder needs.
+        rows = (wanted | (numbers < 2)).nonzero()[:, 0]
         regions = head.with_context(encoded, rows)
         yield (torch.cat([regions.code, regions.context], dim=1),)
 

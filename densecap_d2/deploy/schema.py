@@ -1,4 +1,4 @@
-"""What a client can ask of the server, and what it gets. /docs is made from these."""
+"""The server's query parameters and response bodies, from which FastAPI generates /docs."""
 
 import math
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from ..inference.sources import Picture
 from ..structures import to_corners
 from ..visualization.report import data_url
 
-# So that no request takes much longer than the usual one.
+# These limits keep any one request from taking much longer than a typical one.
 MAX_BEAM_SIZE = 8
 MAX_BOXES = 300
 _PREVIEW_SIDE = 2560
@@ -68,7 +68,7 @@ class Describe(Task):
     )
 
     def can_join(self, other: Task) -> bool:
-        return self == other and not self.bbox  # A box may fit one picture and not another.
+        return self == other and not self.bbox  # A box may be invalid in only one picture.
 
     def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
         if sum(map(bool, (self.top_k, self.all, self.bbox))) > 1:

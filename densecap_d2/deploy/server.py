@@ -20,7 +20,7 @@ from .schema import Describe, Find, Health, Preview, Problem, Region, Task
 from .uploads import REQUEST_BODY, Uploads, busy
 from .worker import Worker
 
-WARNINGS = "Densecap-Warnings"  # The header with what a command would warn of.
+WARNINGS = "Densecap-Warnings"  # The response header that lists the request's logged warnings.
 _LAST_SECONDS = 60  # How long the queue may take to finish when the server is stopped.
 _WARNINGS_HEADER = {"description": "A JSON list of warnings, if any.", "schema": {"type": "string"}}
 _PROBLEMS = {
@@ -43,7 +43,15 @@ _TAKES_A_PICTURE: dict[str, Any] = {
 def create_server(
     worker: Worker, *, model_name: str, queue_size: int, max_mb: int, **options: Any
 ) -> uvicorn.Server:
-    """Return a server of one process, whatever WEB_CONCURRENCY says. `options` are Uvicorn's."""
+    """Build the server, without starting it. It has one process, even if WEB_CONCURRENCY is set.
+
+    Args:
+        worker: runs the model.
+        model_name: the name that /health reports.
+        queue_size: the most requests that may be waiting or running. Further ones get a 503.
+        max_mb: the size limit of one upload, in MB.
+        options: further arguments for `uvicorn.Config`, such as `host` and `port`.
+    """
     app = _create_app(worker, model_name, queue_size, max_mb, lambda: server.should_exit)
     config = uvicorn.Config(app, workers=1, timeout_graceful_shutdown=_LAST_SECONDS, **options)
     server: uvicorn.Server = uvicorn.Server(config)
@@ -121,7 +129,10 @@ def _create_app(
 
 
 async def _unless_client_leaves(request: Request, answer: Future) -> Any:
-    """Return the answer to a request that has been read, or withdraw it if nobody waits for it."""
+    """Wait for a job's result, and cancel the job if the client disconnects first.
+
+    The request's body must already have been read.
+    """
     answered, left = asyncio.wrap_future(answer), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([answered, left], return_when=asyncio.FIRST_COMPLETED)
@@ -148,6 +159,6 @@ def free_port(host: str, port: int) -> int:
 
 
 async def _explain_query(_: Request, error: RequestValidationError) -> JSONResponse:
-    """Word FastAPI's list of faults in a query as one message, like every other refusal."""
+    """Turn FastAPI's list of validation errors into one message, like the other error responses."""
     faults = (f"{e['loc'][1]}: {e['msg'].removeprefix('Value error, ')}." for e in error.errors())
     return JSONResponse({"detail": f"{' '.join(faults)} /docs lists the options."}, 422)

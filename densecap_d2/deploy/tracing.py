@@ -1,4 +1,4 @@
-"""What PyTorch's ONNX tracer needs beyond its own rules, for a graph that takes any size."""
+"""Workarounds that let PyTorch's ONNX tracer export a graph for pictures of any size."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 
 class Traceable(nn.Module):
-    """The same module, with equal calls standing in for those that the tracer gets wrong."""
+    """Wraps a module, and replaces the calls that the tracer gets wrong with equivalent ones."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ def _argsort(values: Tensor, *dim: int, stable: bool = False, **options: Any) ->
 
 
 def _batch_norm(inputs: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
-    """Give a batch norm weights if it has none, since the exporter may not know how many."""
+    """Apply batch norm with explicit weights, as the exporter may not know the channel count."""
     if options["weight"] is None:
         options |= {"weight": torch.ones_like(mean), "bias": torch.zeros_like(mean)}
     return F.batch_norm(inputs, mean, variance, **options)
@@ -107,7 +107,7 @@ def _pad_sequence(sequences: list[Tensor], batch_first: bool, *_: Any) -> Tensor
 
 
 def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    """Use `reshape`, since after `unflatten` the exporter would fix every size."""
+    """Unflatten with `reshape`, since after `unflatten` the exporter makes all sizes constant."""
     dim %= values.dim()
     return values.reshape(*values.shape[:dim], *sizes, *values.shape[dim + 1 :])
 

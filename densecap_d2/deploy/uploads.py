@@ -9,12 +9,12 @@ from starlette.types import Message
 
 from .connections import IsStopping, receive_by
 
-STALL_SECONDS = 30  # The longest pause in an upload. After so long, it must also keep up
-LEAST_RATE = 16_000  # this mean of bytes a second.
+STALL_SECONDS = 30  # The longest pause in an upload, and its grace period for LEAST_RATE.
+LEAST_RATE = 16_000  # The lowest average rate of an upload, in bytes per second.
 
 _BINARY = {"type": "string", "format": "binary"}
 _FORM = "multipart/form-data"
-# What `Uploads.read` takes, in OpenAPI's terms.
+# The OpenAPI description of the request bodies that `Uploads.read` accepts.
 REQUEST_BODY = {
     "required": True,
     "content": {
@@ -25,19 +25,27 @@ REQUEST_BODY = {
 
 
 def busy(cause: str) -> HTTPException:
-    """Return the refusal of a request that is worth sending again."""
+    """Return a 503 error that asks the client to try again."""
     return HTTPException(503, f"{cause}. Try again in a moment.", {"Retry-After": "1"})
 
 
 class Uploads:
-    """Reads requests' pictures. What is limited is their bytes, so slow ones keep nobody out."""
+    """Reads uploaded pictures.
+
+    The limit is on the total bytes of the uploads in progress and not on their number, so slow
+    clients cannot block others.
+    """
 
     def __init__(self, max_mb: int, total_mb: int, is_stopping: IsStopping) -> None:
-        """`max_mb` is the most for one upload, and `total_mb` for all that are under way."""
+        """Limit one upload to `max_mb` MB, and all uploads in progress to `total_mb` MB."""
         self._max_mb, self._room, self._is_stopping = max_mb, total_mb * 2**20, is_stopping
 
     async def read(self, request: Request) -> tuple[bytes, str | None]:
-        """Return the body or, of a form, its one file under any field name, with its base name."""
+        """Read the picture from a request's raw body, or from the one file in its multipart form.
+
+        Returns:
+            The picture's bytes, and the file's base name, which is None for a raw body.
+        """
         began, received = time.monotonic(), 0
 
         async def receive() -> Message:

@@ -27,7 +27,7 @@ class Job:
     data: bytes  # Decoded only when its turn comes, since pixels take many times the memory.
     file_name: str | None
     answer: Future = field(default_factory=Future)  # Cancel it to withdraw a job that still waits.
-    warnings: list[str] = field(default_factory=list)  # What a command would have printed.
+    warnings: list[str] = field(default_factory=list)  # Logged while the job ran.
 
 
 def load_warm(
@@ -35,7 +35,8 @@ def load_warm(
 ) -> DenseCaptioner:
     """Load a model and use it once, so that no client waits for a download or sees it fail."""
     threads = torch.get_num_threads()
-    # Each thread that computes gets its own OpenMP team, and an idle one can slow the worker's.
+    # Warm up on one thread. Otherwise this thread would keep an idle OpenMP thread pool, which can
+    # slow the worker thread's pool.
     torch.set_num_threads(1)
     try:
         captioner = DenseCaptioner.load(model, device, overrides)
@@ -52,7 +53,7 @@ def _warm_search(captioner: DenseCaptioner, picture: Image.Image) -> None:
         phrase = captioner.model.roi_heads.decoder.read_query(f"a {secrets.token_hex(8)}")
     except DenseCapError:  # A model with a fixed vocabulary has nothing more to load.
         return
-    with suppress(NotImplementedError):  # A decoder of a user's own need not search.
+    with suppress(NotImplementedError):  # A custom decoder may not support search.
         captioner.find(picture, phrase)
 
 
@@ -101,7 +102,7 @@ class Worker:
                 pictures.append(read_still(job.data, job.file_name, MAX_PIXELS))
                 jobs.append(job)
         answers: list[Any] = []
-        self.captioner.warned_of.clear()  # These are other clients.
+        self.captioner.warned_of.clear()  # Repeat earlier warnings for this batch's clients.
         with _on_behalf_of(jobs):
             answers = jobs[0].task.run(self.captioner, pictures) if jobs else []
         for job, answer in zip(jobs, answers, strict=False):
@@ -109,7 +110,7 @@ class Worker:
 
 
 class _Listener(logging.Handler):
-    """Gives the warnings of the thread that made it to some jobs."""
+    """Adds the warnings logged by the thread that created it to each job's `warnings`."""
 
     def __init__(self, jobs: list[Job]) -> None:
         super().__init__(logging.WARNING)

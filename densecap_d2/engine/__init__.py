@@ -1,1 +1,1 @@
-"""Training, and the files that hold models."""
+"""Training and evaluating a model: the trainer, its hooks, its optimiser and its datasets."""

@@ -1,4 +1,4 @@
-"""What a config needs of its datasets: their images, vocabulary and context objects."""
+"""Loading the images, the vocabulary and the context objects of a config's datasets."""
 
 import logging
 from collections import Counter
@@ -47,6 +47,11 @@ def build_vocabulary(cfg: CfgNode) -> Any:
 
 
 def training_images(cfg: CfgNode) -> list[DatasetDict]:
+    """Return the dataset dicts of all of DATASETS.TRAIN, with context objects if they are used.
+
+    This may first run the object detector. If MODEL.DENSECAP.SOURCE_WEIGHTS has an entry for each
+    dataset, each dict gets its dataset's position as "source_index".
+    """
     images = []
     scored_apart = len(cfg.MODEL.DENSECAP.SOURCE_WEIGHTS) == len(cfg.DATASETS.TRAIN)
     for number, name in enumerate(cfg.DATASETS.TRAIN):
@@ -71,7 +76,7 @@ def report_scored(cfg: CfgNode, name: str) -> None:
 
 
 def _warn_of_edge_boxes(name: str, keep: RegionFilter, images: list[DatasetDict]) -> None:
-    """Warn if the papers' rule of dropping boxes at the picture's edge costs many regions."""
+    """Warn if dropping boxes at the picture's edge, as the papers do, loses over 20% of them."""
     dropping, clipping = (
         sum(len(rule(regions_of(i), i["width"], i["height"]).phrases) for i in images)
         for rule in (keep, replace(keep, edge_boxes="clip"))
@@ -85,10 +90,17 @@ def _warn_of_edge_boxes(name: str, keep: RegionFilter, images: list[DatasetDict]
 
 
 def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetDict]:
-    """Return the dataset's images, with their context objects if the model reads any.
+    """Return a dataset's dicts, with their context objects if the model uses any.
 
-    With `detect`, objects.json is first written or brought up to date. Images that are left
-    without "objects" make the model run its detector, on the resized picture and not the original.
+    Args:
+        cfg: the model's config.
+        name: a registered dataset.
+        detect: whether to run the detector first, to write or update the dataset's objects.json.
+
+    Returns:
+        The dataset dicts. Those with stored objects have "objects", boxes (K, 4) in original
+        pixels, and "object_names" unless the boxes are COCO's. For the others, the model runs its
+        own detector, which sees the resized picture and not the original.
     """
     images, index = load_dataset(name), index_of(name)
     uses_objects = build_context(cfg).uses_objects
@@ -124,7 +136,10 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
 
 
 def _stale_images(cfg: CfgNode, index: Index, file: Path) -> set[ImageId]:
-    """Return the images whose objects in the file are out of date. A user's own file has none."""
+    """Return the ids of the images whose objects in `file` are out of date, and warn of them.
+
+    A file with no record of its origin, such as one that a user wrote, counts as up to date.
+    """
     if (origin := Origin.of(file)) is None:
         return set()
     detector = ObjectDetector.from_config(cfg)
@@ -147,6 +162,7 @@ def _stale_images(cfg: CfgNode, index: Index, file: Path) -> set[ImageId]:
 
 @lru_cache(maxsize=1)
 def _read_objects(file: Path, identity: str) -> dict:
+    """Read an objects.json. `identity`, its content hash, serves only as part of the cache key."""
     return read_objects(file)
 
 

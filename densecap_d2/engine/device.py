@@ -1,4 +1,4 @@
-"""Saying what a run computes on, and warning when a GPU stands idle."""
+"""Logging which device a run uses, and warning if it leaves a GPU unused."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""What the trainer does between steps, besides Detectron2's usual."""
+"""Training hooks that unfreeze the backbone, freeze running statistics and save the best model."""
 
 import logging
 import math
@@ -14,10 +14,11 @@ logger = logging.getLogger(__name__)
 
 
 class Stages(HookBase):
-    """Keeps the trunk frozen until its step, and clears momentum at each restart.
+    """Freezes the trunk until step `unfreeze_at`, and clears the optimiser's state at `restarts`.
 
-    The trunk is trainable while the optimiser and DDP are built, since both would leave out frozen
-    parameters for good. What is frozen follows from the step alone, so resuming needs no state.
+    The trunk is the pretrained part of the backbone. It must be trainable while the optimiser and
+    DDP are built, since both would leave out frozen parameters for good. Whether it is frozen
+    depends only on the step, so this hook has no state to resume.
     """
 
     def __init__(self, trunk: nn.Module, unfreeze_at: int, restarts: Sequence[int]) -> None:
@@ -37,7 +38,7 @@ class Stages(HookBase):
 
 
 class KeepStatistics(HookBase):
-    """Stops the running means of these modules and their parts, such as batch norm's."""
+    """Freezes running statistics, such as batch norm's, in these modules and their submodules."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self._parts = [
@@ -53,9 +54,10 @@ class KeepStatistics(HookBase):
 
 
 class KeepBest(HookBase):
-    """Saves the model with the best `metric` so far, and remembers that value on resuming.
+    """Saves model_best.pth whenever `metric` reaches a new high, also across a resumed run.
 
-    `judged_on` is a digest of the data and protocol. A value that was reached on others is ignored.
+    `judged_on` is a hash of the validation data and the protocol. On resuming, the saved best value
+    is ignored if it has another hash.
     """
 
     def __init__(self, checkpointer: Checkpointer, metric: str, judged_on: str) -> None:

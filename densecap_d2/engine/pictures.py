@@ -14,11 +14,16 @@ from ..visualization.drawing import draw
 from .datasets import with_objects
 
 PICTURES, REGIONS = 4, 6
-_TIMES, _MIN_PERIOD = 10, 20  # Unless VIS_PERIOD is set: how often in a run, and the least gap.
+# Unless VIS_PERIOD is set, pictures are drawn _TIMES times in a run, but at least _MIN_PERIOD steps
+# apart.
+_TIMES, _MIN_PERIOD = 10, 20
 
 
 class ShowPictures(HookBase):
-    """Draws the model's captions on the same few pictures at intervals, from `val` if any."""
+    """Periodically draws the model's captions on the same few pictures, for TensorBoard.
+
+    The pictures are from the first of DATASETS.TEST, or else from the first of DATASETS.TRAIN.
+    """
 
     def __init__(self, cfg: CfgNode, model: DenseCapRCNN) -> None:
         self._cfg, self._model = cfg, model
@@ -27,7 +32,7 @@ class ShowPictures(HookBase):
 
     def after_step(self) -> None:
         if (self.trainer.iter + 1) % self._period == 0:
-            # Describing takes random numbers, which would alter the training.
+            # Restore the random state afterwards, so that drawing does not change the training.
             state = np.random.get_state()
             with torch.random.fork_rng(devices=[]):
                 self._show()

@@ -1,4 +1,4 @@
-"""How a run differs from the one that wrote a checkpoint, and whether it may go on from there."""
+"""Comparing a run's config and data with a checkpoint's, to decide whether it can resume."""
 
 import hashlib
 import logging
@@ -15,18 +15,18 @@ from ..settings.reading import default_config, flatten, matches, override
 
 logger = logging.getLogger(__name__)
 
-# The keys that shape what is learned,
+# The prefixes of the keys that affect the trained weights.
 _LEARNING = ("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "SEED")
-# less those that only say where and how fast.
+# The exceptions to _LEARNING, which affect only the device, the speed and the saving.
 _HOUSEKEEPING = {
     "MODEL.DEVICE",
     "DATALOADER.NUM_WORKERS",
     "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.FEATURE_CACHE",
 }
-# An optimiser's state means nothing under other values of these.
+# These keys cannot change on resuming, since the saved optimiser state would not be valid.
 _FIXED = ("SOLVER.OPTIMIZER", "SOLVER.FROZEN_MODULES", "MODEL.BACKBONE.FREEZE_AT")
-# Only a run's first step reads these.
+# These keys only affect the initial weights, so they have no effect on a resumed run.
 AT_THE_START = (
     "MODEL.WEIGHTS",
     "MODEL.BACKBONE.WEIGHTS",
@@ -35,19 +35,20 @@ AT_THE_START = (
     "MODEL.DENSECAP.FORGET_BIAS",
     "SOLVER.FRESH_MODULES",
 )
-# These matter to the scores of a finished run too, as does any key that ends in _TEST.
+# The endings of the keys that affect prediction. They may change even if no training step is left,
+# since they still change the scores.
 _PREDICTING = (
     *("_TEST", ".BEAM_SIZE", ".MAX_TOKENS", ".END_PENALTY", ".EMIT_UNKNOWN", ".MOVE_EMPTY"),
     *(".SIZE_EXPONENT", ".ZERO_SHOT_WEIGHT"),
 )
 _DATA = "data"
-# Where a run's context objects come from.
+# The keys that decide where a run's context objects come from.
 _DETECTOR = "MODEL.DENSECAP.DETECTOR."
 _OBJECTS = "INPUT.DENSECAP.COCO_OBJECTS  MODEL.DENSECAP.CONTEXT.NUM_OBJECTS"
 
 
 class DataRecord(TypedDict):
-    """Identifies the training data, so that a moved dataset can be told from an edited one."""
+    """Identifies the training data by content, so that moving it does not count as a change."""
 
     digest: str  # A hash of the labels and of the pictures' file sizes.
     pictures: str  # A hash of the pictures' contents. Checkpoints of version 0.1 lack it.
@@ -55,6 +56,7 @@ class DataRecord(TypedDict):
 
 
 def describe_data(names: Sequence[str]) -> DataRecord:
+    """Hash the labels and pictures of these registered datasets, and record their locations."""
     content, pictures, places = hashlib.sha256(), hashlib.sha256(), []
     for name in names:
         index = index_of(name)
@@ -69,9 +71,10 @@ def describe_data(names: Sequence[str]) -> DataRecord:
 
 
 def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) -> None:
-    """Give `cfg` the detector and the objects that the model was trained with, but for `set_keys`.
+    """Copy the settings for context objects from a model's stored config into `cfg`, in place.
 
-    If those name another detector, it takes none of the earlier one's settings.
+    `set_keys`, the keys that the user set, keep their values. If the user chose another detector,
+    none of the stored detector's settings are copied.
     """
     earlier, now = dict(flatten(model.trained_with or {})), dict(flatten(cfg))
     name = _DETECTOR + "NAME"
@@ -84,9 +87,10 @@ def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) ->
 
 
 def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
-    """Describe each key in which this run differs from the checkpoint's, and any change of data.
+    """Return a description of each difference between this run and the checkpoint's run.
 
-    What the checkpoint does not record counts as unchanged.
+    The result is keyed by config key, with "data" for changed training data. Only the keys that
+    affect training are compared. Anything that the checkpoint does not record counts as unchanged.
     """
     found = {}
     if checkpoint.trained_with:
@@ -109,7 +113,10 @@ def is_same_run(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> bool:
 
 
 def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
-    """Return the `changes` that resuming applies, or raise ValueError for one that it cannot."""
+    """Return the `changes` that take effect on resuming, or raise ValueError if one cannot.
+
+    Changes to the keys in `AT_THE_START` get a warning, and are left out of the result.
+    """
     found = changes(cfg, data, checkpoint)
     if _DATA in found and (places := checkpoint.contents[_DATA]["places"]) != data["places"]:
         raise ValueError(f"it was trained on other data, {', '.join(places)}")

@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 # The other ranks wait while the first one scores, which takes minutes on Visual Genome.
 _TIMEOUT = timedelta(hours=2)
-# The keys that an evaluation reads apart from its model.
+# The keys that an evaluation uses although the model does not read them.
 _OF_EVALUATING = "DATASETS.TEST TEST.PROTOCOL TEST.TRUE_BOXES TEST.EXPECTED_RESULTS OUTPUT_DIR SEED"
 
 
@@ -65,7 +65,7 @@ def run(args: Namespace) -> None:
     except torch.multiprocessing.ProcessRaisedException as error:  # It carries a traceback as text.
         folder = Path(load_config(args.config_file, args.opts).OUTPUT_DIR)
         if args.machine_rank == 0 and (folder / "log.txt").exists():
-            start_logs(folder)  # The error is this process's to log.
+            start_logs(folder)  # Open log.txt in this parent process, which logs the error.
         if f"{DenseCapError.__name__}: " in str(error):
             raise DenseCapError(str(error)) from error
         raise
@@ -99,7 +99,8 @@ def _run_under_torchrun(args: Namespace) -> None:
 def _main_of_many(args: Namespace) -> None:
     _main(args)
     comm.synchronize()
-    # Detectron2 caches the group. If that outlives the interpreter, its threads abort the process.
+    # Detectron2 caches its gloo group. If the group is still alive when Python exits, its threads
+    # abort the process.
     comm._get_global_gloo_group.cache_clear()
     dist.destroy_process_group()
 
@@ -134,7 +135,7 @@ def _evaluate(cfg: CfgNode, set_keys: set[str]) -> Any:
             stack.enter_context(superseding(evaluation_folder(cfg, name) / "score.json"))
         usage = Usage(cfg, set_keys)
         model = load_for_inference(usage.cfg)
-        # A training command is often repeated with --eval-only, so its keys are no mistake.
+        # Users often add --eval-only to a training command, so do not warn of training keys.
         usage.warn_of_unused(model, but=f"{ONLY_TRAINING} {_OF_EVALUATING}")
         for name in cfg.DATASETS.TEST:
             report_scored(cfg, name)
@@ -143,14 +144,20 @@ def _evaluate(cfg: CfgNode, set_keys: set[str]) -> Any:
 
 
 def start_logs(folder: Path) -> None:
-    """Log to the folder's log.txt. Neither that nor metrics.json is added to if it is a user's."""
+    """Start appending the log to the folder's log.txt.
+
+    An existing log.txt or metrics.json that does not look like a training log is renamed first.
+    """
     prepare_to_append(folder / "log.txt", rb"\[\d\d/\d\d [\d:]{8}\] ")
     prepare_to_append(folder / "metrics.json", rb'\{.*"iteration": \d+.*\}\n')
     log_to_file(folder / "log.txt")
 
 
 def write_config(cfg: CfgNode, source: Path | None = None) -> None:
-    """Write OUTPUT_DIR's config.yaml, or config_used.yaml if the first is the config's `source`."""
+    """Write the config to OUTPUT_DIR/config.yaml.
+
+    If that file is `source`, the one that the config was read from, write config_used.yaml instead.
+    """
     path = Path(cfg.OUTPUT_DIR, "config.yaml")
     if source and path.exists() and path.samefile(source):
         path = path.with_name("config_used.yaml")
@@ -185,7 +192,10 @@ def _configure(args: Namespace, set_keys: set[str]) -> CfgNode:
 
 
 def _model_to_go_on_with(cfg: CfgNode, args: Namespace) -> ModelFile | None:
-    """Return the model to evaluate or resume, or None. Its loader reports an unreadable one."""
+    """Return the model file to evaluate or to resume from, or None if there is none.
+
+    An unreadable file also gives None, since the code that later loads it reports the error.
+    """
     checkpointer = Checkpointer(cfg, torch.nn.Module())
     with suppress(DenseCapError):
         if args.eval_only:
@@ -196,7 +206,12 @@ def _model_to_go_on_with(cfg: CfgNode, args: Namespace) -> ModelFile | None:
 
 
 def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
-    """Choose the last checkpoint with --resume, else a given MODEL.WEIGHTS, else the best model."""
+    """Return the path of the weights that --eval-only evaluates.
+
+    With --resume, that is OUTPUT_DIR's last checkpoint. Otherwise it is MODEL.WEIGHTS from the
+    command line, or else OUTPUT_DIR's best model. If OUTPUT_DIR has no checkpoint, it is always
+    MODEL.WEIGHTS, even from the config file.
+    """
     checkpointer = Checkpointer(cfg, torch.nn.Module())
     if checkpointer.has_checkpoint():
         if args.resume:
@@ -206,7 +221,8 @@ def _weights_to_evaluate(cfg: CfgNode, args: Namespace) -> str:
                     "the model of the run before it, leave out --resume."
                 )
             return checkpointer.get_checkpoint_file()
-        if "MODEL.WEIGHTS" not in args.opts:  # In a config, it is where training starts from.
+        # In a config file, that key names the weights that training starts from.
+        if "MODEL.WEIGHTS" not in args.opts:
             return str(find_model(cfg.OUTPUT_DIR))
     if not cfg.MODEL.WEIGHTS:
         raise DenseCapError(

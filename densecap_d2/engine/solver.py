@@ -1,4 +1,4 @@
-"""The optimiser and the schedule of its rate."""
+"""Building the optimiser and the learning-rate schedule."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +27,11 @@ def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
 
 
 def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
-    """Build SGD or AdamW, with own rates for the trunk and decoder, and global-norm clipping."""
+    """Build SGD or AdamW, with separate learning rates for the backbone's trunk and the decoder.
+
+    The context source shares the decoder's rate. Gradients are clipped as SOLVER.CLIP_GRADIENTS
+    says, where the type "full_model" clips the norm of all gradients together.
+    """
     check_choices(cfg, "SOLVER.CLIP_GRADIENTS.")
     solver = cfg.SOLVER
     decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]

@@ -46,7 +46,8 @@ from .solver import build_optimizer, build_schedule, needs_loss_scaling
 
 logger = logging.getLogger(__name__)
 
-# Of the keys under MODEL, SOLVER and TEST, those that are read only once the data is loaded.
+# The keys under MODEL, SOLVER and TEST that are not read until the data loader is built, and so
+# must not be reported as unused before then.
 _READ_LATE = """
     MODEL.WEIGHTS  MODEL.BACKBONE.*WEIGHTS  SOLVER.FRESH_MODULES  SOLVER.FEATURE_CACHE
     TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  TEST.PROTOCOL  TEST.TRUE_BOXES
@@ -87,11 +88,11 @@ class DenseCapTrainer(DefaultTrainer):
         self.bare_model = model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
-        for name in cfg.DATASETS.TEST:  # Whatever would stop an evaluation should stop us now.
+        for name in cfg.DATASETS.TEST:  # Fail now, not after training, if evaluation cannot run.
             self.build_evaluator(cfg, name)
             with_objects(cfg, name)
             report_scored(cfg, name)
-        # The loader may first have to detect objects, which can take hours.
+        # Warn before building the loader, which may first spend hours detecting objects.
         self._usage.warn_of_unused(
             model, "MODEL.* SOLVER.* TEST.*", f"{_READ_LATE} {_READ_OUTSIDE}"
         )
@@ -108,7 +109,8 @@ class DenseCapTrainer(DefaultTrainer):
         else:
             initialise(self.cfg, self.bare_model)
             self.checkpointer.start_anew()
-        if folder := self.cfg.SOLVER.FEATURE_CACHE:  # Only now are the trunk's weights known.
+        # The cache is keyed by the trunk's weights, so it is set up after they are loaded.
+        if folder := self.cfg.SOLVER.FEATURE_CACHE:
             trunk = self.bare_model.trunk
             if any(parameter.requires_grad for parameter in trunk.parameters()):
                 raise DenseCapError(
@@ -143,7 +145,8 @@ class DenseCapTrainer(DefaultTrainer):
         TrainerBase.load_state_dict(self, state)
         loop = dict(state["_trainer"])
         if isinstance(self._trainer, AMPTrainer) and not loop.get("grad_scaler"):
-            loop["grad_scaler"] = self._trainer.grad_scaler.state_dict()  # That run had none.
+            # The checkpoint was saved without loss scaling.
+            loop["grad_scaler"] = self._trainer.grad_scaler.state_dict()
         self._trainer.load_state_dict(loop)
 
     def build_hooks(self) -> list[HookBase | None]:
@@ -232,13 +235,14 @@ class DenseCapTrainer(DefaultTrainer):
     @classmethod
     def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> dict:
         if isinstance(model, DistributedDataParallel):
-            model = model.module  # Ranks have different numbers of images, so must not wait.
-            for buffer in model.buffers():  # Score the statistics that rank 0 saves.
+            # Unwrap DDP: the ranks have different numbers of images, so they must not synchronise.
+            model = model.module
+            for buffer in model.buffers():  # Evaluate with rank 0's buffers, which get saved.
                 torch.distributed.broadcast(buffer, 0)
         return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
 
     def describe_data(self) -> DataRecord:
-        """Return the record by which resuming tells whether the training data is the same."""
+        """Return hashes of the training data, to compare with a checkpoint's on resuming."""
         return describe_data(self.cfg.DATASETS.TRAIN)
 
     def _checkpoint_to_resume(self) -> ModelFile | None:
@@ -281,13 +285,18 @@ class DenseCapTrainer(DefaultTrainer):
             )
 
     def _apply_solver(self, state: dict[str, Any], earlier_cfg: CfgNode) -> None:
-        """Put this config's rates into a checkpoint's `state`, and keep the optimiser's moments."""
-        earlier = self.build_optimizer(earlier_cfg, self.bare_model)  # Its groups may differ.
+        """Edit a checkpoint's trainer `state` in place, to use the current SOLVER settings.
+
+        The optimiser's per-parameter state, such as momentum, is kept. `earlier_cfg` is the config
+        that the checkpoint was saved with.
+        """
+        # Rebuild the earlier optimiser to load the state, since its parameter groups may differ.
+        earlier = self.build_optimizer(earlier_cfg, self.bare_model)
         earlier.load_state_dict(state["_trainer"]["optimizer"])
         self.optimizer.state.update(earlier.state)
         self.scheduler.last_epoch = state["iteration"]
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # That the optimiser has not stepped yet.
+            warnings.simplefilter("ignore")  # PyTorch warns that the optimiser has not stepped yet.
             self.scheduler.step()
         state["_trainer"]["optimizer"] = self.optimizer.state_dict()
         state.setdefault("hooks", {})["LRScheduler"] = self.scheduler.state_dict()
@@ -298,10 +307,10 @@ def evaluation_folder(cfg: CfgNode, dataset_name: str) -> Path:
 
 
 class _PatientEvaluator(DenseCapEvaluator):
-    """Lets the ranks meet in the main process group first, whose timeout is the run's.
+    """Synchronises the ranks in the main process group, which has a long timeout, then evaluates.
 
-    They would otherwise wait for the slowest, which may still be scoring the dataset before this
-    one, in the gloo group that Detectron2 gathers with. That one's timeout is always 30 minutes.
+    Rank 0 may still be scoring the previous dataset. Without this barrier, the other ranks would
+    wait for it in the gloo group that Detectron2 gathers with, which times out after 30 minutes.
     """
 
     def evaluate(self) -> dict[str, dict[str, float]]:
@@ -330,5 +339,5 @@ def _distributed(model: DenseCapRCNN) -> nn.Module:
         model,
         device_ids=[torch.cuda.current_device()] if model.device.type == "cuda" else None,
         broadcast_buffers=False,
-        find_unused_parameters=True,  # The trunk's, for as long as it is frozen.
+        find_unused_parameters=True,  # The trunk gets no gradients while it is frozen.
     )

@@ -38,13 +38,14 @@ class DenseCapEvaluator(DatasetEvaluator):
         settings: Mapping[str, Any] | None = None,
         true_boxes: bool = False,
     ) -> None:
-        """Check that METEOR can run, before any work.
+        """Set up the evaluator, and raise at once if Java or METEOR is missing.
 
         Args:
             dataset_name: a registered dataset, with its true regions.
             protocol: "jivc", "fcln" or "plain".
-            output_dir: gets predictions.json, before any scoring, and then score.json.
-            settings: stored with the score, such as the NMS thresholds.
+            output_dir: the folder for predictions.json, which is written before scoring starts, and
+                for score.json. With None, nothing is written.
+            settings: values to store with the score, such as the NMS thresholds.
             true_boxes: whether the model was given the true boxes. The result is then
                 {"true_boxes": {"mean_METEOR", "CIDEr", "BLEU_1" to "BLEU_4", "ROUGE_L"}}.
         """
@@ -76,7 +77,9 @@ class DenseCapEvaluator(DatasetEvaluator):
             return {}
         if not self._output_dir:
             return self._score(predictions, None)
-        with superseding(self._output_dir / "score.json"):  # It is of other predictions.
+        # An existing score.json belongs to earlier predictions, so it must not outlast a failure
+        # here.
+        with superseding(self._output_dir / "score.json"):
             return self._score(predictions, self._output_dir / "predictions.json")
 
     def _score(self, predictions: list[dict], file: Path | None) -> dict[str, dict[str, float]]:

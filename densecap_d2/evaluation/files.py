@@ -21,7 +21,19 @@ def score_files(
     coco_only: bool = False,
     true_boxes: bool = False,
 ) -> list[Score]:
-    """Score each predictions file on all images of the split. No picture is needed."""
+    """Score each predictions file on all images of a split. The pictures are not needed.
+
+    Args:
+        index: the prepared dataset.
+        files: predictions files, in any layout that `read_predictions` reads.
+        split: "train", "val" or "test".
+        protocol: the scoring rules.
+        coco_only: whether to score only the images that have a COCO id.
+        true_boxes: whether the predictions are captions of the true boxes. See `score`.
+
+    Returns:
+        One score for each file. Images of unknown size are left out, with a warning.
+    """
     images = [image for image in index.split(split) if image.coco_id or not coco_only]
     label = f"{split} (COCO's images)" if coco_only else split
     if index.refusal or not images:

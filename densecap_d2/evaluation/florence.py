@@ -1,4 +1,4 @@
-"""Florence-2's results: what its processor makes of an answer, or the answer's own tokens."""
+"""Reading Florence-2's predictions, as parsed by its processor or as raw location tokens."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,10 @@ def holds_florence_results(file: Path) -> bool:
 
 
 def read_florence_rows(file: Path) -> Iterator[Row]:
-    """Read results that are keyed by file name, or entries that each name their picture."""
+    """Yield the predictions in a Florence-2 file.
+
+    The file maps picture names to results, or has entries that each name their own picture.
+    """
     for number, entry in read_lines(file):
         with expecting(file, f"entry {number}", _LAYOUT):
             name = next((to_text(entry[key]) for key in _NAME_KEYS if entry.get(key)), "")
@@ -51,7 +54,7 @@ def read_florence_rows(file: Path) -> Iterator[Row]:
 
 
 def _regions(result: Any) -> Iterator[tuple[Box, float | None, str, Frame | None]]:
-    """Yield the box, score, caption and frame of each region, however deep it is wrapped."""
+    """Yield the box, score, caption and `Frame` of each region in a result, however nested."""
     if not isinstance(result, dict):
         raise ValueError(f"{result!r:.40} is not a result with boxes")
     if "suffix" in result:
@@ -67,7 +70,8 @@ def _regions(result: Any) -> Iterator[tuple[Box, float | None, str, Frame | None
             for inner in value if isinstance(value, list) else [value]:
                 if isinstance(inner, dict):
                     yield from _regions(inner)
-                elif isinstance(inner, str) and key.startswith("<"):  # A task has its raw answer.
+                # A task token, such as <OD>, maps to the model's unparsed answer.
+                elif isinstance(inner, str) and key.startswith("<"):
                     yield from _regions({"prefix": key, "suffix": inner})
 
 

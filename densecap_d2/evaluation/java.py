@@ -30,7 +30,10 @@ _FREE_MEMORY = "METEOR needs 2 GB of memory: free some, and score again."
 
 
 def find_java() -> str:
-    """Find a Java that runs: this environment's, even if not activated, or the system's."""
+    """Return the path of a `java` program, after checking that it runs.
+
+    This searches the Python environment, even if it is not activated, then JAVA_HOME, then PATH.
+    """
     homes = [sys.prefix, f"{sys.prefix}/lib/jvm", os.getenv("JAVA_HOME")]
     folders = [str(Path(home, "bin")) for home in homes if home]
     java = shutil.which("java", path=os.pathsep.join([*folders, os.getenv("PATH", "")]))
@@ -54,9 +57,10 @@ def find_jar(name: str) -> Path:
 def run_java(
     java: str, arguments: Sequence[object], folder: str | None = None
 ) -> Iterator[Iterator[str]]:
-    """Run a Java program, and yield an iterator over its lines. It ends with the block.
+    """Run a Java program, and yield an iterator over the lines of its standard output.
 
-    It runs in `folder`, as the programs take a space in a file's path for the end of it.
+    The process is killed when the `with` block ends. It runs in `folder`, so that files can be
+    passed by their base names: these programs cut a path off at its first space.
     """
     lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     command = [java, *_LOCALE, *map(str, arguments)]
@@ -67,7 +71,7 @@ def run_java(
             stdout=subprocess.PIPE,
             stderr=log,
             cwd=folder,
-            env=os.environ | {"LC_ALL": "C.UTF-8"},  # Or it cannot open paths outside ASCII.
+            env=os.environ | {"LC_ALL": "C.UTF-8"},  # Java needs this to open non-ASCII paths.
         )
 
         def pump() -> None:

@@ -1,4 +1,8 @@
-"""Merging true regions and matching predictions to them, within one image, on plain arrays."""
+"""Merging one image's true regions into clusters, and matching its predictions to them.
+
+A cluster is a group of true regions with nearly the same box. It counts as one region with several
+reference captions.
+"""
 
 from typing import NamedTuple
 
@@ -12,11 +16,20 @@ _BLOCK = 1000
 
 class Matches(NamedTuple):
     cluster: np.ndarray  # (P,): the best-overlapping cluster of each prediction, or -1
-    iou: np.ndarray  # (P,): with that cluster
-    first: np.ndarray  # (P,): whether it was still free
+    iou: np.ndarray  # (P,): the prediction's IoU with that cluster
+    first: np.ndarray  # (P,): whether no higher-scoring prediction had taken that cluster
 
 
 def pairwise_iou(a: np.ndarray, b: np.ndarray, pixel: int) -> np.ndarray:
+    """Compute the IoU of each box in `a` with each box in `b`.
+
+    Args:
+        a, b: boxes (A, 4) and (B, 4), as x1, y1, x2, y2.
+        pixel: added to each width and height. It is 1 if x2 and y2 are inclusive, and otherwise 0.
+
+    Returns:
+        An array (A, B).
+    """
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2]) + pixel
     shared = sides.clip(min=0).prod(axis=2)
     area_a, area_b = ((boxes[:, 2:] - boxes[:, :2] + pixel).prod(axis=1) for boxes in (a, b))
@@ -25,9 +38,10 @@ def pairwise_iou(a: np.ndarray, b: np.ndarray, pixel: int) -> np.ndarray:
 
 
 def merge(boxes: np.ndarray, protocol: Protocol) -> list[np.ndarray]:
-    """Group near-equal boxes, and return each group's rows.
+    """Group boxes (R, 4) into clusters, and return the row indices of each cluster.
 
-    Again and again, the box with the most neighbours takes those of them that are still left.
+    Two boxes are neighbours if their IoU passes MERGE_IOU. The remaining box with the most
+    neighbours forms a cluster with its remaining neighbours, and this repeats until no box is left.
     """
     ious = (pairwise_iou(block, boxes, protocol.pixel) for block in _blocks(boxes))
     neighbours = np.concatenate([protocol.passes(iou, MERGE_IOU) for iou in ious])
@@ -45,9 +59,15 @@ def merge(boxes: np.ndarray, protocol: Protocol) -> list[np.ndarray]:
 
 
 def match(predicted: np.ndarray, clusters: np.ndarray, protocol: Protocol) -> Matches:
-    """Match each prediction, by falling score, to the cluster that it overlaps most.
+    """Match each prediction to the cluster that it overlaps most.
 
-    Unlike in COCO's matching there is no second choice, and a poor overlap uses a cluster up.
+    Unlike in COCO's matching, a prediction whose best cluster is taken gets no second choice, and
+    even a prediction with a low IoU takes its cluster.
+
+    Args:
+        predicted: boxes (P, 4), sorted by score, best first.
+        clusters: the clusters' boxes (C, 4), in the same coordinates.
+        protocol: the scoring rules.
     """
     choices, overlaps = [], []
     for block in _blocks(predicted):

@@ -1,4 +1,4 @@
-"""METEOR 1.5, the Java program, and the tokeniser that the JIVC authors put in front of it."""
+"""Running METEOR 1.5, and the Penn Treebank (PTB) tokeniser that the JIVC authors apply first."""
 
 import tempfile
 import unicodedata
@@ -25,7 +25,12 @@ def check_meteor() -> None:
 
 
 def meteor_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> list[float]:
-    """Return each caption's METEOR against the best of its references."""
+    """Return each caption's METEOR against the best of its references.
+
+    Args:
+        cases: pairs of a caption and its references.
+        ptb: whether to apply the Penn Treebank tokeniser first.
+    """
     ready = tokenize(cases, ptb)
     pairs = [[(ready[caption], ready[r]) for r in references] for caption, references in cases]
     scores = _score_pairs(sorted({pair for group in pairs for pair in group if all(pair)}))
@@ -33,7 +38,7 @@ def meteor_scores(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> list
 
 
 def tokenize(cases: Sequence[tuple[str, Sequence[str]]], ptb: bool) -> dict[str, str]:
-    """Map each caption and reference to the form in which the metrics read it."""
+    """Map each caption and reference to one normalised line, which is PTB-tokenised if `ptb`."""
     texts = {text for caption, references in cases for text in (caption, *references)}
     lines = {text: _one_line(text) for text in texts}
     if not ptb:
@@ -48,14 +53,14 @@ def ptb_tokenize(lines: Iterable[str]) -> dict[str, str]:
     if not texts:
         return {"": ""}
     with tempfile.TemporaryDirectory() as folder:
-        # The tokeniser looks past the end of a line: "a b." depends on the word that follows, and
-        # markup can span lines. A line of its own between the texts keeps them apart.
+        # The tokeniser looks past the end of a line: the tokens of "a b." depend on the next word,
+        # and markup can span lines. A separator line after each text keeps the texts independent.
         file = _write(Path(folder, "texts"), (f"{text}\n<'\"" for text in texts))
         program = ["-cp", find_jar(PTB_JAR), "edu.stanford.nlp.process.PTBTokenizer"]
         options = ["-preserveLines", "-lowerCase"]
         with run_java(find_java(), [*program, *options, file], folder) as output:
             results = list(output)[::2]
-    if len(results) != len(texts):  # Markup spanned lines all the same: narrow down on it.
+    if len(results) != len(texts):  # Markup still joined some lines. Bisect to isolate that text.
         if len(texts) == 1:
             return {"": "", texts[0]: texts[0].lower()}
         return ptb_tokenize(texts[: len(texts) // 2]) | ptb_tokenize(texts[len(texts) // 2 :])
@@ -71,7 +76,7 @@ def _score_pairs(pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], floa
         captions = _write(Path(folder, "captions"), (caption for caption, _ in pairs))
         references = _write(Path(folder, "references"), (reference for _, reference in pairs))
         program = ["-Xmx2G", "-XX:+UseParallelGC", "-jar", find_jar(METEOR_JAR)]
-        # By itself it does not find its paraphrases under a path with a space.
+        # Without -a, METEOR cannot find its paraphrase table if the jar's path has a space.
         options = ["-l", "en", "-norm", "-a", find_jar(PARAPHRASES)]
         with run_java(find_java(), [*program, captions, references, *options], folder) as lines:
             found = (float(line.split()[-1]) for line in lines if line.startswith("Segment "))

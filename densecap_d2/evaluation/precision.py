@@ -10,7 +10,7 @@ from .protocols import Protocol
 
 @dataclass
 class Ranking:
-    """All predictions of a split, by falling score."""
+    """Holds the P predictions for a split's N images, sorted by score, best first."""
 
     images: np.ndarray  # (P,): the index of each prediction's image
     truths: np.ndarray  # (N,): each image's number of true clusters
@@ -19,9 +19,14 @@ class Ranking:
     def average_precisions(
         self, hits: Sequence[np.ndarray], weights: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return an AP in percent for each of `hits`, the sorted ranks of true positives.
+        """Compute the average precision for each of several sets of true positives.
 
-        `weights` (N,) says how often each image counts.
+        Args:
+            hits: for each set, the positions of its true positives in the ranking, in rising order.
+            weights: (N,), how many times each image counts. The default is once.
+
+        Returns:
+            An array (len(hits),) of APs in percent.
         """
         weights = np.ones_like(self.truths) if weights is None else weights
         counted = weights[self.images]
@@ -39,7 +44,10 @@ class Ranking:
         return np.array(result)
 
     def bootstrap(self, hits: Sequence[np.ndarray], samples: int) -> np.ndarray:
-        """Return the mean AP of each resampled split. All systems get the same draws."""
+        """Resample the images `samples` times, and return each sample's mean AP over `hits`.
+
+        The seed is fixed, so all systems get the same samples and can be compared in pairs.
+        """
         rng, count = np.random.default_rng(0), len(self.truths)
         draws = (
             np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(samples)

@@ -1,4 +1,4 @@
-"""From the rows of a predictions file to each image's predictions, in original pixels."""
+"""Assigning the rows of a predictions file to a dataset's images, in original pixels."""
 
 import logging
 import unicodedata
@@ -25,7 +25,17 @@ logger = logging.getLogger(__name__)
 def read_predictions(
     file: Path, images: Sequence[Entry], split: str
 ) -> tuple[dict[ImageId, Predicted], dict[str, Any]]:
-    """Read the predictions for one split of `images`, and their settings if known."""
+    """Read a predictions file, and keep the predictions for one split's images.
+
+    Args:
+        file: the predictions, in any layout of results.py or florence.py.
+        images: the dataset's images, of all splits.
+        split: the split to keep. Predictions for other images are ignored, with a warning.
+
+    Returns:
+        The predictions by image id, in original pixels, and the settings that they were made with,
+        which are empty if unknown.
+    """
     rows, settings = (
         (read_florence_rows(file), {}) if holds_florence_results(file) else read_rows(file)
     )
@@ -36,7 +46,7 @@ def read_predictions(
 
 
 def _ranked(file: Path, rows: Iterable[Row], settings: dict[str, Any]) -> Iterator[Row]:
-    """Yield the rows, scored by their order if they have no scores. `settings` then says so."""
+    """Yield the rows. Rank unscored rows in file order, and record that in `settings`."""
     scored = set()
     for number, row in enumerate(rows, 1):
         scored.add(row.score is not None)
@@ -60,8 +70,13 @@ def _endings(path: str) -> list[str]:
 def _group(
     file: Path, rows: Iterable[Row], images: Sequence[Entry], split: str
 ) -> dict[Entry, list[Row]]:
-    """Group rows by image: the only one whose path ends like the row's, or else by id."""
-    # An alias, such as an id that each split's file uses, counts if only one of this split has it.
+    """Group the rows by the split's images, and warn of the rows for any other image.
+
+    A row belongs to the only image whose path ends like the row's file name, or else to the image
+    with the row's id.
+    """
+    # An alias is another id of an image, such as the one in its split's own label file. It is used
+    # only if exactly one image of this split has it.
     aliases = [
         (alias, image) for image in images if image.split == split for alias in image.aliases
     ]
@@ -81,7 +96,9 @@ def _group(
         image_id = stem if image_id is None else image_id
         named = (found[0] for ending in endings if len(found := by_ending.get(ending, [])) == 1)
         image = next(named, None) or by_id.get(image_id)
-        if image is None or image.id == image_id != stem:  # Such an id says which image is meant.
+        # A matching id that is not just the file's stem identifies the image, regardless of
+        # folders.
+        if image is None or image.id == image_id != stem:
             return image_id, image
         if _are_namesakes(file_name, image.file_name):
             return file_name, None
@@ -119,9 +136,9 @@ def _group(
 
 
 def _are_namesakes(predicted: str, labelled: str) -> bool:
-    """Tell whether the folders of two paths show different pictures, as 2023/ and 2024/ do."""
+    """Tell whether two paths' folders mark them as different pictures, as 2023/ and 2024/ do."""
     one, other = (PurePosixPath(path.replace("\\", "/")) for path in (predicted, labelled))
-    # Above its own folder, an absolute path tells of a machine rather than of the picture.
+    # Of an absolute path, compare only the last folder. The ones above it vary between machines.
     folders = other.parent.parts[-1:] if other.is_absolute() else other.parent.parts
     return not (
         could_have_moved(str(other), one.parent.parts) or could_have_moved(str(one), folders)
@@ -129,7 +146,11 @@ def _are_namesakes(predicted: str, labelled: str) -> bool:
 
 
 def _other_pictures(file: Path, image: Entry, names: set[str]) -> set[str]:
-    """Return all of the file names that led to one image, but for the one most like its own."""
+    """Return those `names` that were matched to `image` but are really other pictures.
+
+    These are all but the name that shares the longest ending with the image's path. A tie is an
+    error.
+    """
     own = set(_endings(image.file_name))
     fits = {name: len(own.intersection(_endings(name))) for name in sorted(names) if name}
     best = [name for name, fit in fits.items() if fit == max(fits.values())]
@@ -152,6 +173,7 @@ def _in_original_pixels(rows: list[Row], image: Entry) -> Predicted:
 
 
 def _check_frame(file: Path, images: list[tuple[Entry, np.ndarray]]) -> None:
+    """Raise if the boxes look normalised to 0..1, or if many lie outside their images."""
     if not images:
         return
     boxes = np.concatenate([boxes for _, boxes in images])

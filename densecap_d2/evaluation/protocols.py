@@ -18,11 +18,14 @@ Prepare = Callable[[Regions, float, float], Regions]
 
 @dataclass(frozen=True)
 class Protocol:
+    """Holds the rules in which the published evaluations differ."""
+
     name: str
-    # Makes a `Prepare`, given all phrases of the dataset's three splits.
+    # Takes all phrases of the dataset's three splits, and returns the function that prepares each
+    # image's ground truth.
     ground_truth: Callable[[Iterable[str]], Prepare]
-    # From predicted boxes in original pixels, with the image's width and height, to the frame of
-    # that ground truth.
+    # Takes predicted boxes (P, 4) in original pixels and the image's width and height, and returns
+    # the boxes in the coordinates of the prepared ground truth.
     frame: Callable[[np.ndarray, float, float], np.ndarray] = lambda boxes, width, height: boxes
     # Added to every length in IoU: 1 where x2 and y2 are the last pixel inside a box.
     pixel: int = 0
@@ -31,7 +34,8 @@ class Protocol:
     recall_levels: tuple[float, ...] = tuple(i / 99 for i in range(100))
     # Whether merging counts a box's neighbours afresh after each cluster.
     recount: bool = False
-    # Whether a prediction that overlaps nothing uses up the image's last cluster.
+    # Whether a prediction that overlaps nothing takes the image's last cluster, so that no later
+    # prediction can match that cluster.
     miss_uses_last: bool = False
     # Whether captions go through Stanford's PTB tokeniser before METEOR.
     ptb: bool = True
@@ -54,7 +58,10 @@ def _fcln_words(phrase: str) -> list[str]:
 
 
 def _fcln_scale(boxes: np.ndarray, width: float, height: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the boxes' first pixels and sizes in DenseCap's frame, which counts from 1."""
+    """Return the boxes' top left corners and sizes in DenseCap's coordinates.
+
+    DenseCap resizes a picture to a long side of FCLN_SIDE, and numbers its pixels from 1.
+    """
     scale = FCLN_SIDE / max(width, height)
     return scale * (boxes[:, :2] - 1) + 1, scale * (boxes[:, 2:] - boxes[:, :2])
 

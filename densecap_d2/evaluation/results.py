@@ -35,10 +35,10 @@ _DENSECAP_SETTINGS = {
 
 
 class Frame(NamedTuple):
-    """A resized picture that boxes are given in."""
+    """Describes the coordinates of boxes that were predicted on a resized picture."""
 
     long_side: float
-    origin: int  # The number of its first pixel.
+    origin: int  # The coordinate of the first pixel: 0 or 1.
 
 
 class Row(NamedTuple):
@@ -121,7 +121,10 @@ def _densecap_rows(results: list[Any], frame: Frame) -> Iterator[Row]:
 
 
 def _rows_by_picture(content: Mapping[str, Any]) -> Iterator[Row]:
-    """Read results by picture: JIVC's parallel lists, or the PyTorch port's regions."""
+    """Yield the rows of a file that is keyed by picture name.
+
+    Each value is JIVC's dict of parallel lists, or the list of regions of DenseCap's PyTorch port.
+    """
     for name, image in content.items():
         if isinstance(image, list):
             for region in image:

@@ -1,4 +1,4 @@
-"""From true and predicted regions to a score."""
+"""Scoring predicted regions against true ones: mAP over IoU and METEOR thresholds."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -47,14 +47,17 @@ class Predicted(NamedTuple):
 
 @dataclass
 class Judged:
-    """One image's ranked predictions, each held against a cluster of true regions."""
+    """Holds one image's P predictions, best first, and their matches to its C true clusters.
+
+    A cluster is a group of true regions with nearly the same box. See matching.py.
+    """
 
     truth: Truth
     predicted: Predicted
     boxes: np.ndarray  # (C, 4): the clusters, in the protocol's frame
     references: list[list[str]]  # Each cluster's phrases.
     matches: Matches
-    meteor: np.ndarray  # (P,): NaN for a prediction that no caption could have saved
+    meteor: np.ndarray  # (P,): NaN where the box matched no cluster, so the caption was not scored
 
 
 @dataclass
@@ -66,7 +69,12 @@ class Score:
     samples: np.ndarray = field(repr=False)  # The mAP of each bootstrap sample.
 
     def minus(self, other: "Score") -> dict[str, Any]:
-        """Return the paired difference in mAP from another system on the same images."""
+        """Compare this system with another that was scored on the same images.
+
+        Returns:
+            The other system's "mAP", this one's "difference" from it, and the paired 95%
+            "difference_interval".
+        """
         return {
             "mAP": other.values["mAP"],
             "difference": self.values["mAP"] - other.values["mAP"],
@@ -100,10 +108,20 @@ def score(
     settings: Mapping[str, Any] | None = None,
     true_boxes: bool = False,
 ) -> Score:
-    """Score a split. An image without predictions counts against recall.
+    """Score the predictions for a split. An image without predictions counts against recall.
 
-    `all_phrases` are those of all three splits, which `fcln` takes its vocabulary from. `settings`
-    label the result. With `true_boxes`, every caption is scored and there is no mAP.
+    Args:
+        truths: the split's images, with their labelled regions.
+        predictions: the predictions by image id, in any order.
+        protocol: the scoring rules.
+        split: the split's name, which only labels the result.
+        all_phrases: the phrases of all three splits, from which "fcln" takes its vocabulary.
+        settings: values to store with the result, such as the NMS thresholds.
+        true_boxes: whether the predictions are captions of the true boxes. Several may then match
+            one cluster, and the result has CIDEr, BLEU and ROUGE-L in place of mAP.
+
+    Returns:
+        The metrics, with each image's matches.
     """
     prepare = protocol.ground_truth(all_phrases)
     images = []
@@ -156,9 +174,12 @@ def _warn_of_unknown_words(images: list[Judged], protocol: Protocol) -> None:
 def _judge_captions(
     images: list[Judged], protocol: Protocol, true_boxes: bool
 ) -> tuple[list[tuple[str, list[str]]], list[float]]:
-    """Fill in METEOR where it can matter, which is for a small share of all predictions.
+    """Fill in each image's `meteor`, in place, for the predictions whose box matches a cluster.
 
-    Returns those captions with their references, and their scores.
+    The other predictions, usually most, are false positives regardless of their captions.
+
+    Returns:
+        The scored captions, each paired with its references, and their METEOR scores.
     """
     wanted: list[tuple[Judged, int]] = []
     for image in images:

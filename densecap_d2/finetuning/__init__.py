@@ -1,1 +1,1 @@
-"""From a model and a few labelled pictures to a better model, and a verdict on it."""
+"""Fine-tuning a model on a few labelled pictures, and reporting whether it improved."""

@@ -1,4 +1,4 @@
-"""The user's pictures: which to learn from and which to hold out, and what to rehearse on them."""
+"""Splitting the user's pictures into training and held-out sets, and adding pseudo-labels."""
 
 import logging
 from collections.abc import Container, Iterable
@@ -29,10 +29,11 @@ from ..structures import Regions
 
 logger = logging.getLogger(__name__)
 
-MAX_HELD_OUT = 200  # The most pictures of val, and of test, to score. More outlast the training.
+# The most pictures to score from each of val and test. More would take longer than the training.
+MAX_HELD_OUT = 200
 MAX_REHEARSED = 500
-_SAME_PLACE = 0.3  # IoU.
-_SAME_BOX = 0.99  # IoU. No person draws a box so like a model's.
+_SAME_PLACE = 0.3  # Above this IoU, a predicted box counts as showing a labelled thing.
+_SAME_BOX = 0.99  # Above this IoU, a labelled box counts as a copy of a predicted one.
 _SOURCE = "finetune_data"
 
 
@@ -43,6 +44,7 @@ class Pictures(NamedTuple):
 
 
 def open_data(path: str, image_root: str | None, caption_field: str | None) -> Index:
+    """Register the user's dataset, in place of any from an earlier call, and return its index."""
     for split in SPLITS:
         _forget(f"{_SOURCE}_{split}")
     register_densecap_dataset(_SOURCE, path, image_root, caption_field)
@@ -52,7 +54,11 @@ def open_data(path: str, image_root: str | None, caption_field: str | None) -> I
 
 
 def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
-    """Divide the labelled pictures by the data's splits. If none is held out, draw a fifth."""
+    """Divide the labelled pictures by the dataset's own splits.
+
+    If it has no val or test pictures, a fifth of the training pictures become val. Val and test are
+    each cut to MAX_HELD_OUT pictures. This may run the object detector.
+    """
     present = {image.split for image, _ in index.with_pictures()} | {"train"}
     train, val, test = (
         _labelled(cfg, _shuffled(with_objects(cfg, f"{_SOURCE}_{split}", detect=True)))
@@ -73,9 +79,10 @@ def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
 
 
 def _without_leaks(given: Pictures) -> Pictures:
-    """Hold out each picture only once, and none whose copy is learned from.
+    """Move held-out copies of training pictures to train, and drop duplicates among the rest.
 
-    If that leaves none, a fifth of the pictures are drawn.
+    If no held-out picture is left, a fifth of the training pictures, at most MAX_HELD_OUT, become
+    val.
     """
     paths = [image["file_name"] for part in given for image in part]
     group_of = dict(zip(paths, group_copies(paths), strict=True))
@@ -100,7 +107,7 @@ def _without_leaks(given: Pictures) -> Pictures:
 
 
 def predicted_pictures(index: Index) -> set[str]:
-    """Return the identities of the pictures whose labels began as a table from `predict --csv`."""
+    """Return the content hashes of the pictures whose labels began as a `predict --csv` table."""
     tables = map(listed_identities, index.source.labels)
     return {identity for table in tables for listed in table.values() for identity in listed}
 
@@ -108,12 +115,22 @@ def predicted_pictures(index: Index) -> set[str]:
 def rehearsed(
     captioner: DenseCaptioner, images: list[DatasetDict], predicted: Container[str] = ()
 ) -> list[DatasetDict]:
-    """Return the pictures with the model's own captions of their unlabelled parts added.
+    """Add the model's own predictions to the pictures' labels, so that it does not forget them.
 
-    People label only what they care about. From their labels alone a model would learn that
-    nothing else is a region, and that every region has one of their few names. But where labels
-    are a model's predictions, corrected, a region that they lack was deleted on purpose. That is
-    so for the identities in `predicted`, and wherever a labelled box is this model's own.
+    People label only the things that they care about. From such labels alone, a model would learn
+    that nothing else is a region, and that every region has one of their few names.
+
+    Nothing is added to a picture whose labels are corrected predictions, because a region that is
+    missing there was deleted on purpose. A picture counts as such if it is in `predicted`, or if
+    one of its labelled boxes is a copy of a predicted box.
+
+    Args:
+        captioner: the model before fine-tuning.
+        images: the training pictures' dataset dicts. Only the first MAX_REHEARSED are used.
+        predicted: the result of `predicted_pictures`.
+
+    Returns:
+        A dataset dict for each picture that was used. The given dicts are not changed.
     """
     subject_of = captioner.model.roi_heads.decoder.subject_of
     images, result, corrected = images[:MAX_REHEARSED], [], 0
@@ -125,7 +142,8 @@ def rehearsed(
             corrected += 1
             continue
         overlaps = pairwise_iou(said.boxes, boxes, 0).max(axis=1) > _SAME_PLACE
-        # What it calls a labelled thing, the labels overrule in all of the picture.
+        # If a prediction overlaps a label, the user has named that thing. Drop every prediction in
+        # the picture that has the same subject, so that none contradicts the label.
         overruled = {subject_of(c) for c, o in zip(said.captions, overlaps, strict=True) if o}
         regions = [*zip(boxes, phrases, strict=True)] + [
             (box, caption)
@@ -133,17 +151,21 @@ def rehearsed(
             if subject_of(caption) not in overruled
         ]
         result.append(image | {"annotations": [_annotation(*region) for region in regions]})
-    # In such a table, a picture without any of the model's boxes has had them all deleted.
+    # If most pictures have corrected predictions, assume that all do, and that in the others the
+    # user deleted every predicted box.
     return images if 2 * corrected > len(images) else result
 
 
 def count_own_boxes(labelled: np.ndarray, predicted: np.ndarray) -> int:
-    """Count the labelled boxes that are a model's own, as in a table from `predict --csv`."""
+    """Count the `labelled` boxes (R, 4) that are near-exact copies of `predicted` boxes (P, 4)."""
     return int((pairwise_iou(labelled, predicted, 0) > _SAME_BOX).any(axis=1).sum())
 
 
 def describe(captioner: DenseCaptioner, image: DatasetDict, **options: Any) -> Description:
-    """Describe a dataset's image in the frame of its labels, with its objects if it has any."""
+    """Describe a dataset dict's picture at the size of its labels, using any stored objects.
+
+    `options` are passed on to `DenseCaptioner.describe`.
+    """
     size, objects = (image["width"], image["height"]), None
     if "objects" in image:
         objects = Regions(image["objects"], image.get("object_names", []))
@@ -162,6 +184,7 @@ def _forget(name: str) -> None:
 
 
 def _shuffled(images: Iterable[DatasetDict]) -> list[DatasetDict]:
+    """Sort the images by a hash of their ids, which gives the same shuffle in every run."""
     return sorted(images, key=lambda image: digest("finetune", image["image_id"]))
 
 

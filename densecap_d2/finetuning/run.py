@@ -37,7 +37,11 @@ _TEACH_INSTEAD = (
 
 
 def finetune(args: Namespace) -> str:
-    """Train, write the verdict and the page, and return what to tell the user."""
+    """Run the `finetune` command, and return a summary of the result for the user.
+
+    Besides the model, this writes verdict.json and before_after.html into `args.output`. They
+    compare the old and the new model on the held-out pictures.
+    """
     output: Path = args.output
     if {"MODEL.WEIGHTS", "OUTPUT_DIR"} & set(args.opts):
         raise DenseCapError("finetune takes MODEL.WEIGHTS as --model, and OUTPUT_DIR as --output.")
@@ -89,7 +93,7 @@ def finetune(args: Namespace) -> str:
 
 
 def _sharing_the_cache(captioner: DenseCaptioner, cfg: CfgNode) -> DenseCaptioner:
-    """Cache the model's detector, so that the old and new models run it once on a picture."""
+    """Give the detector the run's cache, so that the old and new models share its results."""
     if cfg.SOLVER.FEATURE_CACHE:
         captioner.model.detector.use_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     return captioner
@@ -105,7 +109,8 @@ def _train(
     data = DataRecord(
         digest=digest(labels["digest"], weights), pictures=labels["pictures"], places=[]
     )
-    # Half of the time the labels come alone, so that they outrank what is rehearsed.
+    # A rehearsed picture appears twice, with and without the old model's predictions, so that the
+    # user's labels weigh more than those.
     register(TRAIN, pictures.train + rehearsed(old, pictures.train, predicted))
     if not pictures.val:
         cfg.DATASETS.TEST = ()
@@ -114,12 +119,13 @@ def _train(
     trainer = FineTuner(cfg, data, set_keys)
     trainer.resume_or_start()
     if trainer.start_iter < cfg.SOLVER.MAX_ITER:
-        for name in (VERDICT, PAGE):  # They must not pass for those of the model that is to come.
+        for name in (VERDICT, PAGE):  # Remove the old reports, which describe an earlier model.
             discard(Path(cfg.OUTPUT_DIR, name))
     write_config(cfg)
     trainer.train()
     period = cfg.SOLVER.CHECKPOINT_PERIOD
-    for step in range(period - 1, cfg.SOLVER.MAX_ITER, period):  # They were only for resuming.
+    # Delete the periodic checkpoints, which were only needed for resuming.
+    for step in range(period - 1, cfg.SOLVER.MAX_ITER, period):
         discard_if_untouched(Path(cfg.OUTPUT_DIR, f"model_{step:07d}.pth"))
 
 

@@ -14,15 +14,17 @@ TRAIN, VAL = "finetune_train", "finetune_val"
 CACHE = ".finetune_cache"  # In the output folder, until the run is over.
 
 _RATES = {"AdamW": 3e-4, "SGD": 1e-3}
-_MOST_WORDS = 30  # The longest label, which leaves room for the detailed model's sentences.
-_ROUNDS = 3  # How often the model is scored and saved.
-_ENOUGH_TO_PICK = 10  # With fewer validation pictures, the best of the rounds would be chance.
+_MOST_WORDS = 30  # The most words in a label. The "detailed" model's sentences must fit.
+_ROUNDS = 3  # How many times the model is scored and saved during a run.
+# With fewer validation pictures, the best checkpoint would win by chance, so the last is used.
+_ENOUGH_TO_PICK = 10
 
 
 def starting_config(start: ModelFile, output: Path) -> CfgNode:
-    """Return the config for fine-tuning this model, with all but the schedule.
+    """Return the config for fine-tuning `start` into the folder `output`.
 
-    The trunk is frozen and pictures are not augmented, so the cache encodes each only once.
+    The caller must still call `set_schedule`. The backbone's pretrained trunk is frozen and
+    pictures are not augmented, so each picture's features are computed once and then cached.
     """
     cfg, plain = start.config(), default_config()
     cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = str(start.path.resolve()), str(output)
@@ -39,7 +41,8 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
     pictures.MAX_SIZE_TRAIN = pictures.MAX_SIZE_TEST
     pictures.MIN_SIZE_TRAIN_SAMPLING, pictures.RANDOM_FLIP = "choice", "none"
     pictures.CROP.ENABLED = False
-    pictures.DENSECAP = plain.INPUT.DENSECAP  # Every word, any script, and boxes at the edge.
+    # The defaults keep rare words, non-Latin scripts, and boxes at the picture's edge.
+    pictures.DENSECAP = plain.INPUT.DENSECAP
     pictures.DENSECAP.MAX_WORDS = _MOST_WORDS
 
     solver = cfg.SOLVER
@@ -52,7 +55,7 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
 
 
 def make_room_for(cfg: CfgNode, phrases: Iterable[str]) -> None:
-    """Let the model say as many words as the longest phrase that it learns."""
+    """Raise MODEL.DENSECAP.MAX_TOKENS, in place, to allow the longest phrase that is trained on."""
     options = cfg.INPUT.DENSECAP
     lengths = (len(TOKENIZERS[options.TOKENIZER](phrase)) for phrase in phrases)
     longest = max((length for length in lengths if length <= options.MAX_WORDS), default=0)
@@ -60,7 +63,11 @@ def make_room_for(cfg: CfgNode, phrases: Iterable[str]) -> None:
 
 
 def set_schedule(cfg: CfgNode, training: int, validation: int) -> None:
-    """Set the steps by the numbers of pictures. Four times the pictures get twice the steps."""
+    """Set the batch size, the number of steps, and the checkpoint and evaluation periods in `cfg`.
+
+    `training` and `validation` are numbers of pictures. The number of steps grows with the square
+    root of `training`.
+    """
     solver = cfg.SOLVER
     solver.IMS_PER_BATCH = 4 if training < 500 else 8
     period = max(math.ceil(8 * math.sqrt(training)), 40)

@@ -1,4 +1,4 @@
-"""The trainer, made to keep what its model knows, and to show progress as one bar."""
+"""The fine-tuning trainer, which keeps the model's vocabulary and running statistics."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +23,7 @@ class FineTuner(DenseCapTrainer):
         super().__init__(cfg, set_keys)
 
     def resume_or_start(self) -> None:
-        """Go on from a checkpoint if it is of this very run. Anything else is a new run."""
+        """Resume from the last checkpoint if its config and data match, or else start a new run."""
         self.checkpointer.start_anew()
         self.resume_or_load(resume=True)
 
@@ -32,7 +32,10 @@ class FineTuner(DenseCapTrainer):
 
     @classmethod
     def build_vocabulary(cls, cfg: CfgNode) -> Any:
-        """Add the new words after the model's own. A vocabulary that is not of words is kept."""
+        """Return the starting model's vocabulary, with the training data's new words appended.
+
+        A vocabulary that has no word list is returned unchanged.
+        """
         old = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME)
         if not isinstance(old, dict) or "words" not in old:
             return old
@@ -41,7 +44,8 @@ class FineTuner(DenseCapTrainer):
 
     def build_hooks(self) -> list[HookBase | None]:
         usual = [hook for hook in super().build_hooks() if not isinstance(hook, ShowPictures)]
-        # Running means stay, or after a hundred dogs a dog would be no news.
+        # Freeze all running means. They would drift towards the user's few kinds of pictures, and
+        # subtracting them would then remove the very features that identify those kinds.
         return [KeepStatistics(self.bare_model.children()), _Progress(), *usual]
 
     def build_writers(self) -> list[EventWriter]:

@@ -1,4 +1,4 @@
-"""Before and after, on the held-out pictures: in figures, in plain words, and as a page."""
+"""Comparing the old and new models on the held-out pictures, as figures, text and an HTML page."""
 
 import textwrap
 from collections import Counter
@@ -21,13 +21,15 @@ from .pictures import count_own_boxes, describe
 FORMAT = 2
 ENOUGH = 20  # With fewer pictures, a bootstrap's interval is too narrow to be trusted.
 _WORDS_LISTED = 5
-_MOST_COPIED = 0.05  # Labels with more of the old model's boxes were made from its output.
+# If a larger share of the labelled boxes are copies of the old model's, the labels are assumed to
+# be its corrected predictions.
+_MOST_COPIED = 0.05
 
 _words = TOKENIZERS["unicode"]
 
 
 class Predictions(NamedTuple):
-    """What a model says of one picture."""
+    """Holds one model's predictions for one picture, in three forms."""
 
     every: Predicted  # All predictions, on which mAP is computed.
     shown: Predicted  # Only those that the `predict` command shows by default.
@@ -37,7 +39,7 @@ class Predictions(NamedTuple):
 def predict_held_out(
     captioner: DenseCaptioner, images: list[DatasetDict], title: str
 ) -> list[Predictions]:
-    """Describe each held-out picture in the three ways that the verdict needs."""
+    """Return the model's `Predictions` for each picture. `title` labels the progress bar."""
 
     def answer(image: DatasetDict, **options: Any) -> Predicted:
         found = describe(captioner, image, **options)
@@ -118,7 +120,7 @@ def judge(
 
 
 def _usable_regions(image: DatasetDict) -> Regions:
-    """Return the labelled regions that cover some of the picture, cut to it."""
+    """Return the labelled regions, clipped to the picture, without those that are then empty."""
     size = image["width"], image["height"]
     boxes, phrases = regions_of(image)
     boxes = boxes.clip(0, size * 2)

@@ -1,4 +1,7 @@
-"""Refusing the boxes that mean nothing in their picture, since a model would caption them too."""
+"""Checking a user's boxes against their picture, since a model would caption even invalid ones.
+
+Boxes are x1, y1, x2, y2 in the picture's pixels.
+"""
 
 import logging
 
@@ -9,13 +12,20 @@ from ..structures import Regions
 
 logger = logging.getLogger(__name__)
 
-_SLACK = 1  # Pixels past an edge that are put down to rounding.
+_SLACK = 1  # A box may pass an edge by this many pixels without a warning, to allow for rounding.
 
 Size = tuple[int, int]  # Width and height.
 
 
 def check_boxes(boxes: np.ndarray, size: Size, picture: object, kind: str = "box") -> None:
-    """Raise an error that names the first of the boxes (R, 4) that covers nothing, and why."""
+    """Raise if any box is empty, lies outside the picture, or seems to be in fractions of it.
+
+    Args:
+        boxes: (R, 4).
+        size: the picture's width and height.
+        picture: the picture's name, for the message.
+        kind: the word that the message uses for a box.
+    """
     for cause, faulty in _faults(boxes, size).items():
         if faulty.any():
             raise DenseCapError(_message(boxes[faulty], size, picture, kind, cause))
@@ -27,9 +37,10 @@ def cover_something(boxes: np.ndarray, size: Size) -> np.ndarray:
 
 
 def usable_objects(objects: Regions, size: Size, picture: object) -> Regions:
-    """Drop the context objects that cover nothing, with a warning, or raise if most do.
+    """Drop the context objects that `check_boxes` refuses, with a warning. Raise if most are such.
 
-    Detectors leave a few such boxes at a picture's edge, and these get no caption of their own.
+    A few are tolerated, since detectors leave such boxes at a picture's edge, and context objects
+    are not captioned.
     """
     usable = cover_something(objects.boxes, size)
     try:
@@ -42,7 +53,7 @@ def usable_objects(objects: Regions, size: Size, picture: object) -> Regions:
 
 
 def warn_of_overhang(boxes: np.ndarray, size: Size, picture: object) -> None:
-    """Warn of the boxes (R, 4) that reach past an edge, as those of another convention do."""
+    """Warn if any boxes (R, 4) reach past the picture's edge, a sign of a wrong box format."""
     crossing = ((boxes[:, :2] < -_SLACK) | (boxes[:, 2:] - _SLACK > size)).any(axis=1)
     if crossing.any():
         cause = "lies partly outside it. Only the part inside is described"
@@ -50,7 +61,7 @@ def warn_of_overhang(boxes: np.ndarray, size: Size, picture: object) -> None:
 
 
 def _faults(boxes: np.ndarray, size: Size) -> dict[str, np.ndarray]:
-    """Return a mask of the boxes for each cause, which is worded with its fix."""
+    """Map the message for each kind of invalid box to a mask (R,) of the boxes of that kind."""
     start, end = boxes[:, :2], boxes[:, 2:]
     fractions = ((np.abs(start) <= 1) & (end - start <= 1)).all(axis=1) & (max(size) > 2)
     return {

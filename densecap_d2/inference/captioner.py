@@ -32,7 +32,7 @@ from .search import Candidates, Query, best_hits, find_candidates
 from .sources import Input, fail, to_picture
 
 MAX_PHRASE_LENGTH = 500  # Characters.
-_GPU_WINDOW = 4  # On a GPU, pictures of one size are sought among so many batches.
+_GPU_WINDOW = 4  # On a GPU, this many batches are read ahead, to group pictures by size.
 
 
 class DenseCaptioner:
@@ -43,9 +43,11 @@ class DenseCaptioner:
     """
 
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str] = ()) -> None:
-        """Build the model of a config with MODEL.WEIGHTS, as `DefaultPredictor` does.
+        """Build the model and load MODEL.WEIGHTS into it, as `DefaultPredictor` does.
 
-        Those of `set_keys` that have no effect are named in a warning.
+        Args:
+            cfg: the model's config, which is copied.
+            set_keys: the config keys that the user set. Any that has no effect gets a warning.
         """
         self.cfg = cfg.clone()
         self.cfg.defrost()
@@ -54,7 +56,8 @@ class DenseCaptioner:
         note_idle(usage.cfg, ONLY_TRAINING, "outside training")
         self.model = load_for_inference(usage.cfg)
         usage.warn_of_unused(self.model)
-        self.warned_of: set[str] = set()  # Arguments without effect. Clear it to be warned again.
+        # The arguments that were already reported as having no effect. Clear it to be warned again.
+        self.warned_of: set[str] = set()
         weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
         self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
 
@@ -72,7 +75,7 @@ class DenseCaptioner:
             device: such as "cpu" or "cuda:1". The default is CUDA where there is a GPU.
             overrides: config keys and values in turn, as in ["TEST.SHOWN.REGIONS", 5].
         """
-        # While this is held, every later step gets it without reading the file again.
+        # Keeping this reference lets the calls below share the file without reading it again.
         _file = ModelFile.read(find_model(model or DEFAULT_MODEL))
         cfg = model_config(model, overrides)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
@@ -96,19 +99,22 @@ class DenseCaptioner:
 
         Args:
             image: the picture.
-            boxes: (R, 4), to caption in order and unmoved, in place of finding regions.
-            objects: (K, 4), context objects by falling confidence, in place of the detector's.
-            top_k: return the best so many regions, whatever their scores.
-            score_thresh: return all that score above this, or with `top_k` the best of them.
-            caption_thresh: leave out regions whose caption has less confidence, from 0 to 1.
-                A given box stays, with an empty caption.
-            keep_all: return all that evaluation would see, also empty and <unk> captions.
+            boxes: (R, 4), boxes to caption instead of finding regions. They are returned unchanged,
+                in the same order.
+            objects: (K, 4), context objects, most confident first, in place of the detector's.
+            top_k: return this many of the best regions, even if their scores are low.
+            score_thresh: return all regions that score above this, or with `top_k` the best of
+                them.
+            caption_thresh: leave out regions whose caption's confidence, from 0 to 1, is below
+                this. A given box stays, with an empty caption.
+            keep_all: return every region that evaluation would see, including those with empty or
+                <unk> captions.
             nms_thresh: the most that two regions may overlap, as IoU.
-            beam_size: how many captions to weigh for each region; 1 is greedy.
-            features: also return the region codes (R, D).
+            beam_size: the width of the beam search for each caption; 1 is greedy.
+            features: also return each region's feature vector, as `features` (R, D).
 
         Returns:
-            The regions, best first. By default they are the confident ones.
+            The regions, best first. By default, TEST.SHOWN limits their number and scores.
         """
         self._warn_of_no_effect(
             boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
@@ -139,13 +145,17 @@ class DenseCaptioner:
     ) -> Iterator[Description]:
         """Describe many pictures in turn, holding only one batch in memory (four on a GPU).
 
+        The arguments that are not listed here are as in `describe`.
+
         Args:
             inputs: pictures, videos, folders and globs.
-            boxes, objects: functions from a file's name to what `describe` takes.
+            boxes, objects: functions that take a file's name, and return the argument of the same
+                name for `describe`.
             batch_size: how many pictures of one size run together.
-            frame_stride: use every so many frames of a video.
-            on_error: gets the error of an unreadable input, which is skipped if this returns.
-            progress: whether to show a progress bar. The other arguments are as in `describe`.
+            frame_stride: use every Nth frame of a video.
+            on_error: called with the error of each unreadable input. The input is skipped unless
+                this raises, as the default does.
+            progress: whether to show a progress bar.
 
         Returns:
             An iterator with a result for each picture or frame.
@@ -177,13 +187,13 @@ class DenseCaptioner:
         score_thresh: float | None = None,
         nms_thresh: float | None = None,
     ) -> Description:
-        """Find the regions of one picture that fit a phrase.
+        """Find the regions of one picture that match a phrase.
 
         Args:
             image: the picture.
             phrase: what to look for, such as "a red shirt".
             top_k: the most hits to return.
-            score_thresh: the score that a hit must reach. The default is the model's own.
+            score_thresh: the score that a hit must reach. The default is TEST.SHOWN.SEARCH_THRESH.
             nms_thresh: the most that two hits may overlap, as IoU.
 
         Returns:
@@ -205,15 +215,16 @@ class DenseCaptioner:
         on_error: OnError = fail,
         progress: bool = False,
     ) -> list[Description]:
-        """Find the regions that fit a phrase best over many pictures.
+        """Find the regions that best match a phrase over many pictures.
 
-        What is computed for a file is cached until the file or the model changes.
+        The encoded regions of each picture file are cached on disk, and reused until the file or
+        the model changes.
 
         Args:
             inputs, on_error, progress: as in `describe_all`.
             phrase, top_k, score_thresh, nms_thresh: as in `find`.
-            per_picture: the most hits in one picture. Without it, a picture gets over three only
-                if the others have too few.
+            per_picture: the most hits in one picture. By default, a picture gets more than three
+                only if the other pictures have too few hits to reach `top_k`.
 
         Returns:
             A result with one region for each hit, best first.
@@ -246,13 +257,17 @@ class DenseCaptioner:
             box: x1, y1, x2, y2.
 
         Returns:
-            The words, the box after each, and the objects that were read, which can be drawn.
+            An `Explanation` with the caption's words, the predicted box after each word, and the
+            context objects that the model read. It has methods to draw them.
         """
         self._warn_of_no_effect(None, objects)
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
     def _warn_of_no_effect(self, boxes: Any, objects: Any, **of_finding: Any) -> None:
-        """Warn, once for each, of the arguments that were given and can do nothing."""
+        """Warn, once for each, of the given arguments that have no effect.
+
+        `of_finding` holds the arguments that apply only if the model finds the regions itself.
+        """
         idle = {}
         if boxes is not None:
             given = [name for name, value in of_finding.items() if value is not None]
@@ -282,7 +297,8 @@ class DenseCaptioner:
             )
         if as_text(phrase) != phrase:
             raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
-        options = self._options(top_k, score_thresh, nms_thresh=nms_thresh)  # It checks them.
+        # This also validates the arguments.
+        options = self._options(top_k, score_thresh, nms_thresh=nms_thresh)
         shown = self.cfg.TEST.SHOWN
         is_distinct = shown.DISTINCT and nms_thresh is None
         return Query(

@@ -1,4 +1,4 @@
-"""The two looks inside the model that the papers take."""
+"""Visualising how a box moves with each word, and how much each context object is used."""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,11 +16,11 @@ from .runner import Sample, encode
 class Explanation:
     """How one box got its caption and its final place. Boxes are x1, y1, x2, y2 in pixels."""
 
-    box: np.ndarray  # (4,): as given
+    box: np.ndarray  # (4,): the box that the caller gave
     words: list[str]
     steps: np.ndarray  # (words + 1, 4): the predicted box after the start token and each word
     objects: np.ndarray  # (K, 4): the context boxes in reading order, the whole image first
-    gates: np.ndarray | None  # (K,): the mean input gate at each, if an LSTM reads them
+    gates: np.ndarray | None  # (K,): the context LSTM's mean input gate for each object, or None
     image: np.ndarray = field(repr=False)  # BGR
     size: tuple[int, int] | None = None  # The picture's width and height, which the boxes are in.
 
@@ -31,7 +31,7 @@ class Explanation:
         return self._draw(np.vstack([self.box, self.steps]), labels, colours)
 
     def draw_gates(self) -> Image.Image:
-        """Draw each context object, the brighter the wider its input gate (COCG, Figure 8)."""
+        """Draw the context objects, brighter for a higher input gate (COCG, Figure 8)."""
         if self.gates is None:
             raise DenseCapError(
                 "Only a model with ObjectLSTMContext, such as COCG, has input gates."

@@ -15,7 +15,7 @@ FORMAT = 7
 
 
 class RegionCache:
-    """The candidates that one model finds in each photo, which is known by its bytes."""
+    """Caches one model's search candidates on disk, keyed by a hash of each photo's bytes."""
 
     def __init__(self, model_identity: object) -> None:
         self._cache = DiskCache(user_folder() / f"regions-{digest(FORMAT, model_identity)}.sqlite")
@@ -25,7 +25,7 @@ class RegionCache:
         try:
             key = identity_of(path)
         except OSError:
-            return compute()  # That reports why the file cannot be read.
+            return compute()  # `compute` reports why the file cannot be read.
         if stored := self._cache.get(key, source=path):
             return load(stored)
         if candidates := compute():
@@ -33,7 +33,7 @@ class RegionCache:
         return candidates
 
     def close(self) -> None:
-        """End the search, and erase the photos that are gone from the caches of all models."""
+        """Close this cache, and erase the entries of deleted photos from every model's cache."""
         self._cache.close()
         for file in user_folder().glob("regions-*.sqlite"):
             with closing(DiskCache(file, quiet=True)) as cache:

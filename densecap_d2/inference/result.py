@@ -1,4 +1,4 @@
-"""What the captioner returns."""
+"""The result that `DenseCaptioner` returns for each picture."""
 
 import os
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ class Description:
     """The regions of one picture."""
 
     boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in the picture's pixels
-    scores: np.ndarray  # (R,): how likely each is a region; for a phrase, how well it fits
+    scores: np.ndarray  # (R,): each region's detection score or, in a search, its match score
     captions: list[str]
     caption_scores: np.ndarray  # (R,): the confidence in each caption, from 0 to 1
     image: np.ndarray = field(repr=False)  # BGR. It is reduced if it has over 120 megapixels.
     file_name: str | None = None
-    frame: int | None = None  # Its number in a video, from 0.
-    fps: float | None = None  # The rate at which such frames come.
+    frame: int | None = None  # The frame's number in its video, from 0.
+    fps: float | None = None  # The video's frame rate, divided by the frame stride.
     features: np.ndarray | None = field(default=None, repr=False)  # (R, D), if asked for
     time: float | None = None  # The second of the video at which the frame is shown.
     size: tuple[int, int] | None = None  # The picture's width and height, which the boxes are in.

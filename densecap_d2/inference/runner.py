@@ -52,11 +52,11 @@ class Sample:
     def __init__(
         self, cfg: CfgNode, picture: Picture, boxes: Any = None, objects: Any = None
     ) -> None:
-        """Resize the picture as `cfg.INPUT` says, and check what the user gave with it.
+        """Resize the picture as `cfg.INPUT` says, and check the given boxes and objects.
 
         Args:
             picture: the decoded picture.
-            boxes: any boxes to caption, as x1, y1, x2, y2 in its own pixels. See `as_boxes`.
+            boxes: any boxes (R, 4) to caption, as x1, y1, x2, y2 in the picture's own pixels.
             objects: any context objects, as such boxes or as `Regions` with their class names.
         """
         self.picture, name = picture, picture.file_name or "The picture"
@@ -88,9 +88,10 @@ class Sample:
 def predict(
     model: DenseCapRCNN, samples: Sequence[Sample], options: Options, batch_size: int | None = None
 ) -> list[Description]:
-    """Describe the samples, in their order.
+    """Run the model on the samples, and return their results in the same order.
 
-    Only those that the model pads to one size share a batch, since more padding changes results.
+    Samples share a batch only if they are padded to the same size, since extra padding changes the
+    results. A batch has at most `batch_size` samples, if that is given.
     """
     step, most = max(model.backbone.size_divisibility, 1), batch_size or len(samples)
     groups = defaultdict(list)
@@ -111,10 +112,17 @@ def predict(
 def encode(
     model: DenseCapRCNN, sample: Sample, whole_picture: bool = False
 ) -> tuple[Boxes, Encoded]:
-    """Encode the sample's boxes, or else its proposals, and stop short of decoding.
+    """Encode the sample's boxes, or the model's proposals if it has none, without captioning them.
 
-    With `whole_picture`, the picture's own box comes first. Call this, and whatever goes on from
-    it, inside `model.precision()`.
+    Call this, and any code that uses its result, inside `model.precision()`.
+
+    Args:
+        model: the model, in evaluation mode.
+        sample: the resized picture.
+        whole_picture: whether to add a box around the whole picture, as the first box.
+
+    Returns:
+        The boxes (R, 4), in the resized picture's pixels, and their encoding by the ROI head.
     """
     inputs = model.propose([sample.input], with_proposals=sample.boxes is None)
     if sample.boxes is None:

@@ -29,7 +29,7 @@ Candidates = dict[str, np.ndarray]
 
 
 class Hit(NamedTuple):
-    score: float  # The higher, the better it fits. `CaptionDecoder.score_hits` defines it.
+    score: float  # Higher is a better match. `CaptionDecoder.score_hits` defines it.
     picture: Any  # The identifier that the caller of `best_hits` gave for the picture.
     box: list[float]
     caption_score: float
@@ -153,7 +153,11 @@ def _search(
 
 
 def _drop_duplicates(boxes: Tensor, scores: Tensor, query: Query) -> list[int]:
-    """Return the rows of one picture's hits that repeat no better one, best first."""
+    """Apply NMS and the query's other limits to one picture's hits.
+
+    Returns:
+        The indices of the hits to keep, best first.
+    """
     rows = nms(boxes, scores, query.nms_thresh).tolist()
     if query.repeats:
         repeats = query.repeats.of_nested(Boxes(boxes), (scores - scores.max()).exp()).tolist()

@@ -1,4 +1,4 @@
-"""From what a user names to pictures: paths, folders, globs, bytes, images, arrays and videos."""
+"""Reading pictures from paths, folders, globs, bytes, PIL images, arrays and videos."""
 
 import logging
 import os
@@ -25,10 +25,11 @@ logger = logging.getLogger(__name__)
 class Picture:
     bgr: np.ndarray
     file_name: str | None = None
-    frame: int | None = None  # Its number in a video, from 0.
+    frame: int | None = None  # The frame's number in its video, from 0.
     fps: float | None = None  # The rate at which a video's frames come, after the stride.
     time: float | None = None  # The second of the video at which this frame is shown.
-    full_size: tuple[int, int] | None = None  # Where `bgr` may be a reduced copy.
+    # The file's own width and height. `bgr` may be smaller.
+    full_size: tuple[int, int] | None = None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -48,7 +49,11 @@ def expand(
 ) -> Iterator[Any]:
     """Yield each input, with folders and globs replaced by their files in sorted order.
 
-    What else those hold is counted in `left_out`, and in a warning at the end.
+    Args:
+        inputs: one input or several. A path is yielded as a `Path`, and anything else unchanged.
+        on_error: called with the error for a path that cannot be listed or matches nothing.
+        left_out: counts the entries that are skipped as hidden, or as not pictures or videos. A
+            warning at the end reports them.
     """
     left_out = LeftOut() if left_out is None else left_out
     for item in [inputs] if isinstance(inputs, Input) else inputs:
@@ -96,9 +101,10 @@ def read_file(path: Path, frame_stride: int = 1) -> Iterator[Picture]:
 def read_ahead(
     files: Iterable[Path], frame_stride: int, count: int
 ) -> Iterator[tuple[Path, Iterator[Picture]]]:
-    """Yield each file with what `read_file` gives, while a thread decodes the next `count`.
+    """Yield each file with an iterator over its pictures, as `read_file` returns it.
 
-    A video's frames are decoded only when they are asked for.
+    A background thread decodes the still pictures among the next `count` files. A video's frames
+    are decoded only on demand.
     """
 
     def when_ready(picture: Future[list[Picture]]) -> Iterator[Picture]:

@@ -1,4 +1,7 @@
-"""The values that Detectron2's own keys may have. It meets any other with a traceback, or none."""
+"""Checking the values of Detectron2's own config keys.
+
+Detectron2 itself either ignores an invalid value, or fails on it with a traceback.
+"""
 
 from detectron2.config import CfgNode
 from detectron2.modeling import (
@@ -40,7 +43,10 @@ _REGISTRIES = {
 
 
 def check_choices(cfg: CfgNode, *prefixes: str) -> None:
-    """Refuse a bad value of a key that starts with one of these, or of any key without them."""
+    """Raise if a key has a value that is not one of its choices, or not in its registry.
+
+    If `prefixes` are given, only the keys that start with one of them are checked.
+    """
     for key, value in flatten(cfg):
         if key.startswith(prefixes or ""):
             if key in CHOICES:

@@ -1,4 +1,4 @@
-"""Which keys of a config are the user's own."""
+"""Finding out which keys of a config the user has set."""
 
 from functools import cache
 from typing import Any
@@ -11,8 +11,8 @@ from .reading import default_config, flatten, load_config, shipped_configs
 def users_keys(cfg: CfgNode) -> set[str]:
     """Return the keys in which the config differs from the shipped one that is most like it.
 
-    Values tell, and not files, so that this also holds for a config that was made in Python, and
-    for a run's config.yaml, which lists every key.
+    Values are compared instead of files, so this also works for a config that was made in Python,
+    and for a run's config.yaml, which lists every key.
     """
     values = dict(flatten(cfg))
     differences = (

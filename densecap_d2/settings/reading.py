@@ -41,13 +41,16 @@ def find_config(name: str) -> Path:
 
 
 def shipped_configs() -> Path:
-    """Return the configs' folder, which is in an installed package and beside it in a clone."""
+    """Return the shipped configs' folder: inside the package if installed, beside it in a clone."""
     package = Path(__file__).parents[1]
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 class _WithShippedBases(CfgNode):
-    """Reads a bare name in `_BASE_` as a shipped config's, unless another file there has it."""
+    """A config that resolves a bare file name in `_BASE_` to the shipped config of that name.
+
+    A file of that name beside the config takes priority, unless it is the config itself.
+    """
 
     @classmethod
     def _open_cfg(cls, filename: str) -> IO[str]:
@@ -93,7 +96,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
 
 
 def override(cfg: CfgNode, overrides: Sequence[Any]) -> None:
-    """Apply KEY VALUE pairs from a command line."""
+    """Apply alternating keys and values, as from a command line, to `cfg` in place."""
     pairs, values = list(overrides), dict(flatten(cfg))
     for place, key in enumerate(pairs[:-1:2]):
         section, _, name = key.rpartition(".")
@@ -112,8 +115,12 @@ def override(cfg: CfgNode, overrides: Sequence[Any]) -> None:
 
 
 def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield a config's dotted keys, with values that compare equal to those of its dump."""
-    for key, value in dict.items(node):  # Not the node's own, which may count them as read.
+    """Yield each dotted key of a config with its value.
+
+    Tuples become lists, so that the values equal those of a config that was saved as YAML.
+    """
+    # `node.items()` could record the keys as read. See usage.py.
+    for key, value in dict.items(node):
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
         else:

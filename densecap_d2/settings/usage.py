@@ -1,4 +1,4 @@
-"""Naming the keys that a user set and that have no effect.
+"""Warning about config keys that a user set but that have no effect.
 
 A run builds its parts from a config that records which keys are read. A key that the user set and
 nothing read then gets a warning. A new part need not register its keys, but it should read a key
@@ -36,7 +36,11 @@ _OF_EVERY_MODEL = """
 
 
 class Usage:
-    """Watches what is read of `cfg`, which is a copy of the given config, and of its clones."""
+    """Records which keys of a config are read.
+
+    Build the model from the attribute `cfg`, a copy of the given config. Only reads from that copy
+    and from its clones are recorded.
+    """
 
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str]) -> None:
         """`set_keys` are the keys that the user set. Only those are ever warned of."""
@@ -65,12 +69,18 @@ class Usage:
 
 
 def warn_of_no_effect(setting: str, reason: str) -> None:
-    """Warn of a key, a flag or an argument. The reason is such as "on a CPU"."""
+    """Log that a key, flag or argument has no effect. `reason` is a phrase such as "on a CPU"."""
     logger.warning("%s has no effect %s.", setting, reason)
 
 
 def note_idle(cfg: CfgNode, keys: str, reason: str) -> None:
-    """Declare that the keys matching these patterns do nothing, even if some part reads them."""
+    """Mark config keys as having no effect, even if some part of the model reads them.
+
+    Args:
+        cfg: the `cfg` of a `Usage`. With any other config, this does nothing.
+        keys: glob patterns, separated by spaces.
+        reason: the end of the warning "KEY has no effect ...", such as "without a GPU".
+    """
     if isinstance(cfg, _Watched) and cfg.usage:
         cfg.usage.idle[keys] = reason
 
@@ -88,7 +98,7 @@ def _capped_sizes(values: dict[str, Any]) -> dict[str, str]:
 
 
 def _kept_by(model: nn.Module) -> Iterator[str]:
-    """Yield a pattern for each section of the config that a part holds on to, to read later."""
+    """Yield a glob pattern for each config section that a module stores and so may read later."""
     for module in model.modules():
         for attribute in vars(module).values():
             for value in (attribute, *getattr(attribute, "__dict__", {}).values()):
@@ -131,7 +141,8 @@ def _copy(node: CfgNode, kind: type, usage: Usage | None = None, prefix: str = "
     for key, value in dict.items(node):
         is_node = isinstance(value, CfgNode)
         new[key] = _copy(value, kind, usage, f"{prefix}{key}.") if is_node else copy.deepcopy(value)
-    vars(new).update({name: copy.copy(vars(node)[name]) for name in vars(new)})  # Such as frozen.
+    # Copy the node's flags, such as whether it is frozen.
+    vars(new).update({name: copy.copy(vars(node)[name]) for name in vars(new)})
     if usage:
         vars(new).update(usage=usage, prefix=prefix)
     return new

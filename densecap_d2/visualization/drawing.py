@@ -24,7 +24,18 @@ def draw(
     colours: Sequence[Any] | None = None,
     frame: tuple[int, int] | None = None,
 ) -> Image.Image:
-    """Draw the regions. `frame` is the width and height that the boxes are in, if not `bgr`'s."""
+    """Draw captioned boxes on a picture, resized to a long side between MIN_SIDE and MAX_SIDE.
+
+    Args:
+        bgr: the picture, uint8 (H, W, 3).
+        boxes: (R, 4), as x1, y1, x2, y2.
+        captions: one for each box.
+        colours: a Matplotlib colour for each box. The default cycles through a palette.
+        frame: the width and height that the boxes are measured in, if not those of `bgr`.
+
+    Returns:
+        The drawing, in RGB.
+    """
     width, height = frame or bgr.shape[1::-1]
     scale = np.clip(max(width, height), MIN_SIDE, MAX_SIDE) / max(width, height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)

@@ -17,7 +17,12 @@ VARIABLE = "DENSECAP_FONT"
 
 
 def families_for(texts: Iterable[str]) -> list[str]:
-    """Return Matplotlib's font families, and then installed ones for letters they lack."""
+    """Return a list of font families that together cover the characters of `texts`.
+
+    The font in $DENSECAP_FONT comes first, then Matplotlib's defaults, then any system fonts that
+    are needed. Added fonts are registered with Matplotlib. A script that no font covers gets one
+    warning.
+    """
     chosen = [_add_chosen(file)] if (file := os.getenv(VARIABLE)) else []
     families = [*chosen, *rcParams["font.family"]]
     missing = {c for text in texts for c in text if unicodedata.category(c)[0] not in "CZ"}
@@ -53,7 +58,7 @@ def _letters(file: str) -> frozenset[str]:
 
 @cache
 def _add(file: str) -> str:
-    """Tell Matplotlib of the font, and return its family."""
+    """Register the font file with Matplotlib, and return its family name."""
     font_manager.fontManager.addfont(file)
     return FT2Font(file).family_name
 

@@ -15,7 +15,12 @@ from .fonts import families_for
 
 
 def plot_precisions(scores: Mapping[str, Mapping[str, Any]], path: Path) -> None:
-    """Plot one panel for each IoU threshold, with a line for each named score."""
+    """Plot AP against the METEOR threshold, with one panel for each IoU threshold.
+
+    Args:
+        scores: maps each line's name in the legend to the `values` of its `Score`.
+        path: the file to write. Its ending chooses the format.
+    """
     figure = Figure(figsize=(14, 3.4), layout="constrained")
     if (kind := path.suffix.lower()[1:]) not in figure.canvas.get_supported_filetypes():
         raise DenseCapError(f"{path}: cannot tell a picture format. End it in .png, .pdf or .svg.")

@@ -1,4 +1,4 @@
-"""One HTML file that shows pictures and their regions, and needs nothing else."""
+"""Writing a self-contained HTML page that shows pictures and their regions."""
 
 import base64
 import io
@@ -18,7 +18,7 @@ THUMBNAIL = 512  # The long side of an embedded picture.
 
 
 class Page:
-    """Takes one picture at a time, so a long run does not have to hold them all."""
+    """Writes pictures to an open HTML page one at a time, so that they need not stay in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -31,13 +31,22 @@ class Page:
         columns: dict[str, list[dict[str, Any]]],
         note: str = "",
     ) -> None:
-        """Add a picture, with a column of regions from `rows` under each heading in `columns`."""
+        """Add a picture and its regions to the page.
+
+        Args:
+            name: the picture's title.
+            size: the width and height that the boxes are measured in.
+            bgr: the picture, uint8 (H, W, 3), or None if it is not available.
+            columns: maps each column's heading to its regions, as `rows` returns them.
+            note: a remark to show with the title.
+        """
         picture = None if bgr is None else data_url(bgr, THUMBNAIL, 75)
         about = {"name": as_text(name), "note": as_text(note), "size": size}
         self.embed("image", about | {"picture": picture, "columns": columns})
 
     def embed(self, kind: str, value: object) -> None:
-        # As JSON without a "<", no text can close the element or open another.
+        """Write `value` as JSON in a script element of the class `kind`, for report.html."""
+        # Escape "<", so that no text in the value can close the script element or open another.
         data = json.dumps(value).replace("<", "\\u003c")
         self._file.write(
             f'<script type="application/json" class="{kind}">{data}</script>\n'.encode()
@@ -45,10 +54,13 @@ class Page:
 
 
 def rows(boxes: Iterable, captions: Iterable[str], **more: Sequence[Any]) -> list[dict[str, Any]]:
-    """Turn regions into the rows of a page's column.
+    """Turn regions into the rows of one column, for `Page.add`.
 
-    `more` may give each a "score", a "note", and a "match", which is the row of the first column
-    that lights up with it.
+    Args:
+        boxes: (R, 4), as x1, y1, x2, y2.
+        captions: one for each box.
+        more: optional sequences of length R, named `score`, `note` and `match`. A match is the
+            index of the row in the first column to highlight together with this row, or None.
     """
     return [
         {"box": np.round(np.asarray(box, float), 1).tolist(), "caption": caption}
@@ -61,6 +73,7 @@ def rows(boxes: Iterable, captions: Iterable[str], **more: Sequence[Any]) -> lis
 def write_page(
     path: Path, title: str, summary: str = "", publish: Publish = overwriting.publish
 ) -> Iterator[Page]:
+    """Yield a `Page` to add pictures to. Once the block succeeds, `publish` moves it to `path`."""
     head, tail = Path(__file__).with_name("report.html").read_bytes().split(b"<!-- data -->\n")
     with atomic_write(path, publish) as file:
         file.write(head)

@@ -10,7 +10,8 @@ from ..evaluation.scoring import Judged, Score
 from ..io.pictures import read_picture
 from .report import rows, write_page
 
-BEST_UNMATCHED = 30  # Besides every match, an image shows its best predictions down to this rank.
+# An image shows all its matched predictions, and also the unmatched ones down to this rank.
+BEST_UNMATCHED = 30
 
 
 def write_score_page(
@@ -29,6 +30,7 @@ def write_score_page(
 
 
 def _recall(image: Judged, protocol: Protocol) -> float:
+    """Return the image's recall, averaged over all pairs of IoU and METEOR thresholds."""
     located = np.mean([protocol.passes(image.matches.iou, t) for t in IOU_THRESHOLDS], axis=0)
     described = np.mean([image.meteor > t for t in METEOR_THRESHOLDS], axis=0)
     return float(located @ described / len(image.boxes)) if len(image.boxes) else 1.0

@@ -58,7 +58,8 @@ class DenseCapVisualizer(Visualizer):
         captions = list(map(printable, captions))
         families, scale = families_for(captions), self.output.scale
         canvas = np.array([self.output.width, self.output.height]) * scale
-        # Large for a few captions, and smaller as they come to cover a third of the picture.
+        # Shrink the font as the text grows, so that the labels cover at most about a third of the
+        # picture.
         characters = sum(map(len, captions)) + 1
         font = max(min(canvas.max() / 48, np.sqrt(canvas.prod() / 3 / characters)), _MIN_FONT)
         taken: list[np.ndarray] = []
@@ -90,7 +91,11 @@ class DenseCapVisualizer(Visualizer):
     def _measured_text(
         self, caption: str, font: float, families: list[str], room: float
     ) -> tuple[Text, np.ndarray]:
-        """Wrap a caption to at most `room` pixels, and return it with its padded size."""
+        """Add a caption to the axes, wrapped to a width of `room` pixels if possible.
+
+        Returns:
+            The text artist, which is not yet positioned, and its padded width and height.
+        """
         style = {"size": self._points(font), "va": "top", "color": "black", "zorder": 10}
         text = self.output.ax.text(0, 0, "", parse_math=False, family=families, **style)
         for length in range(_LINE_LENGTH, 0, -5):
@@ -120,7 +125,18 @@ class DenseCapVideoVisualizer(VideoVisualizer):
 def _free_place(
     corner: np.ndarray, far: np.ndarray, size: np.ndarray, canvas: np.ndarray, taken: list
 ) -> np.ndarray | None:
-    """Find a free place for a label, if possible on its box's top or bottom edge, at left."""
+    """Find a position for a label that overlaps no other label.
+
+    The preferred positions are at the left end of the box's top or bottom edge.
+
+    Args:
+        corner, far: (2,), the box's top left and bottom right corners, in the canvas's pixels.
+        size, canvas: (2,), the width and height of the label and of the canvas.
+        taken: the rectangles of the labels so far, as x1, y1, x2, y2.
+
+    Returns:
+        The label's top left corner (2,), or None if there is no room.
+    """
     if (size > canvas).any():
         return None
     edges = np.array([corner[1] - size[1], corner[1], far[1] - size[1], far[1]])

@@ -29,10 +29,17 @@ T = TypeVar("T")
 
 
 def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarray]:
-    """Read the boxes (R, 4) of each of `pictures`, in the file's order.
+    """Read the boxes that `predict --boxes` is to caption.
 
-    The file is a list of {file_name, bbox}, or labels in any format. An entry's name is a base
-    name that only one picture has, or a path from the current folder or from the file's.
+    Args:
+        file: a list of {file_name, bbox}, or labels in any supported format. Each entry names its
+            picture by a base name that only one input has, or by a path that is relative to the
+            current folder or to the file's folder.
+        pictures: the input files. Boxes for any other picture are ignored, with a warning.
+
+    Returns:
+        The boxes (R, 4) of each input, keyed by `str(picture)`. They are x1, y1, x2, y2 in the
+        picture's pixels, in the file's order. R is 0 for an input that the file does not name.
     """
     reading, layout = Reading(), _format_of(file)
     found = list(layout.read(file, reading))
@@ -44,7 +51,7 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
             'Give each entry "bbox_type": "real" for pixels, or "norm1000" for thousandths.'
         )
     matches = _Inputs(pictures).match({record.file_name for record in found}, file)
-    if layout is not BOX_LIST:  # Labels name their pictures from their own folder.
+    if layout is not BOX_LIST:  # A label file's paths are relative to its own folder.
         matches = {n: p for n, p in matches.items() if not _is_another(file.parent / n, p)}
     if changed := check_names(file, matches):
         logger.warning("%s has %d %s, such as %s.", file, len(changed), CHANGED, changed[0])
@@ -73,14 +80,15 @@ class _Inputs:
                 self.by_loose_name[loosely(name)].append(picture)
 
     def match(self, names: set[str], file: Path) -> dict[str, Path]:
-        """Find the input that each name in the file means, and leave out names that mean none."""
+        """Map each picture name in `file` to its input, and leave out names that match no input."""
         matches, guesses = {}, defaultdict(list)
         for name in sorted(names):
             paths = [start / name for start in (Path(), file.parent)]
             at_path = [self.by_path[path] for path in map(_real, paths) if path in self.by_path]
             if found := self.by_name.get(_normal(name)) or at_path[:1]:
                 matches[name] = _only(found, name, file)
-            # A path that leads nowhere may be from another machine. Any other is another picture.
+            # A path that does not exist may be from another machine, so match it loosely. A path
+            # that does exist is a picture that is not among the inputs.
             elif not any(map(os.path.isfile, paths)):
                 found = next(filter(None, map(self.by_loose_name.get, spellings(name))), [])
                 found = [p for p in found if could_have_moved(name, _folders(p, file))]
@@ -96,7 +104,7 @@ class _Inputs:
 
 
 def _is_another(named: Path, picture: Path) -> bool:
-    """Tell whether a label's own picture is there, and this one only has its name."""
+    """Tell whether `named`, a path from the labels, exists and has other bytes than `picture`."""
     try:
         return not named.samefile(picture) and identity_of(named) != identity_of(picture)
     except (OSError, ValueError):
@@ -104,7 +112,10 @@ def _is_another(named: Path, picture: Path) -> bool:
 
 
 def _folders(picture: Path, file: Path) -> tuple[str, ...]:
-    """Return the folders from the boxes' file down to the picture, or else the picture's own."""
+    """Return the names of the folders that lead from `file`'s folder down to the picture.
+
+    For a picture outside that folder, return only the name of its parent folder.
+    """
     folder, top = picture.parent.resolve(), file.parent.resolve()
     return folder.relative_to(top).parts if folder.is_relative_to(top) else (folder.name,)
 
@@ -127,7 +138,8 @@ def _format_of(file: Path) -> Format:
     try:
         return recognise(file)
     except DenseCapError:
-        if file.suffix.lower() == ".json":  # An empty list is fine. Its reader explains the rest.
+        # An empty list has no recognisable format but is valid. The reader reports other faults.
+        if file.suffix.lower() == ".json":
             return BOX_LIST
         raise
 
@@ -151,7 +163,7 @@ def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
 
 
 def _scale(file: Path, record: Record, size: tuple[int, int]) -> tuple[float, float]:
-    """Return the factors from the frame in which the boxes were drawn to the picture's pixels."""
+    """Return the x and y factors that convert the record's boxes to the picture's pixels."""
     if record.relative:
         return size
     if record.width and record.height:
@@ -168,7 +180,7 @@ def _scale(file: Path, record: Record, size: tuple[int, int]) -> tuple[float, fl
 def _size(picture: Path) -> tuple[int, int] | None:
     try:
         return inspect_picture(picture)[1]
-    except DenseCapError:  # A video, or a picture that is reported when its turn comes.
+    except DenseCapError:  # A video, or an unreadable picture, which is reported later.
         return None
 
 

@@ -16,10 +16,14 @@ logger = logging.getLogger(__name__)
 
 
 def read_given_objects(file: Path, pictures: Iterable[Path]) -> dict[str, Regions | None]:
-    """Return the objects of each picture by its name, or None where the detector must find them.
+    """Read the context objects of each input from an objects.json.
 
-    A file that `detect-objects` wrote knows its pictures by their identity. In any other, an id
-    is the end of one input's path, or the stem of only one input.
+    A file that `detect-objects` wrote is matched to the pictures by their contents. In any other
+    file, an image id must be the end of one input's path, or the stem of only one input.
+
+    Returns:
+        The objects of each picture, keyed by `str(picture)`. The value is None if the file is out
+        of date for that picture, so that the model's detector must run.
     """
     objects, origin = read_objects(file), Origin.of(file)
     if origin:

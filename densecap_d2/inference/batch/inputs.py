@@ -1,4 +1,4 @@
-"""What `predict` and `search` share: skipping bad inputs, and writing results."""
+"""The handling of input files and outputs that `predict` and `search` share."""
 
 import logging
 import os
@@ -23,19 +23,29 @@ from . import outputs
 
 logger = logging.getLogger(__name__)
 
-DRAWINGS_MARK = ".densecap_d2_drawings"  # In a folder that held nothing before it got drawings.
+# A marker file. It is put in an output folder that was empty or new, and so holds only drawings.
+DRAWINGS_MARK = ".densecap_d2_drawings"
 
 
 class Batch:
-    """A command's input files. One that cannot be read is named and skipped, and fails the run."""
+    """Holds a command's input files, and keeps count of the unreadable ones.
+
+    An unreadable file is logged and skipped. `write` raises for it once the others are done.
+    """
 
     def __init__(self, inputs: Sequence[str], drawings: Path | None = None) -> None:
+        """List the files of `inputs`, which are paths, folders or globs.
+
+        `drawings` is the output folder for drawings. If it lies inside an input folder, the earlier
+        drawings in it are not listed.
+        """
         self.skipped = 0
         self.ending = outputs.Ending()
         errors: list[DenseCapError] = []
         left_out = LeftOut()
         found = sources.expand(inputs, errors.append, left_out)
-        # An earlier run's drawings inside an input folder are no inputs.
+        # Leave out an earlier run's drawings, unless the user names them or their folder as an
+        # input.
         if drawings and drawings.is_dir():
             inner = drawings.resolve()
             if not any(Path(name).resolve().is_relative_to(inner) for name in inputs):
@@ -56,7 +66,7 @@ class Batch:
         self.new_folder = drawings if drawings and not any(drawings.glob("*")) else None
 
     def protect(self, outputs: Iterable[Path | None], others: Iterable[str | Path | None]) -> None:
-        """Refuse outputs that would overwrite one of the files, or of the command's `others`."""
+        """Raise if an output would overwrite an input, one of the `others`, or another output."""
         check_not_inputs(outputs, chain(self.files, (Path(name) for name in others if name)))
 
     def skip(self, error: DenseCapError) -> None:
@@ -72,6 +82,7 @@ class Batch:
         )
 
     def write(self, results: Iterable[Description], sinks: list[Any], drawings: Any = None) -> None:
+        """Pass the results to `outputs.write_all`, and then raise if any input was skipped."""
         outputs.write_all(self._marking(results), sinks, drawings, self.ending)
         if self.skipped:
             raise DenseCapError(
@@ -79,7 +90,7 @@ class Batch:
             )
 
     def _marking(self, results: Iterable[Description]) -> Iterator[Description]:
-        """Pass the results on, and mark a new folder as one of drawings before the first."""
+        """Yield the results. Before the first, put DRAWINGS_MARK in a new drawings folder."""
         for result in results:
             if self.new_folder:
                 self.new_folder.mkdir(parents=True, exist_ok=True)
@@ -111,7 +122,8 @@ def check_not_media(reports: Iterable[Path | None]) -> None:
 def printer(is_all_there_is: bool) -> Any:
     """Return a sink that prints each result.
 
-    Unless that is the only output, a closed pipe does not stop the run, so files are finished.
+    `is_all_there_is` says that printing is the run's only output. If it is False, a closed pipe is
+    ignored, so that the output files are still finished.
     """
 
     def show(result: Description) -> None:

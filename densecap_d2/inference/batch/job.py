@@ -33,14 +33,19 @@ class Job:
     overrides: list[str]
     batch_size: int
     frame_stride: int
-    options: dict[str, Any]  # Those of `describe`.
-    boxes: dict[str, np.ndarray] | None  # By file name.
-    objects: dict[str, Regions | None] | None  # Likewise.
-    needs_pixels: bool  # Whether anything looks at a result's `image`.
+    options: dict[str, Any]  # Keyword arguments for `DenseCaptioner.describe_all`.
+    boxes: dict[str, np.ndarray] | None  # The boxes (R, 4) to caption, by file name.
+    objects: dict[str, Regions | None] | None  # The context objects, by file name.
+    needs_pixels: bool  # Whether any output uses a result's `image`.
 
     def run(self, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
-        """Yield the result or the failure of each file, or each `wanted` frame, in order."""
-        # Reading runs a batch ahead, so a failure waits here behind a None for each picture.
+        """Yield a result for each picture or video frame, and a `Failure` for each unreadable file.
+
+        The outcomes are in the order of `files`. If `wanted` is given, only the pictures and frames
+        for which it returns True are described.
+        """
+        # Files are read ahead of the model. To keep the outcomes in order, this queue holds a None
+        # for each picture whose result is pending, and the failures in their places between them.
         waiting: deque[Failure | None] = deque()
 
         def pictures() -> Iterator[Picture]:
@@ -49,7 +54,7 @@ class Job:
                     for picture in filter(wanted, contents):
                         waiting.append(None)
                         yield picture
-                except DenseCapError as error:  # Its traceback would keep the pixels alive.
+                except DenseCapError as error:  # Copy it, as its traceback holds on to the pixels.
                     waiting.append(Failure(str(file), DenseCapError(str(error))))
 
         for result in self._describe(pictures()):

@@ -1,4 +1,7 @@
-"""The file of `predict --jsonl`: a line for each picture, from which a later run goes on."""
+"""Writing the journal: the file of `predict --jsonl`, from which a later run can resume.
+
+It has one JSON line for each picture, video frame or unreadable file.
+"""
 
 import json
 import sys
@@ -21,14 +24,22 @@ _OF_THE_PICTURE = ("file_name", "image_id", "frame")
 
 class Journal:
     def __init__(self, path: Path, settings: str) -> None:
-        """`settings` is a digest of the model and options. A file with another one is refused."""
+        """Set up a journal at `path`, where "-" means standard output.
+
+        `settings` is a hash of the model and the options. `open` refuses a file that was written
+        with another hash.
+        """
         self._path, self._settings = path, settings
         self._done, self._failed = set[str](), set[str]()
         self._file: IO[str] = sys.stdout
 
     @contextmanager
     def open(self, files: Iterable[Path]) -> Iterator["Journal"]:
-        """Take up what earlier runs left, to go on with `files`. "-" is standard output."""
+        """Lock the file, read which pictures are done, and open it for appending.
+
+        `files` are this run's inputs. If pictures were moved or changed since an earlier run, the
+        file is first rewritten, as `Update` describes.
+        """
         if str(self._path) == "-":
             yield self
             return
@@ -44,14 +55,14 @@ class Journal:
                     self._file.close()
 
     def has(self, file: Path) -> bool:
-        """Tell whether a still picture has its line. For a video, ask `lacks` of each frame."""
+        """Tell whether a still picture has a result in the file. For video frames, use `lacks`."""
         return _key(place_of(file)) in self._done
 
     def lacks(self, picture: Picture) -> bool:
         return _key(place_of(picture.file_name or ""), picture.frame) not in self._done
 
     def add(self, outcome: Outcome) -> None:
-        """Write its line, unless an earlier run has."""
+        """Append a line for this result or failure, unless an earlier run wrote one."""
         file = outcome.file_name or ""
         line, place = names_of(file), place_of(file)
         if isinstance(outcome, Failure):
@@ -75,6 +86,7 @@ class Journal:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
+        """Hold the file's lock during the `with` block, or raise if another run holds it."""
         if self._path.exists() and not self._path.is_file():  # A pipe or a device.
             yield
             return

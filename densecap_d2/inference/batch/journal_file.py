@@ -9,15 +9,16 @@ from ...errors import DenseCapError
 
 FORMAT = 1
 _START = b'{"file_name": '  # Every line begins so.
-_LONGEST_LINE = 2**26  # Bytes. It stops the reading of some other, huge file.
+_LONGEST_LINE = 2**26  # In bytes. It keeps a huge unrelated file from being read into memory.
 
 Line = dict[str, Any]
 
 
 def read_lines(path: Path, settings: str) -> Iterator[tuple[bytes, Line]]:
-    """Yield each finished line as it stands and as read, and refuse one of other `settings`.
+    """Yield each line of the file, as its raw bytes and as a parsed dict.
 
-    A blank line reads as {}. A last line that a kill tore is left out.
+    A blank line parses as {}. A last line that an interrupted run left incomplete is skipped. A
+    line whose settings hash differs from `settings` is an error.
     """
     with path.open("rb") as file:
         for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
@@ -46,7 +47,7 @@ def _check(path: Path, number: int, line: Any, settings: str) -> None:
 
 
 def _is_torn(text: bytes, is_first: bool) -> bool:
-    """Tell whether this can be the beginning of one line of ours, at the end of the file."""
+    """Tell whether `text` could be the file's last line, cut short by an interrupted run."""
     is_last = not text.endswith(b"\n") and len(text) < _LONGEST_LINE
     is_ours = not is_first or _START.startswith(text[: len(_START)])
     return is_last and is_ours and text.count(_START) <= 1

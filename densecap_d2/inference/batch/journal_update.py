@@ -1,4 +1,8 @@
-"""Bringing a file of `predict --jsonl` up to date with pictures that were moved or changed."""
+"""Bringing a file of `predict --jsonl` up to date with pictures that were moved or changed.
+
+A line stores its picture's place, which is the absolute path, under "path". It stores the picture's
+identity, which is a hash of the file's bytes, under "picture".
+"""
 
 import json
 import logging
@@ -32,7 +36,7 @@ def names_of(file: str | Path) -> Line:
 
 
 def identity_at(place: str) -> str | None:
-    """Return the identity of the file at a line's `path`, or None if none can be read there."""
+    """Return the content hash of the file at a line's "path", or None if it cannot be read."""
     try:
         return identity_of(_file_at(place))
     except (OSError, ValueError):
@@ -42,9 +46,9 @@ def identity_at(place: str) -> str | None:
 class Update:
     """Rewrites the file, so that each line describes the picture that is at its path now.
 
-    The lines of a picture that is among the inputs under a new name get that name. Those of a
-    picture that was replaced or edited go to a file beside. Those of a deleted one stay. An error
-    stays for as long as its file is there and cannot be read.
+    If a picture is among the inputs under a new name, its lines get that name. If it was replaced
+    or edited, its lines are moved to NAME.kept.jsonl. If it was deleted, its lines stay. An error
+    line is dropped once its file is gone, or is an input that can be read.
     """
 
     def __init__(self, path: Path, settings: str) -> None:
@@ -52,8 +56,10 @@ class Update:
         self._written_at = path.stat().st_mtime_ns
         self._described = set[str]()  # The paths that have an up-to-date result.
         self._failed = set[str]()  # The paths whose error lines are to be kept.
-        self._displaced: dict[str, deque[str]] = defaultdict(deque)  # Old places, by identity.
-        self._moved: dict[tuple[str, str], Path] = {}  # By identity and old place.
+        # Maps a picture's identity to its recorded paths that no longer hold that picture.
+        self._displaced: dict[str, deque[str]] = defaultdict(deque)
+        # Maps a picture's identity and old path to the input that it is now.
+        self._moved: dict[tuple[str, str], Path] = {}
         self._has_come_along = False  # Whether the file was moved or copied with its pictures.
 
     def apply(self, files: Iterable[Path]) -> None:
@@ -72,7 +78,10 @@ class Update:
             self._rewrite()
 
     def _lines(self) -> Iterator[tuple[bytes, Line]]:
-        """Yield what `read_lines` does, with the paths of a moved or copied folder put right."""
+        """Yield the lines as `read_lines` does, with "path" corrected if the folder has moved.
+
+        A copied folder counts as moved. Any correction sets `_has_come_along`.
+        """
         for text, line in read_lines(self._path, self._settings):
             if ("picture" in line or "error" in line) and (place := self._new_place(line)):
                 line["path"], self._has_come_along = place, True
@@ -90,7 +99,10 @@ class Update:
         return new if is_moved or os.path.lexists(original) else None
 
     def _survey(self) -> bool:
-        """Sort the lines by what is at their paths, and tell whether all can stay as they are."""
+        """Compare each line with the file at its path, and tell whether all lines are up to date.
+
+        This fills in `_described`, `_failed` and `_displaced`.
+        """
         is_current, length = True, 0
         for text, line in self._lines():
             length += len(text) * text.endswith(b"\n")
@@ -138,7 +150,7 @@ class Update:
             )
 
     def _revised(self, line: Line) -> Line | None:
-        """Return the line as it should read now, or None if it would describe another picture."""
+        """Return the updated line, or None if its path now holds a different picture."""
         if file := self._moved.get((line.get("picture", ""), line["path"])):
             return line | names_of(file) | {"path": place_of(file)}
         if "error" in line or (now := identity_at(line["path"])) is None:
@@ -147,7 +159,10 @@ class Update:
 
 
 def _file_at(place: str) -> Path:
-    """Undo `as_text`, unless the file's name really has what looks like its escapes."""
+    """Turn a stored path back into a real one, by decoding the %XX escapes that `as_text` adds.
+
+    A path that exists as it is written is not decoded.
+    """
     return Path(place if os.path.lexists(place) else unquote(place, errors="surrogateescape"))
 
 

@@ -1,4 +1,8 @@
-"""Where results go: a JSON or CSV file, an HTML page, and drawings."""
+"""Writing results to a JSON or CSV file, an HTML page, or drawings.
+
+Each output is a sink: a context manager that yields a function, which takes one result at a time.
+The output is finished when the context exits.
+"""
 
 import codecs
 import csv
@@ -36,7 +40,7 @@ _CSV_COLUMNS = ("file_name", "x", "y", "width", "height", "caption", "score", "c
 
 
 def drawing_paths(files: Iterable[Path], folder: Path) -> dict[str, Path]:
-    """Choose each file's drawing under `folder`, mirroring the files' own subfolders."""
+    """Map each file's name to the path of its drawing under `folder`, mirroring its subfolders."""
     absolute = {str(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
     common = os.path.commonpath([file.parent for file in absolute.values()]) if absolute else ""
     plain = {file: folder / file.relative_to(common) for file in absolute.values()}
@@ -76,11 +80,17 @@ def write_all(
     drawings: Any = None,
     ending: Ending | None = None,
 ) -> None:
-    """Hand each result to each sink. If the results stop early, what is finished is kept.
+    """Write each result to each sink.
 
-    `ending` learns of such a stop before the sinks are closed, and the sink `drawings` gets its
-    error, so that it leaves no half of a video. If an output cannot be written, no other is cut
-    short for that: earlier files of their names stay.
+    If an error or Ctrl-C stops the run after the first result, the sinks are closed normally, so
+    that the finished results are kept, and the error is then raised. An `OSError`, such as a failed
+    write, aborts all sinks instead, which leaves any earlier reports in place.
+
+    Args:
+        results: the results, which may be computed lazily.
+        sinks: the sinks, not yet entered.
+        drawings: one more sink, which every error aborts, so that no half-written video is left.
+        ending: its `is_early` is set before the sinks are closed, if the run stops early.
     """
     stopped: BaseException | None = None
     with ExitStack() as stack:
@@ -131,12 +141,14 @@ def json_sink(path: Path, ending: Ending) -> Iterator[Sink]:
 def csv_sink(path: Path, inputs: list[Path], ending: Ending, boxes_given: bool) -> Iterator[Sink]:
     """Write the results as a table that can be trained on, with a byte order mark for Excel.
 
-    Each box that the model found has the identity of its picture beside it.
+    Unless `boxes_given`, each region's row ends with its picture's content hash, which marks the
+    box as a prediction. If any of `inputs` is a video, the table has a "frame" column.
     """
     is_file = str(path) != "-" and (path.is_file() or not path.exists())
     folder = path.resolve().parent if is_file else None
     with_frames = any(map(is_video, inputs))
-    # A bare name stands for any input of that name, so it will do only if all are in the folder.
+    # When the table is read, a name without a folder matches any input of that name. So such names
+    # are written only if all inputs are in the table's folder.
     all_beside = all(file.parent.resolve() == folder for file in inputs)
     with _text_file(path, ending, "utf-8-sig") as file:
         table = csv.writer(file, lineterminator="\r\n" if is_file else "\n")
@@ -161,9 +173,11 @@ def csv_sink(path: Path, inputs: list[Path], ending: Ending, boxes_given: bool) 
 
 
 def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
-    """Return the picture's name for a table in `folder`.
+    """Return the path to write for a picture in a table that is saved in `folder`.
 
-    That is its relative path, so that both can move, unless that could mean another picture.
+    The path is relative, so that the table and the pictures can be moved together. It is absolute
+    if the picture is outside `folder`, or if the relative path could mean another picture.
+    `may_be_bare` allows a path that is only a file name.
     """
     picture = picture.parent.resolve() / picture.name
     if not (folder and picture.is_relative_to(folder)):
@@ -173,12 +187,17 @@ def _seen_from(folder: Path | None, picture: Path, may_be_bare: bool) -> str:
     if has_rival or (picture.parent == folder and not may_be_bare):
         return as_text(str(picture))
     name = as_text(relative.as_posix())
-    return name if name[0].isalnum() else f"./{name}"  # Not a formula, and no space to be trimmed.
+    # "./" keeps a spreadsheet from reading the name as a formula, or trimming a leading space.
+    return name if name[0].isalnum() else f"./{name}"
 
 
 @contextmanager
 def html_sink(path: Path, title: str, ending: Ending, remarks: list[str]) -> Iterator[Sink]:
-    """Write the results as a page. `remarks` on skipped files may grow until it is closed."""
+    """Write the results as an HTML page.
+
+    `remarks` are notes on skipped files. The list is read when the sink closes, so the caller may
+    add to it until then.
+    """
     with report.write_page(path, title, publish=ending.publish) as page:
 
         def write(result: Description) -> None:
@@ -199,7 +218,7 @@ def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
 
         def write(result: Description) -> None:
             path = paths[result.file_name or ""]
-            if path not in playing:  # So the last video is whole.
+            if path not in playing:  # A new file begins, so finish any video that is open.
                 video.close()
                 playing.clear()
             if result.fps is None:
@@ -215,7 +234,7 @@ def drawing_sink(paths: dict[str, Path]) -> Iterator[Sink]:
 
 
 def is_drawn(picture: Path, path: Path) -> bool:
-    """Tell whether `drawing_sink` last drew this very picture at the path, and it is there."""
+    """Tell whether `path` exists, and `drawing_sink` last drew a picture with these bytes there."""
     subject, identity = _drawing_note(picture, path)
     return path.exists() and recall(subject) == identity
 

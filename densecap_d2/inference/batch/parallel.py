@@ -1,7 +1,8 @@
 """Sharing a job's pictures among the processes that `torchrun` started.
 
-The first process lists the files, deals them out a few at a time, and gets the outcomes back in
-order. It alone writes, so the output is that of one process, and any number can resume it.
+Rank 0 lists the files, sends a few at a time to each rank, and gathers the outcomes in order. Only
+rank 0 writes, so the output is the same as with one process, and a run can be resumed with any
+number of processes.
 """
 
 import os
@@ -21,7 +22,8 @@ from ...io.video import is_video
 from .job import Failure, Job, Outcome, Wanted
 
 _BATCHES_A_TURN = 2
-_TIMEOUT = timedelta(days=7)  # The others wait while the first lists the files or reads a video.
+# The other ranks wait while rank 0 lists the files or describes a video.
+_TIMEOUT = timedelta(days=7)
 
 
 def is_assistant() -> bool:
@@ -37,7 +39,7 @@ def run(job: Job, files: Iterable[Path], wanted: Wanted | None = None) -> Iterat
     with _group():
         _deal([job] * processes)
         for are_videos, some in groupby(files, is_video):
-            if are_videos:  # All of a video's frames would not fit in one message.
+            if are_videos:  # Rank 0 does videos alone: their frames would not fit in one message.
                 yield from job.run(some, wanted)
                 continue
             while turn := list(islice(some, processes * job.batch_size * _BATCHES_A_TURN)):
@@ -48,7 +50,7 @@ def run(job: Job, files: Iterable[Path], wanted: Wanted | None = None) -> Iterat
 
 
 def assist() -> None:
-    """Work for the first process until it has no more."""
+    """Describe the files that rank 0 sends, until it has no more. All other ranks call this."""
     with _group():
         job = _deal()
         while (files := _deal()) is not None:
@@ -73,7 +75,7 @@ def _group() -> Iterator[None]:
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.getenv("LOCAL_RANK", "0")) % torch.cuda.device_count())
     stdout = os.dup(1)
-    os.dup2(2, 1)  # Gloo greets on standard output, which is for results.
+    os.dup2(2, 1)  # Gloo prints a message to standard output, which is reserved for results.
     try:
         with _talking():
             dist.init_process_group("gloo", timeout=_TIMEOUT)
@@ -87,7 +89,7 @@ def _group() -> Iterator[None]:
 
 
 def _deal(shares: list | None = None) -> Any:
-    """Send one of the first process's `shares` to each process, and return this one's."""
+    """Scatter rank 0's `shares`, one to each rank, and return this rank's share."""
     own = [None]
     with _talking():
         dist.scatter_object_list(own, shares)
@@ -95,7 +97,7 @@ def _deal(shares: list | None = None) -> Any:
 
 
 def _collect(own: list[Outcome]) -> Any:
-    """Send these outcomes to the first process, where the outcomes of all are returned."""
+    """Gather each rank's outcomes. Return a list of them by rank on rank 0, and None elsewhere."""
     everyones = None if is_assistant() else [None] * _processes()
     with _talking():
         dist.gather_object(own, everyones)

@@ -1,4 +1,4 @@
-"""What `predict` does with its arguments: which files it describes, and where the results go."""
+"""The `predict` command: choosing the files to describe, and the outputs for their results."""
 
 import logging
 import sys
@@ -34,7 +34,8 @@ def describe(args: Namespace) -> None:
     sinks = batch.report_sinks(args, "Dense captions")
     if args.csv:
         sinks.append(outputs.csv_sink(args.csv, batch.files, batch.ending, bool(args.boxes)))
-    can_skip = not sinks  # Those files are written anew, and need every picture.
+    # --json, --csv and --html are rewritten in full, so they need the finished pictures too.
+    can_skip = not sinks
     if not args.jsonl and "-" not in (str(args.json), str(args.csv)):
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))
 
@@ -75,12 +76,16 @@ def _job(args: Namespace, files: list[Path]) -> Job:
 
 
 def _settings(args: Namespace, model: Path, job: Job) -> str:
-    """Return a digest of all that decides a result, leaving out options that were not given."""
+    """Hash everything that affects a result, so that --jsonl resumes only with the same settings.
+
+    Options that are None, and the device, are left out.
+    """
     contents = [file and digest_of_file(file) for file in (model, args.boxes, args.objects)]
     given = sorted((name, value) for name, value in job.options.items() if value is not None)
     overrides = dict(zip(job.overrides[::2], job.overrides[1::2], strict=False))
     overrides.pop("MODEL.DEVICE", None)
-    if config := borrowing_config(args.model or ""):  # Its file is another model's too.
+    # This model shares its weights with another, so the file's hash does not identify it.
+    if config := borrowing_config(args.model or ""):
         overrides["config"] = config
     return digest(contents, given + sorted(overrides.items()), job.frame_stride)
 
@@ -103,5 +108,5 @@ def _results(
             batch.skip(outcome.error)
         else:
             yield outcome
-        if journal:  # Last, so that a picture with a line has its drawing too.
+        if journal:  # Add the line last, so that a picture with a line always has its drawing.
             journal.add(outcome)

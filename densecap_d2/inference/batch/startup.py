@@ -1,4 +1,4 @@
-"""Starting a command sooner."""
+"""Speeding up a command's start by pausing the garbage collector."""
 
 import gc
 from collections.abc import Iterator
@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def long_lived() -> Iterator[None]:
-    """Hide what is made inside from the garbage collector, for imports and loading a model.
+    """Pause garbage collection in the `with` block, and then exempt all objects from it for good.
 
-    Those make half a million objects that live to the end, which it would search again and again.
-
-    The garbage collector would go through them several times, and again on exit.
+    Imports and model loading create half a million objects that live until exit. Without
+    `gc.freeze`, the collector would scan them several times, and again on exit.
     """
     gc.disable()
     try:
