@@ -1,19 +1,26 @@
 """The model. Importing this package registers its parts with Detectron2.
 
-Shapes in docstrings use N images, R regions, K objects an image, T steps, F values in fc7, and D
-values in a code or an LSTM. Boxes are x1, y1, x2, y2 in the pixels of the resized image.
+Shapes in docstrings use N images, R regions, K context objects per image and T time steps. F is the
+size of fc7, D that of a code or an LSTM's state, and E that of the open-vocabulary detector's
+embeddings. In a shape, C is a number of channels or the size of SigLIP's embeddings. Elsewhere it
+is a region's context vector. Boxes are x1, y1, x2, y2 in the pixels of the resized image.
 
-Words with a meaning of their own here:
+"The papers" are JIVC (Dense Captioning with Joint Inference and Visual Context) and COCG (Learning
+Object Context for Dense Captioning).
 
-    code      V, the vector of D values that stands for a region
+These terms have a special meaning in this package:
+
+    code      V, the feature vector of D values that represents a region
     scene     the boxes that give an image's regions their context: the whole image and objects
     trunk     the pretrained part of a backbone
-    hint      a vector from a region's colours that reaches the word classifier directly
-    name      what a thing is called, such as "fire hydrant", in a list that the model stores
-    kind      a group of names that count as one, as "man" and "woman" do under "person"
-    taught    said of a name that fine-tuning added, whose meaning is learned from its boxes
-    frame     a caption with tokens in the place of its names: "a red <name> on the <other>"
-    mention   the second thing in a caption
+    hint      a vector of region features, such as colours, that bypasses the caption LSTM and is
+              added to its output
+    name      a class label, such as "fire hydrant", from a list that is saved with the model
+    kind      a group of names that count as one class, such as "person" for "man" and "woman"
+    taught    a taught name was added by fine-tuning, and its embedding is learned from its boxes
+    frame     a caption template, with slots for its names: "a red <name> on the <other>"
+    mention   an object that a caption names besides its subject, such as the table in "a cup on
+              the table"
 """
 
 from . import anchors, backbones

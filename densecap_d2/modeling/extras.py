@@ -1,4 +1,4 @@
-"""What the shipped models know of each region, beyond the papers' fc7, code and context."""
+"""Optional per-region tensors that some models use besides fc7, the code and the context."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,44 +9,45 @@ from torch import Tensor
 class Extras:
     """Named tensors, each with one row for each of R regions, as in Detectron2's `Instances`.
 
-    A model has only the fields that its parts give, and the papers' models have none. C is the size
-    of SigLIP's embeddings, and E that of the open-vocabulary detector's.
+    Only the fields that a model's components set are present, and the papers' models set none. C is
+    the size of SigLIP's embeddings, and E that of the open-vocabulary detector's. A "name" is a
+    class label, stored as its index in the decoder's list of names.
     """
 
     # From `HintedEncoder`.
-    hint: Tensor  # (R, D): added to the caption LSTM's state on its way to the word classifier
+    hint: Tensor  # (R, D): added to the caption LSTM's output before the word classifier
 
     # From `SiglipEncoder`.
-    pooled: Tensor  # (R, C): SigLIP's attention over the box, for `Siglip.embed_regions`
+    pooled: Tensor  # (R, C): attention-pooled features, the input of `Siglip.embed_regions`
     picture: Tensor  # (R, C): SigLIP's embedding of the whole picture
-    early: Tensor  # (R, C): the box's mean in an early layer, where patches are less mixed
-    sides: Tensor  # (R, 2): the box's width and height, over the picture's mean side
+    early: Tensor  # (R, C): the batch-normalised mean of the box's patches in an early layer
+    sides: Tensor  # (R, 2): the box's width and height, divided by sqrt(picture area)
 
-    # From `GroundedEncoder`: weighted means over the detections that overlap the box.
-    detected: Tensor  # (R, E): of their embeddings
-    overlap: Tensor  # (R, 1): of their IoU with the box
+    # From `GroundedEncoder`. The means favour confident detections that overlap the box.
+    detected: Tensor  # (R, E): the weighted mean of the detections' embeddings
+    overlap: Tensor  # (R, 1): the weighted mean of the detections' IoUs with the box
 
     # From `GroundedROIHeads`.
     embedding: Tensor  # (R, C): SigLIP's embedding of the region
-    name: Tensor  # (R,): the index of its name
-    certainty: Tensor  # (R,): the probability of that name's kind
+    name: Tensor  # (R,): the region's predicted name
+    certainty: Tensor  # (R,): the total probability of that name's group in DECODER.KINDS
     score_logit: Tensor  # (R,): the logit that both the box and the name are right
-    object_names: Tensor  # (R, K): the names of the context objects in its image
-    object_scores: Tensor  # (R, K): their scores, which are 0 for padding
-    object_hints: Tensor  # (R, K, D): their hints
-    object_layouts: Tensor  # (R, K, LAYOUT): where each lies from the region
+    object_names: Tensor  # (R, K): the names of the context objects in the region's image
+    object_scores: Tensor  # (R, K): the objects' scores, which are 0 for padding
+    object_hints: Tensor  # (R, K, D): the objects' `hint` vectors
+    object_layouts: Tensor  # (R, K, LAYOUT): each object's position relative to the region
 
     # Added by a decoder while it writes captions.
-    other_hint: Tensor  # (R, D): the hint of the object that the caption mentions
-    costs: Tensor  # (R, tokens): taken off each token's log-probability
+    other_hint: Tensor  # (R, D): the `hint` of the object that the caption mentions
+    costs: Tensor  # (R, tokens): subtracted from each token's log-probability
 
-    # Kept for search.
-    names: Tensor  # (R, N): the region's likeliest names
-    chances: Tensor  # (R, N): their probabilities
-    rivals: Tensor  # (R, 1): SigLIP's logit for the best of all names
+    # Cached for search by phrase. M is SEARCH.NAMES_KEPT.
+    names: Tensor  # (R, M): the region's most probable names
+    chances: Tensor  # (R, M): those names' probabilities; `GroundedRetriever` rescales them
+    rivals: Tensor  # (R, 1): the log-sum-exp of SigLIP's logits over all names
     colours: Tensor  # (R, colours): the logit that the hint gives each colour word
-    best_logit: Tensor  # (R,): the detector's logit for the best of all names
-    offsets: Tensor  # (R, 4): how the box is moved
+    best_logit: Tensor  # (R,): the detector's highest logit for any name
+    offsets: Tensor  # (R, 4): the predicted box regression deltas
 
     def __init__(self, **fields: Tensor) -> None:
         vars(self).update(fields)
@@ -67,5 +68,5 @@ class Extras:
 
     @staticmethod
     def cat(parts: Sequence["Extras"]) -> "Extras":
-        """Join the rows of several that have the same fields."""
+        """Concatenate the rows of several `Extras`, which must have the same fields."""
         return Extras(**{name: cat([vars(p)[name] for p in parts]) for name in vars(parts[0])})

@@ -1,4 +1,4 @@
-"""PyTorch's layers on the kernels of fast_cpu/kernels.py."""
+"""Layers that use the faster CPU kernels of fast_cpu/kernels.py, and weight initialisation."""
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,6 +8,14 @@ from .fast_cpu.kernels import conv3x3, forget_derived, linear
 
 class Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
+        """Compute the result of `nn.Linear`, with a faster kernel for inference on a CPU.
+
+        Args:
+            inputs: (..., in_features).
+
+        Returns:
+            The outputs (..., out_features).
+        """
         return linear(inputs, self.weight, self.bias)
 
 
@@ -20,13 +28,29 @@ class Conv3x3(nn.Conv2d):
         return super().train(mode)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Compute the result of `nn.Conv2d`, with a faster kernel for inference on a CPU.
+
+        Args:
+            inputs: (N, in_channels, H, W).
+
+        Returns:
+            The outputs (N, out_channels, H, W).
+        """
         return conv3x3(inputs, self.weight, self.bias)
 
 
 class MaxPool2x2(nn.Module):
-    """Rounds sizes up, as Caffe does."""
+    """Max-pools with stride 2, and rounds odd sizes up, as Caffe does."""
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Halve the resolution of a feature map.
+
+        Args:
+            inputs: (N, C, H, W).
+
+        Returns:
+            The pooled map (N, C, ceil(H / 2), ceil(W / 2)).
+        """
         return F.max_pool2d(inputs, 2, ceil_mode=True)
 
 

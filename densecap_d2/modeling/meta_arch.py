@@ -1,4 +1,4 @@
-"""Faster R-CNN with context objects."""
+"""The meta-architecture: a Faster R-CNN whose ROI head also receives detected context objects."""
 
 from contextlib import AbstractContextManager
 from itertools import compress
@@ -43,24 +43,25 @@ Inputs = list[dict[str, Any]]
 
 
 class HeadInputs(NamedTuple):
-    """What the ROI head is given for a batch of images."""
+    """The ROI head's inputs for a batch of images, and the RPN's losses."""
 
     images: ImageList
     features: dict[str, Tensor]  # The backbone's maps, and any features of the detector.
     proposals: list[Instances]
-    objects: list[Boxes] | None  # By falling score. None if the model reads no objects.
-    losses: dict[str, Tensor]  # The RPN's, in training.
+    objects: list[Boxes] | None  # Each image's context objects, best first, if the model uses any.
+    losses: dict[str, Tensor]  # The RPN's losses. Empty outside training.
 
 
 @META_ARCH_REGISTRY.register()
 class DenseCapRCNN(GeneralizedRCNN):
-    """A `GeneralizedRCNN` that hands context objects to its head, and checks its weights.
+    """A `GeneralizedRCNN` that passes context objects to its ROI head.
 
-    An input may have "objects": `Boxes` in the frame of its "image", by falling score. For one
-    that has none, the frozen detector finds them.
+    An input dict may have "objects": `Boxes` in the coordinates of its "image", sorted by score,
+    best first. If the head needs objects and an input has none, a frozen detector finds them.
+    Inference raises an error unless all weights were loaded or the model has been trained.
     """
 
-    @torch.inference_mode(False)  # Wherever it is built, it can be trained.
+    @torch.inference_mode(False)  # A model built under inference mode must still be trainable.
     @configurable
     def __init__(
         self,
@@ -74,10 +75,11 @@ class DenseCapRCNN(GeneralizedRCNN):
     ) -> None:
         """
         Args:
-            detector: finds the context objects of inputs that come without, and more proposals.
-            misfit: how the config differs from the one that MODEL.WEIGHTS was trained with.
+            detector: finds context objects for inputs that have none, and may add proposals.
+            misfit: a description of how the config differs from the one that MODEL.WEIGHTS was
+                trained with, or None if they match. `check_weights` reports it.
             mixed_training: whether to train in bfloat16 on a GPU that has it.
-            precision: "auto" to predict so too, or "float32".
+            precision: "auto" to predict in bfloat16 on a GPU that has it, or "float32".
             display_options: the thresholds and limits that `shown` applies.
             parts: the arguments of `GeneralizedRCNN`.
         """
@@ -87,7 +89,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         self.mixed_training = mixed_training
         self.mixed_inference = choose("TEST.PRECISION", precision, {"auto": True, "float32": False})
         choose("INPUT.FORMAT", self.input_format, dict.fromkeys(["BGR", "RGB"]))
-        # The normalisation belongs to the weights, so here it is saved with them.
+        # The normalisation belongs to the weights, so these buffers are made persistent.
         self.register_buffer("pixel_mean", self.get_buffer("pixel_mean"))
         self.register_buffer("pixel_std", self.get_buffer("pixel_std"))
         self.register_buffer("pixel_order", torch.arange(3))
@@ -97,7 +99,7 @@ class DenseCapRCNN(GeneralizedRCNN):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Any = None) -> dict:
-        """Build the parts of a new model with this vocabulary or, without one, of MODEL.WEIGHTS."""
+        """Build the parts for a new `vocabulary` or, if it is None, for that of MODEL.WEIGHTS."""
         file = ModelFile.named_by(cfg) if vocabulary is None else None
         check_choices(cfg, "MODEL.")
         registered("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY)
@@ -164,11 +166,12 @@ class DenseCapRCNN(GeneralizedRCNN):
             batched_inputs: as for `forward`, optionally with the original "height" and "width".
             detected_instances: for each image, `pred_boxes` to caption in place of finding regions.
             do_postprocess: whether to scale the boxes to the original size.
-            options: replace the config's for this call.
+            options: if given, these override the config's inference options for this call.
 
         Returns:
             For each image, {"instances": regions}, or only the regions without postprocessing. They
-            have `pred_boxes`, `scores`, `pred_captions` and `caption_scores`, best first.
+            have `pred_boxes`, `scores`, `pred_captions` and `caption_scores`, best first. Given
+            boxes keep their order.
         """
         self.check_weights()
         head, finds_regions = self.roi_heads, detected_instances is None
@@ -207,14 +210,18 @@ class DenseCapRCNN(GeneralizedRCNN):
         targets: list[Instances] | None = None,
         with_proposals: bool = True,
     ) -> HeadInputs:
-        """Run all that comes before the head: the backbone, the detector and the RPN.
+        """Run the stages before the ROI head: preprocessing, the backbone, the detector and RPN.
 
         Training, predicting, searching, explaining and exporting all start here.
 
         Args:
-            batched_inputs: one dict for each image, with its "image" (3, H, W).
-            targets: the true regions, from which the RPN learns in training.
-            with_proposals: False if the boxes to describe are known already.
+            batched_inputs: one dict for each image, with its "image" (3, H, W) and optionally its
+                "objects".
+            targets: the ground-truth regions, from which the RPN learns in training.
+            with_proposals: False skips the RPN, for when the boxes to caption are given.
+
+        Returns:
+            The head's inputs. Their `proposals` are an empty list if the RPN was skipped.
         """
         images = self.preprocess_image(batched_inputs)
         cache = self.trunk.forward if self.trunk.training else None
@@ -243,7 +250,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         return HeadInputs(images, features, proposals, objects, losses)
 
     def precision(self) -> AbstractContextManager:
-        """Return the context in which to run the model, so that it uses bfloat16 where it may."""
+        """Return a context manager that autocasts to bfloat16, if that is enabled and fast."""
         wanted = self.mixed_training if self.training else self.mixed_inference
         return mixed_precision(self.device, wanted)
 
@@ -253,7 +260,10 @@ class DenseCapRCNN(GeneralizedRCNN):
         return ImageList.from_tensors(images, self.backbone.size_divisibility)
 
     def use_feature_cache(self, folder: Path) -> None:
-        """Keep what the frozen networks compute in this folder; the trunk's only in training."""
+        """Cache the outputs of the frozen trunk and of the detector in this folder.
+
+        This replaces the trunk's `forward` with a `FeatureCache`, which caches only in training.
+        """
         shrink = getattr(self.backbone, "shrink", 1)
         pixels = [values.tolist() for values in (self.pixel_order, self.pixel_mean, self.pixel_std)]
         padded_to = self.backbone.size_divisibility // shrink
@@ -261,12 +271,16 @@ class DenseCapRCNN(GeneralizedRCNN):
         self.detector.use_cache(folder)
 
     def set_pixels(self, pixels: Pixels) -> None:
+        """Set the channel order, mean and std of the backbone's input. Checkpoints keep them."""
         self.pixel_order.copy_(torch.tensor(["BGR".index(channel) for channel in pixels.order]))
         self.pixel_mean.copy_(torch.tensor(pixels.mean).view(3, 1, 1))
         self.pixel_std.copy_(torch.tensor(pixels.std).view(3, 1, 1))
 
     def check_weights(self, source: str = "MODEL.WEIGHTS") -> None:
-        """Raise unless every weight was loaded or trained, as the model of this config."""
+        """Raise unless the model has been trained, or has loaded weights that match its config.
+
+        `source` names the weights in the error message.
+        """
         self._loaded.check(source)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
@@ -280,7 +294,7 @@ class DenseCapRCNN(GeneralizedRCNN):
         objects: list[Boxes] | None,
         options: Options,
     ) -> list[Instances]:
-        """Put each whole picture, with a score of 1, in front of its regions."""
+        """Prepend a captioned whole-image region of score 1 to each result, and apply the limit."""
         wholes = [
             Instances(
                 (height, width),
@@ -297,7 +311,7 @@ class DenseCapRCNN(GeneralizedRCNN):
     def _reword(
         self, results: list[Instances], batched_inputs: Inputs, features: dict[str, Tensor]
     ) -> None:
-        """Replace each result's captions with those that the decoder writes from the pixels."""
+        """Overwrite each result's captions and caption scores with those of `decoder.reword`."""
         for image, (regions, x) in enumerate(zip(results, batched_inputs, strict=True)):
             rgb = self._bgr(x["image"].to(self.device)).flip(0)
             view = View(rgb, {name: values[image] for name, values in features.items()})
@@ -308,17 +322,20 @@ class DenseCapRCNN(GeneralizedRCNN):
         return image.flip(0) if self.input_format == "RGB" else image
 
     def _cache_key(self, x: dict[str, Any]) -> str:
-        """Return a hash of the pixels, the loader's if it gave one, and the channel order."""
+        """Return the image's hash, from the data loader if possible, plus the channel order."""
         return f"{x.get('fingerprint') or fingerprint(x['image'])}-{self.input_format}"
 
     def _detect(
         self, batched_inputs: Inputs, keys: list[str], every_image: bool
     ) -> list[Instances | None]:
-        """Run the detector on all images, or else only on those whose objects are missing."""
+        """Run the detector on every image, or only on those that need "objects" and have none.
+
+        The result has None for each image that was skipped.
+        """
         reads_objects = self.roi_heads.context.uses_objects
         wanted = [every_image or (reads_objects and "objects" not in x) for x in batched_inputs]
         images = [self._bgr(x["image"].to(self.device)) for x in compress(batched_inputs, wanted)]
-        with torch.autocast(self.device.type, enabled=False):  # It has a precision of its own.
+        with torch.autocast(self.device.type, enabled=False):  # The detector sets its own dtype.
             queries = self.roi_heads.decoder.detector_queries()
             found = iter(self.detector.detect(images, queries, list(compress(keys, wanted))))
         return [next(found) if is_wanted else None for is_wanted in wanted]
@@ -329,7 +346,7 @@ def _objects_of(detections: Instances) -> Boxes:
 
 
 def load_for_inference(cfg: CfgNode) -> DenseCapRCNN:
-    """Build the config's model and load MODEL.WEIGHTS, which must fit it, for predicting."""
+    """Build the config's model in eval mode and load MODEL.WEIGHTS. Raise if they do not match."""
     check_device(cfg)
     if not cfg.MODEL.WEIGHTS:
         raise DenseCapError("MODEL.WEIGHTS is empty. Set it to a file that training wrote.")

@@ -1,4 +1,4 @@
-"""The options of one prediction, which a caller may set in place of the config's."""
+"""Inference options, which default to the config's values and can be overridden for one call."""
 
 import math
 from dataclasses import dataclass, fields, replace
@@ -15,9 +15,9 @@ MAX_TOKENS = 1000
 
 @dataclass(frozen=True)
 class Repeats:
-    """The rules by which a region counts as a repeat of a better one.
+    """The rules by which a region counts as a duplicate of a higher-scoring one.
 
-    See TEST.SHOWN in config.py.
+    Each field is explained under the key of the same name in TEST.SHOWN, in config.py.
     """
 
     same_place: float
@@ -31,7 +31,16 @@ class Repeats:
         return cls(**{field.name: cfg.TEST.SHOWN[field.name.upper()] for field in fields(cls)})
 
     def of_nested(self, boxes: Boxes, scores: Tensor) -> Tensor:
-        """Mark (R, R) where the row's region repeats the column's, if the two have one subject."""
+        """Find the pairs of regions that are duplicates if their captions have the same subject.
+
+        Args:
+            boxes: the R boxes of one image.
+            scores: (R,), the boxes' scores.
+
+        Returns:
+            A mask (R, R). Entry [i, j] is True if more than the fraction `nested` of either box
+            lies inside the other, and score i is at most `nested_score` times score j.
+        """
         inside = pairwise_ioa(boxes, boxes)
         is_weaker = scores[:, None] <= self.nested_score * scores
         return (inside.maximum(inside.T) > self.nested) & is_weaker
@@ -44,17 +53,19 @@ class Options:
     max_tokens: int  # The most tokens in a caption, with the end token.
     beam_size: int  # 1 is greedy.
     move_empty: bool  # Whether a region with an empty caption gets its box offset.
-    score_thresh: float  # Regions count above this score,
-    nms_thresh: float  # and if they overlap no better one by more than this IoU.
-    limit: int  # Regions for each image; negative for all.
-    end_penalty: float = 0.0  # Taken off the end token's log-probability.
-    size_exponent: float = 0.0  # The power of a box's share of the picture, in the model's scores.
-    # Leave out, after NMS and before the limit, regions whose caption is not readable.
+    score_thresh: float  # Only regions that score above this are kept.
+    nms_thresh: float  # NMS drops a region that overlaps a better one by more than this IoU.
+    limit: int  # The most regions to return for each image, or negative for no limit.
+    end_penalty: float = 0.0  # Subtracted from the end token's log-probability.
+    size_exponent: float = 0.0  # Scores are multiplied by (box area / image area) to this power.
+    # The next three filters apply after NMS and before `limit`.
+    # Whether to drop regions whose caption fails `CaptionDecoder.is_readable`.
     readable_only: bool = False
-    # Likewise those whose caption has less confidence than this, and repeats by these rules.
+    # Regions whose caption has less confidence than this are dropped.
     caption_thresh: float = 0.0
+    # If set, duplicate regions are dropped by these rules.
     distinct: Repeats | None = None
-    # Add `region_features`, the codes V.
+    # Whether predictions get the field `region_features` (R, D), which holds the codes V.
     with_features: bool = False
 
     def __post_init__(self) -> None:
@@ -83,7 +94,7 @@ class Options:
 
 
 def shown_by_default(cfg: CfgNode, options: Options) -> Options:
-    """Return the options that keep only the regions worth showing, by TEST.SHOWN."""
+    """Return a copy of `options` with the display limits and filters of TEST.SHOWN."""
     shown = cfg.TEST.SHOWN
     distinct = Repeats.from_config(cfg) if shown.DISTINCT else None
     limits = {"limit": shown.REGIONS, "score_thresh": shown.SCORE_THRESH}

@@ -1,4 +1,4 @@
-"""Where to compute in less than 32 bits."""
+"""Decides on which devices to compute in bfloat16."""
 
 from contextlib import AbstractContextManager, nullcontext
 

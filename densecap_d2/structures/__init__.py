@@ -1,4 +1,4 @@
-"""Plain values that every other part shares. Nothing here needs PyTorch."""
+"""Data structures that the whole package shares. Importing this does not import PyTorch."""
 
 from .captions import Captions
 from .names import Names

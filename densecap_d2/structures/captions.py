@@ -11,7 +11,8 @@ class Captions(Sequence[str]):
     """One string for each region.
 
     An integer index gives a string. A slice, a mask or a list of indices, in Python, NumPy or
-    PyTorch, gives `Captions`. That is what `Instances` needs, and neither a list nor an array does.
+    PyTorch, gives `Captions`. `Instances` indexes its fields in all these ways, which neither a
+    list nor an array supports.
     """
 
     def __init__(self, texts: Iterable[str] = ()) -> None:

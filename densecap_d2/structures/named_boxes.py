@@ -1,4 +1,4 @@
-"""Context objects that know their classes. It needs PyTorch, so the package does not import it."""
+"""Boxes with class names. This module needs PyTorch, so `structures` does not import it."""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -13,9 +13,10 @@ NAME_BITS = 256
 
 
 class NamedBoxes(Boxes):
-    """`Boxes` with the name of each one's class, as the bits of its digest, each -1 or 1.
+    """`Boxes` that also store each box's class name, as the 256 bits of its SHA-256 hash.
 
-    Those are as good as a table of classes to learn from, and they fit any detector.
+    Each bit is -1 or 1. A linear layer can learn from the bits as from a one-hot class, and they
+    need no fixed list of classes, so they work with any detector.
     """
 
     def __init__(self, tensor: Tensor, names: Tensor) -> None:

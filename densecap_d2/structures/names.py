@@ -1,4 +1,4 @@
-"""What things are called, and which of them a phrase is about."""
+"""Class names such as "fire hydrant", and rules to find the one that is a phrase's subject."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ FUNCTION_WORDS = frozenset(
 
 
 class Names:
-    """A list of names, each of one word or several, in lower case."""
+    """An indexed list of lower-case class names, such as "dog" and "fire hydrant"."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.ids = {name: i for i, name in enumerate(dict.fromkeys(names))}
@@ -26,9 +26,9 @@ class Names:
         return len(self.ids)
 
     def mentions(self, words: Sequence[str]) -> list[slice]:
-        """Find where the names stand in a phrase.
+        """Return a slice of `words` for each name that occurs in the phrase, from left to right.
 
-        Of several in a row, as in "an orange cat", only the last counts.
+        The longest match wins. Of adjacent names, as in "an orange cat", only the last counts.
         """
         found: list[slice] = []
         start = 0
@@ -43,22 +43,31 @@ class Names:
         return found
 
     def subject(self, words: Sequence[str]) -> slice:
-        """Return the place of the phrase's first name, or else of its last word."""
+        """Return the slice of `words` that holds the first name or, without one, the last word."""
         return next(iter(self.mentions(words)), slice(len(words) - 1, len(words)))
 
     def guess(self, words: Sequence[str]) -> str:
-        """Guess what a phrase is about: its first name, or else its last word that could be one."""
+        """Return the phrase's first name, or else its last word that is no function word, or ""."""
         if found := self.mentions(words):
             return " ".join(words[found[0]])
         return next((word for word in reversed(words) if word not in FUNCTION_WORDS), "")
 
     def find_new(self, phrases: Sequence[Sequence[str]], known: Iterable[str]) -> list[str]:
-        """Return the words of these phrases that should become names too.
+        """Return the words of these phrases that should be added to the list of names.
 
-        A word outside `known` is one if in half of its phrases no name comes before it or right
-        after it. The commonest is judged first, so that "blorp" is a name before the other words
-        of "a zorby blorp snarfing" are. Any word is one if it ends a phrase that has no name, and
-        half of all its phrases, as "black" does not.
+        A word that is no function word qualifies by either of two rules:
+
+        1. It is not in `known`, and in at least half of its uses no name comes before it or
+        directly after it. Words are tested from the most frequent down, and each accepted word
+        counts as a name from then on. So a frequent "blorp" keeps the other words of "a zorby blorp
+        snarfing" from becoming names.
+
+        2. It ends a phrase that contains no name, and it is the last word in at least half of its
+        uses. The second condition excludes adjectives such as "black".
+
+        Args:
+            phrases: the training phrases, each split into words.
+            known: the words that are in the model's vocabulary already.
         """
         uses = defaultdict(list)
         for words in phrases:

@@ -1,4 +1,4 @@
-"""An image's labelled regions, and the rules for which of them count."""
+"""An image's ground-truth regions, a filter for them, and conversions between box formats."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class RegionFilter:
     tokenizer: str = "unicode"
     max_words: int = 10
     # "clip" cuts boxes to the image. "drop" is the JIVC authors' rule: it drops boxes that cross an
-    # edge or only reach the right or bottom one, and lets a phrase of punctuation alone pass.
+    # edge or only reach the right or bottom one, and keeps phrases that are only punctuation.
     edge_boxes: str = "clip"
 
     def __post_init__(self) -> None:
@@ -70,7 +70,12 @@ class RegionFilter:
     def judge(
         self, regions: Regions, width: float, height: float
     ) -> tuple[Regions, dict[str, np.ndarray]]:
-        """Return all regions, clipped if need be, and a mask for each reason to leave one out."""
+        """Check each region against the filter's rules, without removing any.
+
+        Returns:
+            All R regions, clipped to the image if `edge_boxes` is "clip", and a dict that maps each
+            reason for rejection to a mask (R,) of the regions to which it applies.
+        """
         boxes, phrases = regions
         lengths = np.array([len(words) for words in map(TOKENIZERS[self.tokenizer], phrases)])
         if self.edge_boxes == "clip":

@@ -1,4 +1,4 @@
-"""From phrases to words, and from words to token ids."""
+"""Tokenizers that split phrases into words, and the vocabulary that maps words to token ids."""
 
 import string
 import unicodedata
@@ -31,14 +31,14 @@ TOKENIZERS: dict[str, Callable[[str], list[str]]] = {"ascii": ascii_words, "unic
 
 
 class Corpus(NamedTuple):
-    """The training phrases, read only when they are asked for. By default there are none."""
+    """Functions that read the training phrases on demand. The defaults give an empty corpus."""
 
     phrases: Callable[[], Iterable[str]] = tuple
-    word_counts: Callable[[], Counter[str]] = Counter  # Cached, and so faster than counting.
+    word_counts: Callable[[], Counter[str]] = Counter  # Cached, unlike a count over `phrases`.
 
 
 class Vocabulary:
-    """The words that a model knows, as tokens 2 and up, with the rule that splits its phrases."""
+    """Maps words to token ids and back. Id 0 is the end token, 1 is <unk>, and words follow."""
 
     def __init__(self, words: Iterable[str] = (), tokenizer: str = "unicode") -> None:
         self.words = tuple(words)
@@ -51,7 +51,7 @@ class Vocabulary:
     def from_counts(
         cls, counts: Counter[str], *, size: int, min_count: int, tokenizer: str
     ) -> "Vocabulary":
-        """Keep the commonest words, alphabetical among equals. `size` includes <unk>."""
+        """Keep the most frequent words, with ties in alphabetical order. `size` includes <unk>."""
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
         return cls([word for word in ranked if counts[word] >= min_count][: size - 1], tokenizer)
 

@@ -1,7 +1,8 @@
-"""The trunk of cocg and general, straight from its weights file.
+"""A plain PyTorch implementation of SigLIP-base, the trunk of the `cocg` and `general` models.
 
-Any other network runs through `transformers`. Importing that would add a third to the time to the
-first caption, and in bfloat16 it rounds the running sum of the layers, which is kept whole here.
+Other vision transformers run through `transformers`. Importing that library would add a third to
+the time to the first caption. In bfloat16 it also rounds the residual stream, which stays in
+float32 here.
 """
 
 from functools import cache
@@ -26,7 +27,7 @@ Weights = dict[str, Tensor]
 
 
 class BaseSiglip(HubViT):
-    """Computes the same features as `HubViT` does for this model, without `transformers`."""
+    """Computes the same features as `HubViT` does for SigLIP-base, without `transformers`."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, width=WIDTH, pixels=Pixels.from_unit_rgb([0.5] * 3, [0.5] * 3))

@@ -21,7 +21,7 @@ Encode = Callable[[Tensor], dict[str, Tensor]]
 
 
 def fingerprint(image: Tensor) -> str:
-    """Return a name for these pixels. For a tensor on a GPU, that means to wait for a copy."""
+    """Return a hash of the image's pixels. A tensor on a GPU is first copied to the CPU."""
     digest = hashlib.sha1(image.cpu().contiguous().numpy().data).hexdigest()
     return f"{image.shape[-2]}-{digest}"
 
@@ -33,9 +33,18 @@ def with_fingerprint(mapper: Callable[[dict], dict], image: dict) -> dict:
 
 
 def without_padding(encode: Encode, images: Tensor, divisibility: int) -> dict[str, Tensor]:
-    """Encode a batch size by size, without its padding, and pad the results with zeros.
+    """Encode the images of a batch without their padding, in groups of equal size.
 
-    Backbones are not told the images' sizes, but padding is the zeros at the right and bottom.
+    Backbones do not receive the images' sizes, so the rows and columns of zeros at the bottom and
+    right are taken to be padding.
+
+    Args:
+        encode: maps a batch of images to a dict of feature maps.
+        images: (N, 3, H, W), padded with zeros.
+        divisibility: each image's height and width are rounded up to a multiple of this.
+
+    Returns:
+        The maps (N, C, h, w) of `encode`, in the batch's order, zero-padded to a common size.
     """
     groups = defaultdict(list)
     for row, size in enumerate(_own_sizes(images, divisibility)):
@@ -62,10 +71,10 @@ def _stack(maps: list[Tensor]) -> Tensor:
 
 
 class CachedNetwork:
-    """Stands in for a frozen network that encodes one image, and keeps its results in a folder.
+    """Wraps a frozen network that encodes one image, and caches its outputs in a folder.
 
-    Results are known by a hash of the network's weights and the input's pixels, so none is ever out
-    of date, and runs can share a folder. Features are stored in half precision.
+    Entries are keyed by hashes of the network's weights and the input's pixels, so they never go
+    stale, and runs can share a folder. Features are stored in half precision.
     """
 
     def __init__(
@@ -80,8 +89,9 @@ class CachedNetwork:
 
         Args:
             encode: computes the features of an image (1, 3, H, W), by name.
-            folder: where they are kept.
-            settings, weights: all that the features depend on, beside the image.
+            folder: the directory of the cache file.
+            settings: a description of every option that affects the features.
+            weights: the network's weights, which are hashed with `settings` to name the file.
             exact: the names of features that must stay in float32.
         """
         self.encode, self.exact = encode, exact
@@ -91,9 +101,14 @@ class CachedNetwork:
         self.cache = DiskCache(folder / f"features-{identity.hexdigest()[:16]}.sqlite")
 
     def fetch(self, image: Tensor, key: str = "") -> dict[str, Tensor]:
-        """Return the features of one image (1, 3, H, W), which are computed only the first time.
+        """Return one image's features from the cache, or compute and store them.
 
-        `key` names its pixels. Without one they are hashed here.
+        Args:
+            image: (1, 3, H, W).
+            key: a hash that identifies the image. If it is empty, the pixels are hashed here.
+
+        Returns:
+            The outputs of `encode`, in float32 on the image's device.
         """
         key = key or fingerprint(image)
         if stored := self.cache.get(key):
@@ -108,7 +123,7 @@ class CachedNetwork:
 
 
 class FeatureCache(CachedNetwork):
-    """Stands in for a frozen trunk's `forward` during training."""
+    """Replaces a frozen trunk's `forward`, and caches its outputs in training mode only."""
 
     def __init__(
         self, trunk: Backbone, folder: Path, divisibility: int, preparation: str = ""
@@ -116,16 +131,17 @@ class FeatureCache(CachedNetwork):
         """Wrap a trunk whose weights never change.
 
         Args:
-            trunk: the network whose features are kept.
-            folder: where they are kept.
+            trunk: the network whose features are cached.
+            folder: the directory of the cache file.
             divisibility: the multiple to which the trunk's input is padded.
-            preparation: a description of anything else that is done to the input.
+            preparation: a description of the input's preprocessing, which is part of the hash.
         """
         weights = trunk.state_dict() | getattr(trunk, "frozen_state", dict)()
         super().__init__(trunk.forward, folder, f"{trunk} {divisibility} {preparation}", weights)
         self.divisibility = divisibility
         self.trunk = trunk
-        self.next_keys: Sequence[str] = ()  # For the images of the next call, and of no other.
+        # A caller may set this to the cache keys of the next call's images. That call clears it.
+        self.next_keys: Sequence[str] = ()
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> dict[str, Tensor]:

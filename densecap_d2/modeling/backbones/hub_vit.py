@@ -21,9 +21,10 @@ STRIDE = 16  # ROIPooler needs a power of two, so images are scaled until a patc
 
 
 class HubViT(Backbone):
-    """Stacks the patch features of some layers of a vision transformer, loaded on first use.
+    """Concatenates the patch features of chosen layers of a pretrained vision transformer.
 
-    It is no submodule, so it stays frozen and out of checkpoints.
+    The transformer is loaded on first use. It is not registered as a submodule, so it stays frozen
+    and out of checkpoints.
     """
 
     def __init__(
@@ -43,11 +44,11 @@ class HubViT(Backbone):
             name: the model's name on the hub, or a folder.
             layers: the layers to read, counted from 1.
             revision: the hub's commit, if not the pinned or the latest one.
-            bfloat16: whether to compute in it where that is fast.
-            feature: the output's name.
-            section: where these options are in the config, for messages.
-            width: the size of a patch's features, if it is not to be read from the model.
-            pixels: the normalisation, likewise.
+            bfloat16: whether to compute in bfloat16 on devices where that is fast.
+            feature: the key of the output feature map.
+            section: the config node that holds these options, for error messages.
+            width: the size of a patch's features. By default it is read from the model's config.
+            pixels: the input normalisation. By default it is read from the model's image processor.
         """
         super().__init__()
         self.name, self.revision, self.section = name, revision, section
@@ -65,7 +66,15 @@ class HubViT(Backbone):
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Turn images (N, 3, H, W) into one map (N, layers * width, H / 16, W / 16)."""
+        """Encode each image without the batch's padding.
+
+        Args:
+            images: (N, 3, H, W), normalised, and padded with zeros at the right and bottom.
+
+        Returns:
+            One map (N, len(layers) * width, H / 16, W / 16) under the key `feature`. It is zero
+            over the padding.
+        """
         if torch.jit.is_tracing():  # For ONNX export, which has one picture and so no padding.
             return self._encode(images)
         # Attention would spread a batch's padding over the whole picture.
@@ -79,10 +88,10 @@ class HubViT(Backbone):
         return STRIDE
 
     def frozen_state(self) -> dict[str, Tensor]:
-        """Return the network's weights, by which the feature cache recognises it.
+        """Return the transformer's weights, which the feature cache hashes to identify it.
 
-        They are rounded to bfloat16 if it may be cast to that, so they are the same before and
-        after.
+        With `bfloat16` they are rounded to that type, so that the hash is the same before and after
+        the first forward pass casts the network.
         """
         return {k: v.bfloat16() if self.bfloat16 else v for k, v in self.net.state_dict().items()}
 
@@ -92,7 +101,7 @@ class HubViT(Backbone):
         if (patch := net.config.patch_size) != STRIDE:
             size = rows * patch, columns * patch
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
-        # Some networks adapt their position embeddings to the image's size only when told to.
+        # Some networks resize their position embeddings to the image only if this flag is passed.
         told = inspect.signature(net.forward).parameters.keys() & {"interpolate_pos_encoding"}
         images = images.to(net.dtype)
         states = net(images, output_hidden_states=True, **dict.fromkeys(told, True)).hidden_states
@@ -131,5 +140,8 @@ def _last_norm(net: Any) -> Any:
 
 
 def _vision_part(whole: Any, kind: str) -> Any:
-    """Return the vision half of a "model" or "config" that may also have a half for text."""
+    """Return the vision tower of a model or config, or `whole` itself if it has no towers.
+
+    `kind` is "model" or "config".
+    """
     return getattr(whole, f"vision_{kind}", whole)

@@ -22,11 +22,11 @@ class Neck(Backbone):
     ) -> None:
         """
         Args:
-            bottom_up: the trunk.
-            channels: of "p4".
+            bottom_up: the frozen transformer.
+            channels: the number of channels of the learned map, "p4".
             blocks: how many 3 x 3 convolutions mix neighbouring patches.
-            reads_colour: whether "p4" also learns from the colours.
-            shrink: by what factor images are made smaller first.
+            reads_colour: whether the colour map is also an input to "p4".
+            shrink: the factor by which images are downsampled before the transformer.
         """
         super().__init__()
         self.bottom_up = bottom_up
@@ -43,18 +43,25 @@ class Neck(Backbone):
         )
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Compute the feature maps of normalised images (N, 3, H, W).
+        """Compute the feature maps of a batch.
+
+        Args:
+            images: (N, 3, H, W), normalised, and padded with zeros.
 
         Returns:
-            "p4": the learned map.
-            "patches": the trunk's last layer, and the same layer-normalised under the trunk's name.
-            "early": the first of the layers that are read, layer-normalised.
-            "colour": the `ColourMap`, at twice the resolution of the others.
+            A dict of these maps, where h and w are H and W divided by 16 * `shrink`:
+
+            "p4": (N, channels, h, w), the learned map.
+            "patches": (N, width, h, w), the last of the trunk's chosen layers.
+            "vit": the same map, layer-normalised. The key is the trunk's `feature`, so it is
+                "dinov2" for `build_dinov2_backbone`.
+            "early": (N, width, h, w), the first of the chosen layers, layer-normalised.
+            "colour": (N, colours, 2h, 2w), the output of `ColourMap`.
         """
         name, width = self.bottom_up.feature, self.bottom_up.width
         images = F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
         patches = self.bottom_up(images)[name]
-        # Padding is zero, and is kept so.
+        # The trunk's features are zero over the batch's padding. This mask keeps "p4" zero there.
         inside = (patches[:, :1].ne(0) | patches[:, 1:2].ne(0)).long()
         each_layer = patches.permute(0, 2, 3, 1).unflatten(3, (-1, width))
         layers = F.layer_norm(each_layer, [width]).flatten(3).permute(0, 3, 1, 2)

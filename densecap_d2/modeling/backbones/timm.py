@@ -14,11 +14,11 @@ from ...errors import DenseCapError, first_line
 
 
 class TimmBackbone(Backbone):
-    """Gives a timm model's feature maps at some strides. Batch-norm statistics stay fixed."""
+    """Returns a timm model's feature maps at chosen strides. Batch-norm statistics stay fixed."""
 
-    @torch.inference_mode(False)  # Freezing asks autograd, and so will training.
+    @torch.inference_mode(False)  # `_freeze_through` needs autograd, and so does training.
     def __init__(self, *, name: str, strides: Sequence[int], freeze_at: int) -> None:
-        import timm  # Takes seconds, so only those who use it wait.
+        import timm  # Imported here because that takes seconds.
 
         super().__init__()
         self.name = self.imagenet_weights = name
@@ -51,7 +51,7 @@ class TimmBackbone(Backbone):
 
     @torch.enable_grad()
     def _freeze_through(self, index: int) -> None:
-        """Freeze all that a feature map depends on. Autograd knows that for any architecture."""
+        """Freeze every parameter that feature map `index` depends on, as found by autograd."""
         parameters = list(self.net.parameters())
         feature_map = self.net(torch.zeros(1, 3, 96, 96))[index]
         gradients = torch.autograd.grad(feature_map.sum(), parameters, allow_unused=True)
@@ -59,6 +59,7 @@ class TimmBackbone(Backbone):
             parameter.requires_grad_(gradient is None)
 
     def rename(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Convert the keys of a timm classifier's state dict to this backbone's keys."""
         # A timm feature extractor flattens its top level: "blocks.0" can become "blocks_0".
         names = {key.replace("_", "."): key for key in self.net.state_dict()}
         return {f"net.{names.get(k.replace('_', '.'), k)}": v for k, v in state.items()}
@@ -68,10 +69,18 @@ class TimmBackbone(Backbone):
         return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Compute the feature maps of a batch.
+
+        Args:
+            images: (N, 3, H, W), normalised.
+
+        Returns:
+            For each stride s, a map (N, C, ceil(H / s), ceil(W / s)) under a key like "stride16".
+        """
         maps = self.net(images.contiguous(memory_format=torch.channels_last))
         features = {}
         for key, i in self._indices.items():
-            # Networks with unpadded convolutions, such as Inception, fall short of their stride.
+            # Networks with unpadded convolutions, such as Inception, give slightly smaller maps.
             size = tuple(-(-side // self._shapes[key].stride) for side in images.shape[2:])
             fits = maps[i].shape[2:] == size
             features[key] = maps[i] if fits else F.interpolate(maps[i], size, mode="bilinear")
@@ -86,9 +95,17 @@ class TimmBackbone(Backbone):
 
 
 class OpenFPN(FPN):
-    """An FPN that also gives out its trunk's own maps, for MODEL.DENSECAP.EXTRA_FEATURES."""
+    """An FPN that also returns its `bottom_up` maps, for MODEL.DENSECAP.EXTRA_FEATURES."""
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Compute the FPN's maps, and keep the maps that they were built from.
+
+        Args:
+            images: (N, 3, H, W), normalised.
+
+        Returns:
+            Maps (N, C, H / stride, W / stride), under keys such as "p4" and "stride16".
+        """
         maps: dict[str, Tensor] = {}
         with self.bottom_up.register_forward_hook(lambda _, __, output: maps.update(output)):
             return super().forward(images) | maps

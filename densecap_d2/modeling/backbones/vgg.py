@@ -34,7 +34,14 @@ class VGG(Backbone):
         self._shape = ShapeSpec(channels=widths[-1], stride=2 ** (len(widths) - 1))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Turn images (N, 3, H, W) into one map, which for VGG-16 is (N, 512, H / 16, W / 16)."""
+        """Compute the last feature map.
+
+        Args:
+            images: (N, 3, H, W), normalised.
+
+        Returns:
+            One map, which for VGG-16 is "conv5" (N, 512, H / 16, W / 16).
+        """
         return {self._name: self.features(images)}
 
     def output_shape(self) -> dict[str, ShapeSpec]:

@@ -1,4 +1,4 @@
-"""The fourth choice of a model: what turns a region into a caption and a box offset."""
+"""Caption decoders, which turn an encoded region into a caption and a box offset."""
 
 from . import lstm
 from .base import DECODER_REGISTRY, BoxTargets, CaptionDecoder, RegionCodes, View

@@ -1,4 +1,4 @@
-"""What the rest of the package knows of a decoder. It speaks text, and keeps tokens to itself."""
+"""The interface of caption decoders. Callers pass text, and each decoder tokenizes it itself."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -24,8 +24,8 @@ class RegionCodes(NamedTuple):
     """The vectors from which a decoder captions R regions."""
 
     fc7: Tensor  # (R, F)
-    code: Tensor  # (R, D): V
-    context: Tensor  # (R, D): C, or (R, 0) in a model without context
+    code: Tensor  # (R, D): V, the region's feature vector
+    context: Tensor  # (R, D): the context vector C, or (R, 0) in a model without context
     extras: Extras  # Further outputs of the encoder. The papers' models have none.
 
     def select(self, rows: Tensor) -> "RegionCodes":
@@ -43,31 +43,32 @@ class RegionCodes(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The R regions of some pictures among which a search chooses."""
+    """The R regions, from one or more images, that a search by phrase ranks."""
 
-    regions: RegionCodes  # As `CaptionDecoder.searchable` gave them.
-    scores: Tensor  # (R,): how likely each is a region
+    regions: RegionCodes  # The result of `CaptionDecoder.searchable`.
+    scores: Tensor  # (R,): the ROI head's score for each region
     boxes: Tensor  # (R, 4)
-    pictures: Tensor  # (R,): the number of each one's picture, rising from 0
+    pictures: Tensor  # (R,): the index of each region's image, in ascending order
 
 
 class View(NamedTuple):
-    """One image, for a decoder that looks at it again to reword its captions."""
+    """One image's pixels and features, which `CaptionDecoder.reword` receives."""
 
-    rgb: Tensor  # (3, H, W), from 0 to 255, in the frame of the boxes
+    rgb: Tensor  # (3, H, W), from 0 to 255, in the same coordinates as the boxes
     features: dict[str, Tensor]  # The backbone's maps and the detector's features, of this image.
 
 
 class BoxTargets(NamedTuple):
-    """The true offsets from R proposals to their regions, and how much an error counts."""
+    """The box regression targets of R proposals, and the settings of the box loss."""
 
     offsets: Tensor  # (R, 4)
     weight: float
-    beta: float
-    # From predicted offsets to their boxes' summed loss, such as GIoU, in place of smooth L1.
+    beta: float  # The error at which smooth L1 turns from quadratic to linear.
+    # If set, this replaces smooth L1. It maps predicted offsets to a summed loss such as GIoU.
     overlap_loss: Callable[[Tensor], Tensor] | None = None
 
     def loss(self, predicted: Tensor) -> Tensor:
+        """Return the weighted box loss of the predicted offsets (R, 4), summed over the boxes."""
         if self.overlap_loss:
             return self.weight * self.overlap_loss(predicted)
         errors = F.smooth_l1_loss(predicted, self.offsets, beta=self.beta, reduction="sum")
@@ -77,18 +78,19 @@ class BoxTargets(NamedTuple):
 class CaptionDecoder(nn.Module):
     """Gives regions their captions and box offsets. R may be 0 in every method.
 
-    Subclasses write `losses`, `generate`, `score_phrase` (or `score_hits`) and `offsets_for`, and
-    `learn_vocabulary` if they have one. The other methods have defaults.
+    Subclasses implement `losses`, `generate`, `score_phrase` (or `score_hits`) and `offsets_for`,
+    and `learn_vocabulary` if they need a vocabulary. The other methods have defaults.
     """
 
-    # Whether a search also tries each picture as a whole.
+    # Whether a search adds a box around each whole image to its candidates.
     searches_whole_pictures = False
-    # For a decoder that writes `reword`: the name of the decoder whose weights it has. Such a one
-    # only predicts. It is given the whole picture and the regions worth showing, or given boxes.
+    # A decoder that implements `reword` sets this to the name of the decoder whose weights it
+    # loads, and cannot be trained. `reword` receives a box around the whole image plus the regions
+    # that pass the display filters, or else the boxes that the caller supplied.
     rewords = ""
 
     def __init__(self, cfg: CfgNode, vocabulary: Any) -> None:
-        """`vocabulary` is what `learn_vocabulary` gave. It is saved with the weights."""
+        """Store `vocabulary`, the result of `learn_vocabulary`, as JSON in the buffer "words"."""
         super().__init__()
         self.register_buffer("words", pack_json(vocabulary))
 
@@ -118,21 +120,35 @@ class CaptionDecoder(nn.Module):
     def generate(self, regions: RegionCodes, options: Options) -> tuple[list[str], Tensor, Tensor]:
         """Write a caption for each of R regions.
 
+        Args:
+            regions: the encoded regions, with their context.
+            options: the decoding settings, such as `max_tokens` and `beam_size`.
+
         Returns:
             The captions, their confidences (R,) from 0 to 1, and the box offsets (R, 4).
         """
         raise NotImplementedError
 
     def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
-        """Return better captions for one image's predictions, and their confidences (R,)."""
+        """Rewrite the captions of one image's predictions. It is called only if `rewords` is set.
+
+        Args:
+            regions: R predictions, with `pred_boxes`, `pred_captions` and `caption_scores`.
+            view: the image's pixels and features.
+
+        Returns:
+            The new captions, and their confidences (R,).
+        """
         raise NotImplementedError
 
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Write the captions as tokens (R, T), padded with 0, with confidences and offsets.
+        """Do the work of `generate`, but return token ids. Only ONNX export requires this method.
 
-        Only ONNX export needs this method. The last two results are those of `generate`.
+        Returns:
+            Indices (R, T) into `token_texts`, padded with 0, the captions' confidences (R,), and
+            the box offsets (R, 4).
         """
         raise NotImplementedError
 
@@ -142,19 +158,28 @@ class CaptionDecoder(nn.Module):
         raise NotImplementedError
 
     def score_phrase(self, regions: RegionCodes, text: str, floor: Tensor) -> Tensor:
-        """Return the log-probability (R,) of the text as each region's caption.
+        """Score one text as the caption of each of R regions.
 
-        Where that is under the region's `floor` (R,), -inf may be returned in its place.
+        Args:
+            regions: the encoded regions, with their context.
+            text: the phrase to score.
+            floor: (R,). A log-probability below its floor may be returned as -inf, to save work.
+
+        Returns:
+            The text's log-probability (R,) for each region.
         """
         raise NotImplementedError
 
     def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
-        """Score regions as hits of a search, by ln[P(region) P(text | region) / P(text)].
+        """Score regions as search results, by ln[P(region) P(text | region) / P(text)].
 
-        Where a hit's score is under `floor`, -inf will do.
+        Args:
+            candidates: the R regions to rank.
+            text: the query, as `read_query` returned it.
+            floor: a score below this may be returned as -inf, to save work.
 
         Returns:
-            The hits' scores (R,), and the confidence (R,) in the text as each one's caption.
+            The scores (R,), and the confidence (R,) from 0 to 1 in the text as each one's caption.
         """
         regions, scores = candidates.regions, candidates.scores
         in_general = self.score_phrase(regions.blank(), text, scores.new_full([1], -torch.inf))
@@ -163,51 +188,63 @@ class CaptionDecoder(nn.Module):
         return start + log_probs, (log_probs / (len(text.split()) + 1)).exp()
 
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
-        """Return the offsets (R, 4) that move each region's box onto what its text describes."""
+        """Predict box offsets for captions that are given instead of generated.
+
+        Args:
+            regions: the R encoded regions, with their context.
+            texts: one caption for each region.
+
+        Returns:
+            The offsets (R, 4), as deltas for `Box2BoxTransform`.
+        """
         raise NotImplementedError
 
     def offsets_before_words(self, fc7: Tensor) -> Tensor | None:
-        """Return the offsets (R, 4) if they depend on fc7 alone, or else None.
+        """Return the box offsets (R, 4) if they depend on fc7 (R, F) alone, or else None.
 
-        With them, the head can run NMS first, and caption only the survivors.
+        Given the offsets, the head can run NMS first, and caption only the boxes that remain.
         """
         return None
 
     def detector_queries(self) -> Tensor | None:
-        """Return the embeddings of the names that an open-vocabulary detector is to look for."""
+        """Return the text embeddings (names, E) for an open-vocabulary detector, or None."""
         return None
 
     def initialise(self, std: float) -> None:
-        """Draw a new model's weights with MODEL.DENSECAP.INIT_STD. The default ignores it."""
+        """Initialise the weights with `std`, MODEL.DENSECAP.INIT_STD. The default does nothing."""
 
     def adopt(self, old: State) -> State:
-        """Return those of an older decoder's weights that a warm start may use.
+        """Return the part of another decoder's state dict that a warm start may load.
 
-        Of these, it takes the ones whose names and shapes fit.
+        The caller skips tensors whose keys or shapes do not match. The default returns everything
+        if the two vocabularies are equal, and otherwise nothing.
         """
         return old if old["words"].equal(self.get_buffer("words").cpu()) else {}
 
     def is_readable(self, caption: str) -> bool:
-        """Tell whether a caption is fit to show to a person."""
+        """Tell whether a caption may be displayed. The default rejects only an empty one."""
         return bool(caption)
 
     def subject_of(self, caption: str) -> str:
-        """Return the thing that a caption is about.
+        """Return the caption's subject. The default is the whole caption.
 
-        Nested regions with one subject are shown once.
+        The display filter treats nested regions with the same subject as duplicates.
         """
         return caption
 
     def read_query(self, text: str) -> str:
-        """Return the text to search for when a user types this one. It may warn, or raise."""
+        """Convert a user's query to the text to search for. It may warn, or raise an error."""
         return text
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
-        """Reduce the regions to what a search needs of them, since that is cached on disk."""
+        """Keep only the tensors that `score_hits` and `offsets_for` need, for caching on disk."""
         return regions
 
     def use_vocabulary(self, vocabulary: Any) -> None:
-        """Switch to the vocabulary of weights that are being loaded, if it is another one."""
+        """Switch to the vocabulary of the weights being loaded. The default raises an error.
+
+        Loading calls this if the stored vocabulary differs, but its buffer has the same size.
+        """
         raise DenseCapError(
             "These weights have another vocabulary than the model. Set MODEL.WEIGHTS to their "
             "file before building it."

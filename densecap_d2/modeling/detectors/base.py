@@ -1,4 +1,4 @@
-"""What the model asks of its frozen detector."""
+"""The interface of the frozen object detector."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +10,11 @@ from torch import Tensor
 
 
 class Detector:
-    """A pretrained detector. It is no module, so it stays out of the optimiser and checkpoints."""
+    """A pretrained detector. It is not an `nn.Module`, so it is neither trained nor saved."""
 
     # How many of its boxes join the RPN's proposals.
     proposals: int
-    # Whether the head reads its `features`. It then runs even on images whose objects are given.
+    # Whether the ROI head needs `features`. If so, the detector runs even if objects are given.
     gives_features = False
     # Whether `use_cache` has taken effect.
     is_cached = False
@@ -27,22 +27,22 @@ class Detector:
         Args:
             images: each (3, H, W), in BGR from 0 to 255, on the model's device.
             queries: for an open-vocabulary detector, the embeddings of the names to look for.
-            keys: if results are cached, a name for each image's pixels.
+            keys: if results are cached, a hash that identifies each image.
 
         Returns:
-            Each image's objects by falling score, with `pred_boxes` and `scores`.
+            Each image's objects with `pred_boxes` and `scores`, sorted by score, best first.
         """
         raise NotImplementedError
 
     def features(self, detections: Sequence[Any]) -> dict[str, Tensor]:
-        """Return what the region encoder may read of the detections, beside the backbone's maps."""
+        """Return batched tensors from `detect`'s results, to add to the backbone's feature dict."""
         return {}
 
     def use_cache(self, folder: Path) -> None:
         """Keep results in this folder from now on, if the detector runs at every training step."""
 
     def add_proposals(self, proposals: Instances, detections: Any) -> Instances:
-        """Return one image's proposals, with the best of its detections in front of them."""
+        """Prepend the first `self.proposals` detections of one image to its RPN proposals."""
         boxes = detections.pred_boxes.tensor[: self.proposals]
         logits = detections.scores[: self.proposals].clamp(1e-6, 1 - 1e-6).logit()
         return Instances(

@@ -30,13 +30,16 @@ from .base import Detector
 
 logger = logging.getLogger(__name__)
 
-# From a resized BGR picture to objects in its frame.
+# Takes a resized BGR image (H, W, 3), and returns objects in that image's coordinates.
 Detect = Callable[[np.ndarray], Instances]
 
 
 @dataclass(repr=False)
 class ObjectDetector(Detector):
-    """A detector of Detectron2 or Hugging Face, loaded on first use. See config.py."""
+    """Wraps a Detectron2 or Hugging Face detector, which is loaded on first use.
+
+    config.py explains the fields, under MODEL.DENSECAP.DETECTOR.
+    """
 
     name: str
     weights: str
@@ -64,7 +67,7 @@ class ObjectDetector(Detector):
         return cls(**{name: options[name.upper()] for name in own}, device=cfg.MODEL.DEVICE)
 
     def __repr__(self) -> str:
-        """Describe all that its results depend on, with a digest of any local files it loads."""
+        """List every setting that affects the detections, with a digest for any local files."""
         places = [Path(name) for name in (self.name, self.weights) if name]
         files = [f for p in places for f in (p, *sorted(p.glob("*"))) if f.is_file()]
         versions = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]
@@ -81,7 +84,7 @@ class ObjectDetector(Detector):
     def detect(
         self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
     ) -> list[Instances]:
-        """Return each image's objects with their `labels`. They are resized as NumPy arrays."""
+        """Detect objects one image at a time. The results also have class names, as `labels`."""
         return [
             self(image.permute(1, 2, 0).to("cpu", torch.uint8).numpy()).to(image.device)
             for image in images
@@ -89,7 +92,15 @@ class ObjectDetector(Detector):
 
     @torch.no_grad()
     def __call__(self, bgr: np.ndarray) -> Instances:
-        """Detect a picture's objects, best first, with `pred_boxes`, `scores` and `labels`."""
+        """Detect the objects in one image.
+
+        Args:
+            bgr: (H, W, 3), in BGR from 0 to 255.
+
+        Returns:
+            `pred_boxes` in the image's pixels, `scores` and class names as `labels`. They are on
+            the CPU and sorted by score, best first.
+        """
         resized = resize(bgr, self.min_size, self.max_size, least=32)
         found = self._detect(resized).to("cpu")
         found.pred_boxes.scale(bgr.shape[1] / resized.shape[1], bgr.shape[0] / resized.shape[0])
@@ -158,7 +169,7 @@ class ObjectDetector(Detector):
         dtype = frozen_dtype(torch.device(self.device), self.bfloat16)
         load = partial(load_pretrained, name=self.name, option=option, revision=self.revision)
         model = load("AutoModelForObjectDetection").to(self.device)
-        if dtype == torch.bfloat16:  # Its convolutions are fast only in this layout.
+        if dtype == torch.bfloat16:  # bfloat16 convolutions are fast only with channels last.
             model = model.to(dtype=dtype, memory_format=torch.channels_last)
         processor = load("AutoImageProcessor")
         # Models with one fixed input size do their own resizing.
@@ -174,8 +185,8 @@ class ObjectDetector(Detector):
             )
             frame = bgr.shape[:2]
             if all(most):
-                # The picture is scaled to fit and may be padded. Some models then measure boxes by
-                # the part that the mask leaves, but without a mask all measure them by the whole.
+                # The processor scales the image and may pad it. With a mask, some models give boxes
+                # relative to the unpadded part. Without one, all use the whole padded input.
                 inputs.pop("pixel_mask", None)
                 scale = min(limit / side for limit, side in zip(most, frame, strict=True))
                 frame = tuple(side / scale for side in inputs["pixel_values"].shape[2:])
@@ -207,7 +218,7 @@ def _objects(
 
 
 def _load_whole(model: torch.nn.Module, weights: str) -> None:
-    """Load Detectron2 weights, and raise where its checkpointer would only warn."""
+    """Load Detectron2 weights, and raise if any is missing. Its checkpointer would only warn."""
     fix = (
         "Set MODEL.DENSECAP.DETECTOR.WEIGHTS to the detector's own weights file, or set "
         "MODEL.DENSECAP.DETECTOR.NAME to another detector, such as facebook/detr-resnet-50."

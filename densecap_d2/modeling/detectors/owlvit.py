@@ -1,4 +1,4 @@
-"""OWL-ViT (Minderer et al., 2022), a detector that finds things by their names."""
+"""OWL-ViT (Minderer et al., 2022), an open-vocabulary detector that takes text queries."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,10 +30,10 @@ _TEXTS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class OwlNetwork:
-    """The pretrained network, which is loaded on first use.
+    """Wraps the pretrained OWL-ViT, which is loaded on first use.
 
-    It gives each of its J boxes an embedding of E values. The product of that and a text's
-    embedding is the logit that the box holds what the text names.
+    It predicts a fixed number J of boxes per image, each with an embedding of E values. The dot
+    product of a box's embedding and a text's is the logit that the box shows the named object.
     """
 
     name: str
@@ -87,7 +87,7 @@ class OwlNetwork:
         return F.pad(F.normalize(torch.cat(vectors).float()), (0, 1), value=1)
 
     def head_weights(self) -> dict[str, Tensor]:
-        """Return a few of the weights, which tell two networks in one folder apart."""
+        """Return the class head's weights, which the feature cache hashes to identify the model."""
         return self.net.class_head.state_dict()
 
     def _on(self, device: torch.device) -> Any:
@@ -124,7 +124,7 @@ class OwlNetwork:
 
 @cache
 def _shared(network: OwlNetwork) -> OwlNetwork:
-    """Return the first of all equal networks, so that a process loads its weights only once."""
+    """Return one shared instance for equal settings, so that the weights are loaded only once."""
     return network
 
 
@@ -134,7 +134,10 @@ def _to_own_dtype(module: Any, inputs: tuple, named: dict[str, Any]) -> tuple[tu
 
 @dataclass
 class OwlViT(Detector):
-    """Ranks OWL-ViT's boxes by how well each fits the best of the model's names. See config.py."""
+    """Scores each of OWL-ViT's boxes by its best-matching class name and by its area.
+
+    config.py explains the options, under MODEL.DENSECAP.DETECTOR.
+    """
 
     network: OwlNetwork
     proposals: int
@@ -156,9 +159,17 @@ class OwlViT(Detector):
     def detect(
         self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
     ) -> list[Instances]:
-        """Return all J boxes of each image, also with their `embeddings` and best `logits`.
+        """Detect objects by their similarity to the text queries.
 
-        A box that NMS would remove stays as evidence, but comes last, with a score of 0.
+        Args:
+            images: each (3, H, W), in BGR from 0 to 255.
+            queries: (names, E), the text embeddings of the class names. They are required.
+            keys: if results are cached, a hash that identifies each image.
+
+        Returns:
+            All J boxes of each image, best first, with `pred_boxes`, `scores`, `embeddings` (J, E)
+            and `logits` (J,), the maximum over the queries. A box that NMS suppresses gets a score
+            of 0 but is kept, since the region encoder still uses its embedding.
         """
         if queries is None:
             raise DenseCapError(
@@ -173,6 +184,12 @@ class OwlViT(Detector):
         return [self._rank(own, image, queries) for own, image in zip(found, images, strict=True)]
 
     def features(self, detections: Sequence[Any]) -> dict[str, Tensor]:
+        """Stack the detections of N images for the ROI head.
+
+        Returns:
+            "detector_boxes" (N, J, 4), "detector_logits" (N, J) and "detector_embeddings"
+            (N, J, E), each in the order of `detect`.
+        """
         return {
             "detector_boxes": torch.stack([found.pred_boxes.tensor for found in detections]),
             "detector_logits": torch.stack([found.logits for found in detections]),

@@ -1,8 +1,8 @@
-"""Every trick that makes predicting faster on an x86 CPU, and every private PyTorch operator.
+"""Faster kernels for inference on an x86 CPU. All uses of private PyTorch operators are here.
 
-Each function gives the result of the plain one that its docstring names. The plain one runs in
-training, on other devices, where this PyTorch lacks an operator, and if `enabled` is False, which
-DENSECAP_FAST_CPU=0 in the environment sets.
+Each kernel gives the same result as the standard PyTorch function that its docstring names. It
+falls back to that function in training, on other devices, where this PyTorch lacks an operator, and
+if `enabled` is False. DENSECAP_FAST_CPU=0 in the environment sets `enabled` to False.
 """
 
 import os
@@ -30,7 +30,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if isinstance(weight, nn.Parameter):  # A packed copy doubles its memory.
+    if isinstance(weight, nn.Parameter):  # The cached, packed copy doubles the weight's memory.
         weight = derived(partial(torch.ops.mkldnn._reorder_linear_weight, weight), weight)
     else:
         weight = weight.contiguous()  # For a slice, oneDNN has only its very slow reference code.
@@ -48,7 +48,10 @@ def conv3x3(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> Tensor:
-    """Return `compute()`, and keep the result until `weight` or one of the `others` changes."""
+    """Return `compute()`, cached until `weight` or one of the `others` changes.
+
+    The cache holds one result for each `weight`. It is computed without gradients or autocast.
+    """
     version = [(w.data_ptr(), w.is_inference() or w._version) for w in (weight, *others)]
     entry = _derived.get(weight)
     if entry is None or entry[0] != version:
@@ -58,9 +61,10 @@ def derived(compute: Callable[[], Tensor], weight: Tensor, *others: Tensor) -> T
 
 
 def forget_derived(module: nn.Module, *_: object) -> None:
-    """Drop what `derived` keeps for the module's weights.
+    """Clear the results that `derived` has cached for the module's weights.
 
-    That is needed after fused optimisers and edits through `.data`, which it cannot notice.
+    Call this after a fused optimiser step or an edit through `.data`, since `derived` cannot detect
+    those changes.
     """
     for weight in module.parameters():
         _derived.pop(weight, None)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# Along one axis: polynomials at the points 0, 1, -1, 2, -2 and infinity.
+# The 1-D transform matrices, which come from evaluating polynomials at the points
+# 0, 1, -1, 2, -2 and infinity.
 _INPUT = [
     [4, 0, -5, 0, 1, 0],
     [0, -4, -4, 1, 1, 0],
@@ -19,7 +20,7 @@ _INPUT = [
 ]
 _KERNEL_TIMES_24 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
 _OUTPUT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-_TILES_AT_ONCE = 256  # So that they stay in the processor's cache.
+_TILES_AT_ONCE = 256  # A chunk of this many tiles stays in the processor's cache.
 
 
 def transform_kernels(weight: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ def convolve(image: Tensor, kernels: Tensor) -> Tensor:
 
 
 def _transform(matrix: list[list[int]], values: Tensor) -> Tensor:
-    """Multiply both of the first two axes by the matrix. They come back as one."""
+    """Multiply each of the first two axes of `values` by the matrix, and flatten the two."""
     along_one = values.new_tensor(matrix)
     flat = torch.kron(along_one, along_one) @ values.reshape(len(values) ** 2, -1)
     return flat.unflatten(1, values.shape[2:])

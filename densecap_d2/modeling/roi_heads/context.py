@@ -1,4 +1,7 @@
-"""The first choice of a model: where a region's context C comes from."""
+"""Context sources, which compute each region's context vector C from the rest of the image.
+
+V is a region's code (its feature vector), and G is the code of the whole image.
+"""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -20,28 +23,36 @@ CONTEXT_REGISTRY.__doc__ = "Subclasses of `ContextSource`, each built as `cls(cf
 
 
 class Scene(NamedTuple):
-    """The boxes that a context source asked for, encoded, and padded to K for each image."""
+    """The encoded context boxes of N images, padded to K boxes for each image."""
 
-    codes: Tensor  # (N, K, D): vo_j
-    geometry: Tensor  # (N, K, 5): l_j, unless the source's `scene_geometry` says otherwise
-    counts: Tensor  # (N,): how many of the K are real
+    codes: Tensor  # (N, K, D): the boxes' codes, vo_j in COCG
+    geometry: Tensor  # (N, K, 5): corners and area, l_j in COCG. `scene_geometry` may change this.
+    counts: Tensor  # (N,): the number of boxes in each image, without padding
 
 
 class ContextSource(nn.Module):
-    """Gives each region a context vector. Subclasses write `forward`."""
+    """The base class of context sources. Subclasses implement `forward`."""
 
-    # Whether `boxes` needs detected objects. No detector runs otherwise.
+    # Whether `boxes` needs detected objects. If not, no detector is run to find them.
     uses_objects = False
 
     def __init__(self, cfg: CfgNode | None = None) -> None:
         super().__init__()
 
     def boxes(self, image: Boxes, objects: Boxes) -> Boxes:
-        """Choose the boxes to encode, given the whole image's and the objects' by falling score."""
+        """Choose the context boxes of one image. The head encodes them into the `Scene`.
+
+        Args:
+            image: one box that covers the whole image.
+            objects: the detected objects, best first. They may be empty unless `uses_objects`.
+
+        Returns:
+            The boxes to encode. The default is the whole image alone.
+        """
         return image
 
     def scene_geometry(self, boxes: Boxes, image_size: tuple[int, int]) -> Tensor:
-        """Return one image's rows of `Scene.geometry`, for the boxes that `boxes` chose."""
+        """Return one image's `Scene.geometry` (K, 5), given the K boxes that `self.boxes` chose."""
         return geometry_of(boxes, image_size)
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
@@ -49,7 +60,7 @@ class ContextSource(nn.Module):
 
         Args:
             codes: (R, D), the regions' codes V.
-            image_index: (R,), the image that each lies in.
+            image_index: (R,), the index of each region's image.
             scene: the encoded boxes of each image.
 
         Returns:
@@ -63,6 +74,15 @@ class NoContext(ContextSource):
         return image[:0]
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        """Return an empty context.
+
+        Args:
+            codes: (R, D), the regions' codes.
+            image_index, scene: unused.
+
+        Returns:
+            A tensor (R, 0).
+        """
         return codes[:, :0]
 
 
@@ -71,18 +91,41 @@ class ImageContext(ContextSource):
     """Gives every region G, the code of the whole image (JIVC, section 3.3)."""
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        """Look up the code of each region's image.
+
+        Args:
+            codes: unused.
+            image_index: (R,), the index of each region's image.
+            scene: has the whole image as each image's first box.
+
+        Returns:
+            The context vectors (R, D).
+        """
         return scene.codes[image_index, 0]
 
 
 @CONTEXT_REGISTRY.register()
 class RegionImageContext(ContextSource):
-    """Mixes V and G, so that guidance recalls the region at every word. Neither paper has it."""
+    """Projects the region's and the image's codes to one context vector. Neither paper has this.
+
+    When the context guides the LSTM, the region's code is then an input at every word.
+    """
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
         self.mix = nn.Linear(2 * cfg.MODEL.DENSECAP.DIM, cfg.MODEL.DENSECAP.DIM)
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        """Apply a linear layer to each region's code, concatenated with its image's.
+
+        Args:
+            codes: (R, D), the regions' codes.
+            image_index: (R,), the index of each region's image.
+            scene: has the whole image as each image's first box.
+
+        Returns:
+            The context vectors (R, D).
+        """
         return self.mix(torch.cat([codes, scene.codes[image_index, 0]], dim=1))
 
 
@@ -110,7 +153,7 @@ def _names_of(objects: Boxes) -> Tensor:
 
 
 class ObjectContext(ContextSource):
-    """A context made from the whole image and the most confident objects."""
+    """The base class of sources that use the whole image and the highest-scoring objects."""
 
     uses_objects = True
 
@@ -163,6 +206,16 @@ class MaxPoolContext(ObjectContext):
     """Gives all regions of an image the element-wise maximum over its objects' vectors."""
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        """Max-pool each image's object vectors, ignoring the padding.
+
+        Args:
+            codes: unused.
+            image_index: (R,), the index of each region's image.
+            scene: each image's encoded objects.
+
+        Returns:
+            The context vectors (R, D).
+        """
         objects = self.embed(scene)
         padding = torch.arange(objects.shape[1], device=objects.device) >= scene.counts[:, None]
         return objects.masked_fill(padding[..., None], -torch.inf).amax(dim=1)[image_index]
@@ -176,18 +229,38 @@ class ObjectLSTMContext(ObjectContext):
     def __init__(self, *, dim: int, **options: Any) -> None:
         super().__init__(dim=dim, **options)
         self.encoder = GuidedLSTM(dim, guided=True)
-        # With its forget gates half shut, a new encoder would keep a five-hundredth of the first of
-        # ten objects, and some runs never learn to remember. The papers' INIT_STD undoes this.
+        # With forget gates at 0.5, a new LSTM would retain 1/500 of the first of ten objects, and
+        # some runs never recover. An INIT_STD above 0, as in the papers, zeroes this bias again.
         self.encoder.open_forget_gates()
 
     def read(self, codes: Tensor, image_index: Tensor, scene: Scene) -> list[State]:
-        """Return the LSTM's state for each region after each of the K objects."""
+        """Run the LSTM over each region's context objects, with the region's code as guidance.
+
+        Args:
+            codes: (R, D), the regions' codes.
+            image_index: (R,), the index of each region's image.
+            scene: each image's encoded objects.
+
+        Returns:
+            K states of R rows, one after each object. States beyond an image's `scene.counts` come
+            from padding.
+        """
         projections = self.encoder.project(self.embed(scene)).unbind(dim=1)
         objects = (projected.index_select(0, image_index) for projected in projections)
         first = self.encoder.start(guidance=codes, projected=next(objects))
         return list(accumulate(objects, self.encoder.step, initial=first))
 
     def forward(self, codes: Tensor, image_index: Tensor, scene: Scene) -> Tensor:
+        """Summarise each region's context objects with the LSTM.
+
+        Args:
+            codes: (R, D), the regions' codes, which guide the LSTM.
+            image_index: (R,), the index of each region's image.
+            scene: each image's encoded objects.
+
+        Returns:
+            The hidden state (R, D) after the last object that is not padding.
+        """
         hidden = torch.stack([state.hidden for state in self.read(codes, image_index, scene)])
         regions = torch.arange(codes.shape[0], device=codes.device)
         return hidden[scene.counts[image_index] - 1, regions]

@@ -1,4 +1,4 @@
-"""From a box on the feature map to its code."""
+"""The region encoder, which turns a box on the feature maps into a feature vector, its code."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -39,8 +39,8 @@ class RegionEncoder(nn.Module):
         """
         Args:
             in_features: the feature maps that `pooler` reads.
-            inclusive_corners: whether it takes x2 and y2 as the last pixel inside the box.
-            fc6_inputs, fc8_inputs: how many values those layers read.
+            inclusive_corners: whether `pooler` takes x2 and y2 as the last pixel inside the box.
+            fc6_inputs, fc8_inputs: the input sizes of fc6 and fc8.
             fc_dim: F, the size of fc6 and fc7.
             dim: D, the size of a code.
             dropout: the rate after fc6 and fc7.
@@ -91,7 +91,7 @@ class RegionEncoder(nn.Module):
             boxes: the boxes of each of the N images, R in all.
 
         Returns:
-            fc7 (R, F), the codes (R, D) and any extras, image after image.
+            fc7 (R, F), the codes (R, D) and any extras, concatenated over the images.
         """
         *starts, total = accumulate(map(len, boxes), initial=0)
         size, results = CHUNK * len(boxes), []
@@ -105,14 +105,22 @@ class RegionEncoder(nn.Module):
         return cat(fc7), self.norm(cat(fc8)), Extras.cat(extras)
 
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
-        """Return fc7, the unnormalised codes and the extras of one chunk of boxes."""
+        """Encode one chunk of R boxes. Subclasses override this to add features.
+
+        Args:
+            features: the backbone's maps (N, C, H, W), by name.
+            boxes: the chunk's boxes in each of the N images.
+
+        Returns:
+            fc7 (R, F), the codes (R, D) before batch normalisation, and the extras.
+        """
         fc7 = self.to_fc7(self.pool(features, boxes))
         return fc7, self.fc8(fc7), Extras()
 
     def pool(self, features: Features, boxes: list[Boxes]) -> Tensor:
         if self.inclusive_corners:
             boxes = [Boxes(b.tensor - b.tensor.new_tensor([0, 0, 1, 1])) for b in boxes]
-        # ROIAlign rounds the boxes to the maps' type, which in bfloat16 is to several pixels.
+        # ROIAlign casts the boxes to the maps' dtype, and bfloat16 would shift them by pixels.
         return self.pooler([features[name].float() for name in self.in_features], boxes).flatten(1)
 
     def to_fc7(self, pooled: Tensor) -> Tensor:

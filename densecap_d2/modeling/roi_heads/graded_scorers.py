@@ -1,4 +1,4 @@
-"""Scores that tell how well a proposal overlaps its region, in place of yes or no."""
+"""Scorers that train on soft targets based on IoU, instead of binary labels."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from .scorer import Scorer
 
 
 class GradedScorer(Scorer):
-    """Learns how well a proposal overlaps its region. MODEL.DENSECAP.GRADED_SCORES picks it."""
+    """Learns how well a proposal overlaps its ground-truth box (MODEL.DENSECAP.GRADED_SCORES)."""
 
     def targets(self, proposals: Instances) -> Tensor:
         """Return soft targets (R, 2), in which "region" rises from 0 at IoU 0.25 to 1 at 0.75."""
@@ -38,7 +38,11 @@ class SourceScorer(GradedScorer):
         return (self(fc7).float().sigmoid() * fc7.new_tensor(self.shares, dtype=torch.float)).sum(1)
 
     def loss(self, fc7: Tensor, proposals: list[Instances]) -> Tensor:
-        """Sum the loss of each picture's own set's score, or of all if its set is unknown."""
+        """Return the binary cross-entropy, summed over the proposals.
+
+        A proposal trains only the score of its image's training set, `gt_sources`. Without that
+        field, its loss is the mean over all sets' scores.
+        """
         logits, losses = self(fc7).split([len(p) for p in proposals]), []
         for own, p in zip(logits, proposals, strict=True):
             if p.has("gt_sources"):

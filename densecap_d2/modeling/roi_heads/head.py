@@ -34,15 +34,15 @@ _OVERLAP_LOSSES = {"giou": giou_loss, "diou": diou_loss, "ciou": ciou_loss}
 
 
 class Encoded(NamedTuple):
-    """The R regions of a batch, and the scenes around them."""
+    """The encoded R regions of a batch, and the encoded boxes that give them context."""
 
     fc7: Tensor  # (R, F)
     codes: Tensor  # (R, D)
-    image_index: Tensor  # (R,)
+    image_index: Tensor  # (R,): the index of each region's image in the batch
     scene: Scene
-    scene_boxes: list[Boxes]
+    scene_boxes: list[Boxes]  # Each image's context boxes, as `ContextSource.boxes` chose them.
     extras: Extras
-    areas: Tensor  # (R,): as shares of their images
+    areas: Tensor  # (R,): each box's area as a fraction of its image's
     scene_regions: RegionCodes  # The encoded `scene_boxes`, concatenated over the batch.
 
     def without_context(self) -> RegionCodes:
@@ -52,7 +52,7 @@ class Encoded(NamedTuple):
 
 @ROI_HEADS_REGISTRY.register()
 class DenseCapROIHeads(ROIHeads):
-    """Scores each proposal, captions it, and moves its box.
+    """Scores each proposal, captions it, and refines its box.
 
         box --encoder--> fc7 --scorer--> score
                           |
@@ -60,8 +60,8 @@ class DenseCapROIHeads(ROIHeads):
                           |             |
         objects --encoder-+--context--> C
 
-    `objects` has, for each image, the detected boxes by falling score. Only a context source that
-    uses objects needs it. `options` replace the config's for one call.
+    V is the region's code, a feature vector of D values, and C is its context vector. The objects
+    are boxes from a pretrained detector, which only some context sources use.
     """
 
     @configurable
@@ -84,17 +84,18 @@ class DenseCapROIHeads(ROIHeads):
     ) -> None:
         """
         Args:
-            encoder: from boxes to fc7 and codes.
-            context: from codes and objects to each region's context.
-            decoder: from both to captions and box offsets.
-            box2box_transform: between boxes and offsets.
+            encoder: computes each box's fc7 and code.
+            context: computes each region's context vector.
+            decoder: predicts captions and box offsets from the codes and context vectors.
+            box2box_transform: converts between boxes and regression offsets.
             init_std: if not 0, new weights after fc7 are drawn from N(0, init_std^2).
             detection_loss_weight: alpha, the weight of the scorer's loss.
-            graded_scores: whether the scorer learns overlap in place of the papers' yes or no.
+            graded_scores: whether the scorer has soft targets based on IoU, not binary labels.
             box_loss_weight: beta, the weight of the box loss.
             smooth_l1_beta: the error at which that loss turns from square to linear.
-            options: how to predict.
-            source_weights: if any, the scorer has one score for each training set.
+            options: the default inference options.
+            source_weights: if not empty, the scorer learns one score for each training set, and
+                averages the scores with these weights.
             box_loss_type: "smooth_l1" on the offsets, or "giou", "diou" or "ciou" on the boxes.
             sampling: the arguments of Detectron2's `ROIHeads`.
         """
@@ -165,13 +166,13 @@ class DenseCapROIHeads(ROIHeads):
             features: the backbone's maps (N, C, H, W), by name.
             proposals: for each image, its `proposal_boxes`.
             targets: in training, each image's `gt_boxes`, `gt_classes` and `gt_captions`.
-            objects: each image's context objects by falling score, if the model reads any.
-            options: replace the config's for this call.
+            objects: each image's context objects, best first, if the model uses any.
+            options: if given, these override the config's inference options for this call.
 
         Returns:
             In training, the sampled proposals and the losses by name. Otherwise each image's
-            `pred_boxes`, `scores`, `pred_classes`, `pred_captions` and `caption_scores`, by falling
-            score, and no losses.
+            `pred_boxes`, `scores`, `pred_classes`, `pred_captions` and `caption_scores`, best
+            first, and no losses.
         """
         if self.training:
             proposals = self.label_and_sample_proposals(proposals, targets)
@@ -184,7 +185,17 @@ class DenseCapROIHeads(ROIHeads):
     def predict(
         self, encoded: Encoded, sizes: list[tuple[int, int]], boxes: list[Boxes], options: Options
     ) -> list[Instances]:
-        """Score, caption, move and suppress each image's encoded proposals."""
+        """Score, caption and refine the encoded proposals, and apply NMS and the filters.
+
+        Args:
+            encoded: the result of `encode` for `boxes`.
+            sizes: each image's height and width.
+            boxes: each image's proposal boxes.
+            options: the thresholds, limits and decoding settings.
+
+        Returns:
+            Each image's predictions, best first, with the fields that `forward` lists.
+        """
         scores = self.score(encoded).split([len(b) for b in boxes])
         describe = partial(self._describe, encoded, sizes, boxes, scores, options)
         show = partial(select_for_display, self.decoder, options)
@@ -204,7 +215,18 @@ class DenseCapROIHeads(ROIHeads):
         objects: list[Boxes] | None = None,
         options: Options | None = None,
     ) -> list[Instances]:
-        """Caption each of `pred_boxes`, in order and unmoved. Other given fields are kept too."""
+        """Caption the given boxes, without refining, filtering or reordering them.
+
+        Args:
+            features: the backbone's maps (N, C, H, W), by name.
+            instances: for each image, the `pred_boxes` to caption.
+            objects: each image's context objects, best first, if the model uses any.
+            options: if given, these override the config's inference options for this call.
+
+        Returns:
+            New `Instances` with the fields that `forward` lists. Every given field is copied over
+            them, except `pred_captions` and `caption_scores`.
+        """
         sizes, boxes = [i.image_size for i in instances], [i.pred_boxes for i in instances]
         encoded = self.encode(features, sizes, boxes, objects)
         scores = self.score(encoded).split([len(b) for b in boxes])
@@ -223,7 +245,17 @@ class DenseCapROIHeads(ROIHeads):
         boxes: list[Boxes],
         objects: list[Boxes] | None,
     ) -> Encoded:
-        """Encode the regions and what the context source asks for, in one pass through fc6."""
+        """Encode the regions and the context source's boxes, in one call to the encoder.
+
+        Args:
+            features: the backbone's maps (N, C, H, W), by name.
+            image_sizes: each image's height and width.
+            boxes: each image's region boxes, R in all.
+            objects: each image's context objects, best first, or None if the model uses none.
+
+        Returns:
+            The regions' features, concatenated over the batch, and those of the context boxes.
+        """
         if objects is None and self.context.uses_objects:
             raise DenseCapError(
                 "This model reads context objects. Pass objects=, or set MODEL.META_ARCHITECTURE "
@@ -238,7 +270,7 @@ class DenseCapROIHeads(ROIHeads):
         pairs = list(zip(boxes, scene_boxes, strict=True))
         fc7, codes, extras = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
 
-        # Each image has its regions' rows, and then its scene's.
+        # The rows of each image are its regions, followed by its context boxes.
         rows = torch.arange(len(codes), device=codes.device).split(
             [len(a) + len(b) for a, b in pairs]
         )
@@ -261,7 +293,7 @@ class DenseCapROIHeads(ROIHeads):
         )
 
     def score(self, encoded: Encoded) -> Tensor:
-        """Return how likely (R,) each box is a region, weighted by a power of its area."""
+        """Return each region's score (R,): its foreground probability times a power of its area."""
         return self.scorer.score(encoded.fc7) * encoded.areas**self.options.size_exponent
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
@@ -269,7 +301,15 @@ class DenseCapROIHeads(ROIHeads):
         return self.scorer.loss(encoded.fc7, proposals)
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
-        """Compute the context of these rows, and return all that the decoder needs of them."""
+        """Compute the context vectors of some regions, and return the decoder's inputs for them.
+
+        Args:
+            encoded: the R regions of a batch.
+            rows: indices, a mask (R,) or a slice that selects the regions. The default is all.
+
+        Returns:
+            The selected regions' fc7, codes, context vectors and extras.
+        """
         codes = encoded.codes[rows]
         context = self.context(codes, encoded.image_index[rows], encoded.scene)
         extras = encoded.extras[rows]
@@ -306,7 +346,7 @@ class DenseCapROIHeads(ROIHeads):
         options: Options,
         rows: list[Tensor],
     ) -> list[Instances]:
-        """Caption and move these `rows` of each image's boxes, and keep their order."""
+        """Caption and refine the boxes that `rows` indexes in each image, in the order given."""
         starts = accumulate(map(len, boxes), initial=0)
         chosen = torch.cat([r + start for r, start in zip(rows, starts, strict=False)])
         regions = self.with_context(encoded, chosen)

@@ -1,4 +1,4 @@
-"""More feature maps for a region's code, and hints: a direct path from them to the next word."""
+"""A region encoder that pools additional feature maps, such as the colour map."""
 
 from typing import Any
 
@@ -15,7 +15,11 @@ from .encoder import Features, RegionEncoder, check_features
 
 
 class HintedEncoder(RegionEncoder):
-    """Feeds MODEL.DENSECAP.EXTRA_FEATURES to fc6 and fc8, and sums some into the extra "hint"."""
+    """Pools the maps in MODEL.DENSECAP.EXTRA_FEATURES, as further inputs to fc6 and fc8.
+
+    The maps in HINT_FEATURES are also projected and summed into `extras.hint` (R, D). The decoder
+    adds that vector to the caption LSTM's output, so these features affect each word directly.
+    """
 
     @configurable
     def __init__(
@@ -23,8 +27,8 @@ class HintedEncoder(RegionEncoder):
     ) -> None:
         """
         Args:
-            poolers: one for each extra feature map.
-            hint_dims: how many values are pooled from each map that gives a hint.
+            poolers: an ROI pooler for each additional feature map, by the map's name.
+            hint_dims: the flattened size of the pooled features, for each map in HINT_FEATURES.
             plain: the arguments of `RegionEncoder`.
         """
         super().__init__(**plain)
@@ -60,7 +64,7 @@ class HintedEncoder(RegionEncoder):
             for name, pooler in self.extra_poolers.items()
         }
         fc7 = self.to_fc7(torch.cat([self.pool(features, boxes), *more.values()], dim=1))
-        # Scaled down, since at full size each step of AdamW shakes every word's logit.
+        # Scaled down, since each AdamW step would otherwise change every word's logit too much.
         hints = [layer(more[name]) / 4 for name, layer in self.hints.items()]
         extras = Extras(hint=torch.stack(hints).sum(dim=0)) if hints else Extras()
         return fc7, self.fc8(torch.cat([fc7, *more.values()], dim=1)), extras

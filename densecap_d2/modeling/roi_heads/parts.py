@@ -1,4 +1,4 @@
-"""Which class a config asks for in each place of the ROI head."""
+"""Builds the ROI head's matcher, encoder, scorer and decoder from the config."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,10 @@ from .siglip_encoder import SiglipEncoder
 
 
 class FairMatcher(Matcher):
-    """Matches each proposal to a random one of the phrases that share a box, not the first."""
+    """Breaks IoU ties at random, so that every phrase of a shared ground-truth box is trained.
+
+    Detectron2's `Matcher` always picks the first of several identical boxes.
+    """
 
     def __call__(self, iou: Tensor) -> tuple[Tensor, Tensor]:
         return super().__call__(iou * (1 + 1e-4 * torch.rand_like(iou)))
@@ -61,7 +64,10 @@ def decoder_class(cfg: CfgNode) -> type[CaptionDecoder]:
 
 
 def as_trained(cfg: CfgNode) -> CfgNode:
-    """Return the config of the model whose weights this one has, which is usually its own."""
+    """Return a copy of the config that names the decoder with which the weights were trained.
+
+    The copy differs only for a decoder that borrows another's weights (`CaptionDecoder.rewords`).
+    """
     cfg = cfg.clone()
     cfg.defrost()
     options = cfg.MODEL.DENSECAP.DECODER
@@ -70,7 +76,10 @@ def as_trained(cfg: CfgNode) -> CfgNode:
 
 
 def refuse_rewording(cfg: CfgNode, command: str, instead: str) -> None:
-    """Stop a command that needs weights of the model's own, and say what to do `instead`."""
+    """Raise if the config's decoder rewrites captions with a pretrained language model.
+
+    The error says that `command` does not support such a model, and ends with the advice `instead`.
+    """
     if decoder_class(cfg).rewords:
         raise DenseCapError(
             f"`{command}` does not take the detailed model, or any other with "

@@ -1,4 +1,4 @@
-"""From encoded proposals to predictions: caption, move and suppress."""
+"""The inference loop, which captions proposals in chunks and applies NMS to the refined boxes."""
 
 from collections.abc import Callable
 
@@ -23,15 +23,15 @@ def best_regions(
 
     Args:
         describe: takes proposal indices for each image, and returns those proposals with captions
-            and moved boxes.
+            and refined boxes.
         show: filters one image's predictions after NMS, and keeps their order.
-        waiting: for each image, the indices (R,) of the proposals to consider, by falling score.
+        waiting: for each image, the indices (R,) of the proposals to consider, best first.
         options: gives the NMS threshold and the `limit`, which is negative for none.
 
     Returns:
-        Each image's predictions, by falling score.
+        Each image's predictions, sorted by score, best first.
     """
-    needed = options.limit * (4 if options.distinct else 1.5)  # A guess: some are not shown.
+    needed = options.limit * (4 if options.distinct else 1.5)  # NMS and `show` will drop some.
     size = CHUNK if options.limit < 0 else min(int(needed) + 1, CHUNK)
     kept: list[Instances] = []
     while True:
@@ -59,7 +59,7 @@ def survivors(boxes: Tensor, scores: Tensor, size: tuple[int, int], nms_thresh: 
         nms_thresh: the highest IoU that two kept boxes may have.
 
     Returns:
-        The indices (K,) of the kept boxes, by falling score.
+        The indices (K,) of the kept boxes, sorted by score, best first.
     """
     height, width = size
     finite = boxes.isfinite().all(dim=1)

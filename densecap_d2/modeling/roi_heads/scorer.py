@@ -1,4 +1,4 @@
-"""How likely a box is a region. Neither caption nor context has a say."""
+"""The scorer, which classifies boxes as region or background, independently of the caption."""
 
 import torch
 from detectron2.structures import Instances
@@ -9,7 +9,7 @@ REGION = 0  # The one class. As everywhere in Detectron2, the background comes a
 
 
 class Scorer(nn.Linear):
-    """A softmax over region and background, from fc7."""
+    """Classifies fc7 features (R, F) as region or background, with a linear layer and softmax."""
 
     def __init__(self, fc_dim: int, outputs: int = 2) -> None:
         super().__init__(fc_dim, outputs)

@@ -1,4 +1,4 @@
-"""Which of a picture's regions are worth showing to a person."""
+"""Filters an image's predictions for display."""
 
 from collections import Counter
 
@@ -15,7 +15,7 @@ def select_for_display(decoder: CaptionDecoder, options: Options, regions: Insta
     Args:
         decoder: tells whether a caption is readable, and what its subject is.
         options: `caption_thresh`, `readable_only` and `distinct` control the three filters.
-        regions: one image's predictions, by falling `scores`.
+        regions: one image's predictions, sorted by `scores`, best first.
 
     Returns:
         The remaining regions, in the same order.
@@ -34,7 +34,7 @@ def select_for_display(decoder: CaptionDecoder, options: Options, regions: Insta
 def _distinct(
     decoder: CaptionDecoder, rules: Repeats, regions: Instances, rows: list[int]
 ) -> list[int]:
-    """Return the `rows` that repeat no better region's caption, place or subject."""
+    """Return the `rows` that duplicate no higher-scoring region. They must be sorted best first."""
     boxes, captions = regions.pred_boxes, regions.pred_captions
     nested = rules.of_nested(boxes, regions.scores).tolist()
     same_place = (pairwise_iou(boxes, boxes) > rules.same_place).tolist()

@@ -1,4 +1,4 @@
-"""The region encoder of the models that name regions by SigLIP's embeddings."""
+"""The region encoder of the models that classify regions by their SigLIP embeddings."""
 
 from typing import Any
 
@@ -17,11 +17,11 @@ from .hinted_encoder import HintedEncoder
 
 
 class SiglipEncoder(HintedEncoder):
-    """Adds the extras `pooled`, `picture`, `early` and `sides`, from which regions are named."""
+    """Adds the `Extras` fields `pooled`, `picture`, `early` and `sides`, which `Namer` needs."""
 
     @configurable
     def __init__(self, *, siglip: Siglip, shrink: int, **hinted: Any) -> None:
-        """`shrink` is how many of the image's pixels lie along one of those that SigLIP sees."""
+        """Build the encoder. `shrink` is the factor by which the backbone downsamples images."""
         super().__init__(**hinted)
         self.shrink = shrink
         self.siglip = siglip
@@ -40,7 +40,7 @@ class SiglipEncoder(HintedEncoder):
         return fc7, fc8, extras.adding(**vars(more))
 
     def _read_image(self, patches: Tensor, early: Tensor, boxes: Boxes) -> Extras:
-        """Read one image's boxes from SigLIP's last layer and its early one, each (C, H, W)."""
+        """Pool one image's boxes from SigLIP's last layer and an early one, each (C, H, W)."""
         boxes = Boxes(boxes.tensor / self.shrink)
         inside = patches[0].ne(0)  # A batch's padding is zero.
         size = STRIDE * torch.stack([inside.any(dim=0).sum(), inside.any(dim=1).sum()])

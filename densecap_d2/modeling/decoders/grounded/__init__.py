@@ -1,1 +1,1 @@
-"""The default model's decoder, which ties names and mentions to what its detector sees."""
+"""The default model's decoder, which uses its detector to choose the objects in a caption."""

@@ -34,7 +34,9 @@ class GroundedDecoder(NamingDecoder):
     """
 
     namer: GroundedNamer
-    mentioned_as: Tensor  # (names,): the name that fills <other> for each, as SHORT_NAMES says
+    # (names,): for each name, the index of the name that fills <other>. DECODER.SHORT_NAMES can map
+    # "dining table" to "table", for example.
+    mentioned_as: Tensor
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
@@ -60,7 +62,7 @@ class GroundedDecoder(NamingDecoder):
         )
 
     def detector_queries(self) -> Tensor:
-        """Return the text embedding (names, E) by which the detector looks for each name."""
+        """Return the detector's text embeddings (names, E). In training, embed new names first."""
         if self.training:
             self.embed_new_names()
         return self.namer.queries
@@ -76,10 +78,10 @@ class GroundedDecoder(NamingDecoder):
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
     ) -> dict[str, Tensor]:
-        """Compute the parent's losses, and "loss_mention" for choosing which object to mention.
+        """Compute the losses of `NamingDecoder`, and "loss_mention" for the choice of <other>.
 
-        Its target is the nearest confident object of the kind that the text names second. It is "no
-        mention" if the text has no second name, or no such object was detected.
+        The target of "loss_mention" is the context object that `_mentioned_object` finds for the
+        text's second name. It is "no mention" if there is no second name or no such object.
         """
         names, others = self._split(texts)[0], self._mentions(texts)
         logits = self._mention_logits(regions, names)
@@ -138,9 +140,9 @@ class GroundedDecoder(NamingDecoder):
         return super()._name_tables() | {"mentioned_as": short}
 
     def _plan(self, regions: RegionCodes) -> Plan:
-        """Choose which context object, if any, each caption will mention.
+        """Choose which context object, if any, each caption may mention as <other>.
 
-        A mention multiplies the caption's confidence by the square root of the object's score.
+        Choosing one multiplies the caption's confidence by the square root of the object's score.
         """
         extras, ids = regions.extras, self.vocabulary.ids
         names = extras.name
@@ -187,6 +189,7 @@ class GroundedDecoder(NamingDecoder):
         return RegionCodes(regions.fc7, regions.code + told, context, kept)
 
     def _mention_logits(self, regions: RegionCodes, names: Tensor) -> Tensor:
+        """Return logits (R, 1 + K) for no mention and each object, with weak objects masked out."""
         extras, directions = regions.extras, self.namer.directions()
         scores = extras.object_scores
         logits = self.chooser(
@@ -201,8 +204,8 @@ class GroundedDecoder(NamingDecoder):
             others: (R,), the index of the second name in each caption, or -1.
 
         Returns:
-            (R, K), one-hot at the nearest object that is of that name's kind and scores above
-            `mention_thresh`. A row is all zeros if there is no such object.
+            (R, K), one-hot at the nearest object that scores above `mention_thresh` and has that
+            name, or one in its group in DECODER.KINDS. A row is all zeros if there is none.
         """
         extras = regions.extras
         kinds = self.kind_of_name[self.mentioned_as]
@@ -212,7 +215,7 @@ class GroundedDecoder(NamingDecoder):
         return (F.one_hot(nearest, fits.shape[1]) * fits).float()
 
     def _mentions(self, texts: Sequence[str]) -> Tensor:
-        """Return the second name (R,) in each text, or -1."""
+        """Return the index (R,) of the second class name in each text, or -1 if there is none."""
         others = [
             self.names.ids[" ".join(words[found[1]])] if len(found) > 1 else -1
             for words in map(self._words, texts)
@@ -221,6 +224,7 @@ class GroundedDecoder(NamingDecoder):
         return self.mentioned_as.new_tensor(others)
 
     def _frame(self, words: list[str]) -> list[str]:
+        """Return the words with <name> in place of the subject, and <other> for the second name."""
         subject, mentions, frame = self.names.subject(words), self.names.mentions(words), [*words]
         for other in mentions[1:2]:
             frame[other] = [OTHER]
@@ -229,15 +233,23 @@ class GroundedDecoder(NamingDecoder):
 
 
 class _AnchoredLocator(Locator):
-    """Shrinks a box's offsets as its IoU with a detection grows, since detections are sharper."""
+    """Shrinks a box's offsets as its IoU with the detections grows, since those are accurate."""
 
     def __init__(self, ious: tuple[float, float], **plain: Any) -> None:
-        """A box is moved freely up to the first of the `ious`, and not at all from the second."""
+        """Scale the offsets from 1 at the first IoU in `ious` down to 0 at the second."""
         super().__init__(**plain)
         self.ious = ious
 
     def forward(self, regions: RegionCodes, hidden: dict[str, Tensor]) -> Tensor:
-        """Return the offsets (R, 4) of `Locator`, each scaled by a factor from 0 to 1."""
+        """Predict the offsets of `Locator`, and scale each region's by a factor from 0 to 1.
+
+        Args:
+            regions: the R encoded regions, with `extras.overlap` (R, 1).
+            hidden: each LSTM's hidden state (R, D) at the caption's last step, by the LSTM's name.
+
+        Returns:
+            The scaled offsets (R, 4).
+        """
         free, fixed = self.ious
         freedom = ((fixed - regions.extras.overlap) / (fixed - free)).clamp(0, 1)
         return freedom * super().forward(regions, hidden)

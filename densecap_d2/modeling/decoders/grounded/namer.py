@@ -1,4 +1,4 @@
-"""Naming a region by both SigLIP and the open-vocabulary detector."""
+"""Predicts a region's class name from both SigLIP and the open-vocabulary detector."""
 
 from typing import Any
 
@@ -11,11 +11,11 @@ from ..naming.namer import Namer
 
 
 class GroundedNamer(Namer):
-    """Adds the detector's logit for each name to the learned one.
+    """Adds the detector's logit for each class name to the learned logit of `Namer`.
 
-    How much each of the two counts is learned from the box's size, and from how well a detection
-    fits it. The detector's embedding takes the place of the context, so a name does not depend on
-    the other objects, and those can be named in the same way.
+    The weights of the two terms are predicted from the box's size and its IoU with the detections.
+    The detector's embedding replaces the context vector as an input. A name therefore does not
+    depend on the context objects, and the same module can classify those objects too.
     """
 
     queries: Tensor  # (names, E): each name's embedding for the detector, or zeros until computed
@@ -24,7 +24,8 @@ class GroundedNamer(Namer):
         """
         Args:
             detector_width: E, the size of the detector's embeddings.
-            area_power: SigLIP's own choice counts by the region's area to this power.
+            area_power: the weight of SigLIP's zero-shot probabilities is proportional to the
+                region's fraction of the image, raised to this power.
             plain: the arguments of `Namer`.
         """
         super().__init__(**plain)
@@ -42,7 +43,15 @@ class GroundedNamer(Namer):
             return regions.extras.detected @ self.queries.T
 
     def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """Return the logits (R, names): a weighted sum of the learned ones and the detector's."""
+        """Classify R regions.
+
+        Args:
+            regions: the encoded regions, with the extras of `GroundedEncoder`.
+            embeddings: (R, C), the regions' SigLIP embeddings.
+
+        Returns:
+            The logits (R, names), a weighted sum of the learned logits and the detector's.
+        """
         extras = regions.extras
         seen = regions._replace(context=self.detected(unit_variance(extras.detected)))
         cues = torch.cat([4 * extras.overlap - 3, extras.sides.log() + 2], dim=1)
@@ -56,7 +65,11 @@ class GroundedNamer(Namer):
     def imprint(
         self, regions: RegionCodes, embeddings: Tensor, names: Tensor, taught: list[int]
     ) -> None:
-        """Update the taught names' embeddings, and their queries for the detector likewise."""
+        """Update the `taught` names' embeddings as `Namer.imprint` does, and their `queries` too.
+
+        A query moves, in place, towards the queries of the other names that the detector predicts
+        for its regions.
+        """
         super().imprint(regions, embeddings, names, taught)
         for name in set(names.tolist()).intersection(taught):
             logits = self.evidence(regions)[names == name]

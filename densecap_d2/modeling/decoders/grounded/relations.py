@@ -1,20 +1,39 @@
-"""Choosing the one other thing that a caption mentions, as in "a cup on the table"."""
+"""Chooses the context object that a caption mentions, like the table in "a cup on the table"."""
 
 import torch
 from torch import Tensor, nn
 
-LAYOUT = 9  # How many values tell where an object lies from a region.
+LAYOUT = 9  # The number of features that describe an object's position relative to a region.
 _HIDDEN = 96
 
 
 def intersections(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the share (R, K) of each box that lies in each other one, and the reverse share."""
+    """Measure how much two sets of boxes contain each other.
+
+    Args:
+        boxes: (R, 4).
+        others: (K, 4).
+
+    Returns:
+        Two tensors (R, K): each pair's intersection divided by the area of the box from `boxes`,
+        and divided by the area of the box from `others`.
+    """
     shared = _overlaps(boxes, others).clamp(min=0).prod(dim=2)
     return shared / _sides(boxes).prod(dim=1)[:, None], shared / _sides(others).prod(dim=1)
 
 
 def layout(boxes: Tensor, objects: Tensor) -> Tensor:
-    """Describe where each of K objects lies from each of R regions, as (R, K, LAYOUT)."""
+    """Describe the position and size of each object relative to each region.
+
+    Args:
+        boxes: (R, 4), the regions.
+        objects: (K, 4), the context objects of the same image.
+
+    Returns:
+        (R, K, LAYOUT), scaled and clamped to [-4, 4]. The features are the two `intersections`
+        (0, 1), the log size ratio (2), the horizontal distance (3), the vertical offsets of the
+        top, bottom and centre (4 to 6), and the gap between the boxes (7, 8).
+    """
     own, their = _sides(boxes)[:, None], _sides(objects)[None]
     x1, y1, x2, y2 = (objects[None] - boxes[:, None]).unbind(dim=2)
     width, height = (own + their).unbind(dim=2)
@@ -33,15 +52,15 @@ def layout(boxes: Tensor, objects: Tensor) -> Tensor:
 
 
 def nearness(layouts: Tensor) -> Tensor:
-    """Rate objects (R, K) by their `layout`: the more they share with the region, the higher."""
+    """Turn `layout` features into scores (R, K) that rise with overlap and fall with the gap."""
     return layouts[..., 0] + layouts[..., 1] - layouts[..., 7]
 
 
 class MentionChooser(nn.Module):
-    """Weighs each context object, and saying nothing, as what a region's caption mentions."""
+    """Predicts which context object a region's caption mentions, if any."""
 
     def __init__(self, width: int) -> None:
-        """`width` is C, the size of a name's embedding."""
+        """Build the layers. `width` is C, the size of a class name's embedding."""
         super().__init__()
         self.subject = nn.Linear(width, _HIDDEN)
         self.other = nn.Linear(width, _HIDDEN)
@@ -51,12 +70,16 @@ class MentionChooser(nn.Module):
         )
 
     def forward(self, subjects: Tensor, others: Tensor, layouts: Tensor, scores: Tensor) -> Tensor:
-        """Return logits (R, 1 + K): first that of no mention, which is 0, and then the objects'.
+        """Score each of K context objects as the one that a region's caption mentions.
 
         Args:
-            subjects, others: the regions' names (R, C) and the objects' (R, K, C), as unit vectors.
-            layouts: (R, K, LAYOUT), where each object lies.
-            scores: (R, K), how likely each object is what it is called.
+            subjects: (R, C), the unit embedding of each region's class name.
+            others: (R, K, C), the unit embeddings of the objects' class names.
+            layouts: (R, K, LAYOUT), the objects' positions relative to the region, from `layout`.
+            scores: (R, K), the objects' scores, from 0 to 1.
+
+        Returns:
+            The logits (R, 1 + K). Column 0 stands for no mention, and is always 0.
         """
         scale = subjects.shape[1] ** 0.5
         subject, other = self.subject(scale * subjects)[:, None], self.other(scale * others)
@@ -70,5 +93,5 @@ def _sides(boxes: Tensor) -> Tensor:
 
 
 def _overlaps(boxes: Tensor, others: Tensor) -> Tensor:
-    """Return the width and height (R, K, 2) that each pair shares. A gap is negative."""
+    """Return the width and height (R, K, 2) of each pair's intersection. A gap is negative."""
     return boxes[:, None, 2:].minimum(others[:, 2:]) - boxes[:, None, :2].maximum(others[:, :2])

@@ -14,25 +14,29 @@ from ..naming.retrieval import Retriever, Thing
 
 
 class GroundedRetriever(Retriever):
-    """Scores a search with SigLIP for whether a picture shows a thing, and OWL-ViT for where."""
+    """Scores regions against a search query with both SigLIP and OWL-ViT.
+
+    SigLIP mainly decides whether an image shows the queried object, and OWL-ViT which box it is in.
+    """
 
     decoder: Any
 
     def summarise(self, regions: RegionCodes) -> Extras:
         summary, extras = super().summarise(regions), regions.extras
-        # A region's score already holds the chance that its own name is right.
+        # A region's score already includes its name's probability, which must not count twice.
         summary.chances = summary.chances / extras.certainty[:, None]
         best_logit = self.decoder.namer.evidence(regions).amax(dim=1)
         return summary.adding(detected=extras.detected, best_logit=best_logit)
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
-        """Lower the score of a box that the detector rates far under the picture's best ones."""
+        """Penalise boxes whose detector logit for the name is far below the image's best logit."""
         extras, queries = candidates.regions.extras, self.decoder.namer.queries
         lead = extras.detected @ queries[name] - _best_in_picture(candidates, extras.best_logit)
         doubt = self.options.DETECTOR_WEIGHT * (lead + 0.5).clamp(max=0)
         return super()._by_name(candidates, name) + doubt
 
     def _by_text(self, candidates: Candidates, thing: Thing) -> Tensor:
+        """Return scores (R,): the image's match to the phrase, lowered for its worse boxes."""
         extras, queries, options = (
             candidates.regions.extras,
             self.decoder.namer.queries,

@@ -14,7 +14,7 @@ class State(NamedTuple):
     hidden: Tensor  # (R, D): m_t
     cell: Tensor  # (R, D): c_t
     input_gate: Tensor  # (R, D): i_t
-    fixed: Tensor  # (R, 4D): the gates' share of the guidance and the bias, equal at every step
+    fixed: Tensor  # (R, 4D): the guidance and bias terms of the gates, equal at every step
 
     def select(self, rows: Tensor) -> "State":
         return State(*(values.index_select(0, rows) for values in self))
@@ -37,7 +37,7 @@ class GuidedLSTM(nn.Module):
         nn.init.zeros_(self._weight("bias_hh").requires_grad_(False))
 
     def open_forget_gates(self, bias: float = 2) -> None:
-        """Add to the forget gates' bias. With 2, they start near 0.9 and not 0.5."""
+        """Add to the forget gates' bias in place. With 2, new gates start near 0.9 and not 0.5."""
         self._weight("bias_ih").data[self.dim : 2 * self.dim] += bias
 
     def forward(self, inputs: Tensor, guidance: Tensor, lengths: Sequence[int]) -> Tensor:
@@ -46,7 +46,7 @@ class GuidedLSTM(nn.Module):
         Args:
             inputs: (R, T, D), padded.
             guidance: (R, D), the vector g of each sequence.
-            lengths: how many of the T steps are real in each.
+            lengths: each sequence's length without padding.
 
         Returns:
             The hidden states (R, T, D), which are zero for padding.
@@ -62,14 +62,22 @@ class GuidedLSTM(nn.Module):
         return pad_packed_sequence(hidden, batch_first=True)[0]
 
     def start(self, guidance: Tensor, projected: Tensor) -> State:
-        """Return the state after the first input, which must have been through `project`."""
+        """Run the first step, from a zero state.
+
+        Args:
+            guidance: (R, D), the vector g of each sequence.
+            projected: (R, 4D), the result of `project` on the first input.
+
+        Returns:
+            The state after that input.
+        """
         fixed = (self._weight("bias_ih") + self._weight("bias_hh")).expand(guidance.shape[0], -1)
         if self.guided:
             fixed = fixed + linear(guidance, self._weight("weight_ih")[:, self.dim :])
         return _advance(projected + fixed, 0.0, fixed)
 
     def step(self, state: State, projected: Tensor) -> State:
-        """Return the state after one more input, which must have been through `project`."""
+        """Return the state after one more input. `projected` (R, 4D) is `project` of that input."""
         gates = (projected + state.fixed).add_(linear(state.hidden, self._weight("weight_hh")))
         return _advance(gates, state.cell, state.fixed)
 

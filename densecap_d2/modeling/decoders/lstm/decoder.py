@@ -1,4 +1,4 @@
-"""The LSTM decoder as the rest of the package sees it: in text."""
+"""The LSTM decoder, which implements the `CaptionDecoder` interface on top of `LSTMNetwork`."""
 
 import logging
 from collections.abc import Sequence
@@ -64,7 +64,12 @@ class LSTMDecoder(LSTMNetwork):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Decode greedily or with beams. Confidence is the geometric mean of the probabilities."""
+        """Decode greedily or by beam search.
+
+        Returns:
+            The tokens (R, max_tokens), padded with the end token, the geometric mean (R,) of each
+            caption's token probabilities, and the box offsets (R, 4).
+        """
         limit, penalty = options.max_tokens, options.end_penalty
         if options.beam_size == 1:
             decoded = greedy_search(self, regions, limit, penalty)
@@ -91,7 +96,11 @@ class LSTMDecoder(LSTMNetwork):
         self.open_forget_gates()
 
     def adopt(self, old: State) -> State:
-        """Carry over the old decoder's weights, with the rows of the words that both have."""
+        """Adapt another decoder's state dict to this vocabulary, for a warm start.
+
+        Words in both vocabularies keep their embedding and classifier rows. The rows of new words
+        keep this decoder's initial values.
+        """
         stored = unpack_json(old["words"])
         if not isinstance(stored, dict) or "words" not in stored:  # Another kind of decoder.
             return {}
@@ -107,7 +116,7 @@ class LSTMDecoder(LSTMNetwork):
             if key.startswith(_PER_TOKEN) and before.shape[1:] == new.shape[1:]:
                 adopted[key] = new.index_copy(0, rows, before[old_rows])
             elif key.endswith("weight_ih_l0") and new.shape == (len(before), 2 * before.shape[1]):
-                # An LSTM gains guidance. With zero weights for it, it starts as it was.
+                # The old LSTM was unguided. Zero weights for the guidance keep its behaviour.
                 logger.info("%s keeps its weights, and those for the guidance are new.", key)
                 adopted[key] = torch.cat([before, torch.zeros_like(before)], dim=1)
         return adopted
@@ -121,4 +130,4 @@ class LSTMDecoder(LSTMNetwork):
     def searchable(self, regions: RegionCodes) -> RegionCodes:
         if "fc7" in self.locator.inputs:
             return regions
-        return regions._replace(fc7=regions.fc7[:, :0])  # It is large.
+        return regions._replace(fc7=regions.fc7[:, :0])  # fc7 is large, and search does not use it.

@@ -1,4 +1,4 @@
-"""The second choice of a model: how context enters the decoder."""
+"""The ways in which a region's context vector C enters the decoder, next to its code V."""
 
 from collections.abc import Callable
 
@@ -19,10 +19,10 @@ OPERATORS: dict[str, Operator] = {"concat": concat, "sum": torch.add, "product":
 
 
 class Entry(nn.Module):
-    """No context: the caption LSTM starts from V, and its state gives the next word."""
+    """Defines the LSTMs' first inputs and combines their outputs. This base class ignores C."""
 
-    lstms: tuple[str, ...] = ("caption",)  # The LSTMs that this part needs.
-    guided: tuple[str, ...] = ()  # The LSTMs, this part's or not, that C guides.
+    lstms: tuple[str, ...] = ("caption",)  # The names of the LSTMs that predict the words.
+    guided: tuple[str, ...] = ()  # The LSTMs that receive C at every step. May include "location".
 
     def __init__(self, dim: int) -> None:
         super().__init__()
@@ -33,7 +33,14 @@ class Entry(nn.Module):
         return {"caption": regions.code}
 
     def forward(self, hidden: dict[str, Tensor]) -> Tensor:
-        """Combine the LSTMs' hidden states (..., D), by name, into the word classifier's input."""
+        """Combine the LSTMs' hidden states into the word classifier's input.
+
+        Args:
+            hidden: each LSTM's hidden states (..., D), by the LSTM's name.
+
+        Returns:
+            The classifier's input (..., output_dim). Here it is the caption LSTM's state.
+        """
         return hidden["caption"]
 
 
@@ -62,6 +69,14 @@ class LateFusion(Entry):
         return {"caption": regions.code, "context": regions.context}
 
     def forward(self, hidden: dict[str, Tensor]) -> Tensor:
+        """Combine the states of the caption and context LSTMs with the operator.
+
+        Args:
+            hidden: each LSTM's hidden states (..., D), by the LSTM's name.
+
+        Returns:
+            The word classifier's input: (..., 2D) for concatenation, and otherwise (..., D).
+        """
         return self.operator(hidden["caption"], hidden["context"])
 
 

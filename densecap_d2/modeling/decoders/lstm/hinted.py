@@ -1,4 +1,4 @@
-"""The LSTM decoder of a model whose encoder gives hints."""
+"""The LSTM decoder for models that set MODEL.DENSECAP.HINT_FEATURES."""
 
 from torch import Tensor
 
@@ -7,7 +7,10 @@ from .decoder import LSTMDecoder
 
 
 class HintedDecoder(LSTMDecoder):
-    """Adds the region's hint to the caption LSTM's state, on its way to the word classifier."""
+    """Adds `extras.hint` to the caption LSTM's output, before the word classifier.
+
+    The hint is a vector (R, D) of region features, such as colours, from `HintedEncoder`.
+    """
 
     def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
         hint = extras.hint if extras.has("hint") else 0

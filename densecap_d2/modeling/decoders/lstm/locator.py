@@ -1,4 +1,4 @@
-"""The third choice of a model: where the box comes from (JIVC, Figure 5)."""
+"""The decoder's box regression layer, and the inputs that it can use (JIVC, Figure 5)."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ....errors import choose
 from ..base import RegionCodes
 
-# What the box layer reads: fields of `RegionCodes`, and the states of LSTMs.
+# The box layer's inputs for each MODEL.DENSECAP.BOX_FROM: `RegionCodes` fields and LSTM names.
 BOX_INPUTS = {
     "region": ("fc7",),  # Baseline
     "shared": ("caption",),  # S-LSTM
@@ -32,7 +32,15 @@ class Locator(nn.Module):
         return dict.fromkeys(self.lstms, regions.code)
 
     def forward(self, regions: RegionCodes, hidden: dict[str, Tensor]) -> Tensor:
-        """Return offsets (R, 4), given each LSTM's state (R, D) at the caption's last step."""
+        """Predict the box offsets of R regions.
+
+        Args:
+            regions: the encoded regions.
+            hidden: each LSTM's hidden state (R, D) at the caption's last step, by the LSTM's name.
+
+        Returns:
+            The offsets (R, 4), as deltas for `Box2BoxTransform`.
+        """
         available = {"fc7": regions.fc7, "code": regions.code, **hidden}
         return self.linear(torch.cat([available[name] for name in self.inputs], dim=1))
 

@@ -1,4 +1,4 @@
-"""The LSTMs that read a region and its caption (COCG, Figures 4b and 4c), on tokens."""
+"""The decoder's LSTMs and word classifier, which work on token ids (COCG, Figures 4b and 4c)."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
@@ -20,8 +20,8 @@ from .locator import build_locator
 class States(NamedTuple):
     """The LSTMs' states partway through R captions."""
 
-    lstms: dict[str, State]  # By name.
-    extras: Extras  # The regions' own.
+    lstms: dict[str, State]  # The keys are "caption", "location" and "context", where present.
+    extras: Extras  # The regions' extras, whose rows are selected together with the states'.
 
     @property
     def hidden(self) -> dict[str, Tensor]:
@@ -33,9 +33,9 @@ class States(NamedTuple):
 
 
 class Forced(NamedTuple):
-    """The result of teacher forcing on R captions, which have W tokens in all with their ends."""
+    """The result of teacher forcing on R captions, with W tokens in all, end tokens included."""
 
-    logits: Tensor  # (W, vocabulary): for each token, caption after caption
+    logits: Tensor  # (W, vocabulary): concatenated over the captions
     targets: Tensor  # (W,)
     offsets: Tensor  # (R, 4)
 
@@ -53,7 +53,7 @@ class LSTMNetwork(CaptionDecoder):
         word                w_1      w_2  ...   end
         box                                     offset
 
-    `forward` runs whole captions, for training. `start` and `step` go word by word, for search.
+    `forward` runs whole captions, for training. `start` and `step` decode word by word.
     """
 
     def __init__(self, cfg: CfgNode, vocabulary: Vocabulary | dict) -> None:
@@ -81,7 +81,7 @@ class LSTMNetwork(CaptionDecoder):
         self.emit_unknown = cfg.MODEL.DENSECAP.EMIT_UNKNOWN
 
     def open_forget_gates(self) -> None:
-        """Add FORGET_BIAS to the forget gates of every LSTM, whose weights must be new."""
+        """Add FORGET_BIAS to every LSTM's forget gates. Call it once after each initialisation."""
         for name in self.lstms:
             self._lstm(name).open_forget_gates(self.forget_bias)
 
@@ -96,7 +96,8 @@ class LSTMNetwork(CaptionDecoder):
             captions: each one's tokens, without the start and end tokens.
 
         Returns:
-            The logits for each next token, and the box offsets after each caption's last word.
+            The logits (W, vocabulary) and targets (W,) of all W predicted tokens, and the box
+            offsets (R, 4) after each caption's last word.
         """
         steps = max(map(len, captions), default=0) + 1
         padded = [[END, *caption] + [END] * (steps - len(caption)) for caption in captions]
@@ -119,7 +120,15 @@ class LSTMNetwork(CaptionDecoder):
         return Forced(logits, tokens[:, 1:][real], self.locator(regions, after_last_word))
 
     def start(self, regions: RegionCodes, names: Iterable[str] | None = None) -> States:
-        """Return the states after step 0, of every LSTM or of those with these names."""
+        """Run step 0, in which each LSTM reads the region's code or context vector.
+
+        Args:
+            regions: the R encoded regions.
+            names: the LSTMs to run, such as ["caption"]. The default is all.
+
+        Returns:
+            The states to pass to `step`, with the start token.
+        """
         first, states = self._first_inputs(regions), {}
         for name in names or self.lstms:
             lstm = self._lstm(name)
@@ -129,9 +138,17 @@ class LSTMNetwork(CaptionDecoder):
     def step(
         self, states: States, tokens: Tensor, among: list[int] | None = None
     ) -> tuple[States, Tensor]:
-        """Read one token for each region. Returns the new states and the next token's log-probs.
+        """Feed one token to each region's LSTMs, and predict the next token.
 
-        `among` limits the next token's choice, and must begin with the end token and <unk>.
+        Args:
+            states: the result of `start` or of the previous step.
+            tokens: (R,), the previous token of each caption.
+            among: if given, the softmax covers only these token ids. The list must begin with the
+                end token and <unk>.
+
+        Returns:
+            The new states, and the next token's log-probabilities: (R, vocabulary), or (R,
+            len(among)).
         """
         advanced = {}
         for name, state in states.lstms.items():
@@ -147,7 +164,7 @@ class LSTMNetwork(CaptionDecoder):
         return states, torch.log_softmax(logits, dim=1, out=logits)
 
     def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
-        """Turn the LSTMs' hidden states into the word classifier's input."""
+        """Turn the LSTMs' hidden states (..., D), by name, into the word classifier's input."""
         return self.entry(hidden)
 
     def _lstm(self, name: str) -> GuidedLSTM:

@@ -1,4 +1,4 @@
-"""Putting a user's search into the words that a model knows."""
+"""Maps a search query to words of the model's vocabulary."""
 
 import logging
 
@@ -7,7 +7,7 @@ from ....structures import TOKENIZERS, Vocabulary
 
 logger = logging.getLogger(__name__)
 
-# Words that say nothing of what to look for.
+# Words that do not describe an object, and so cannot stand in for a whole query.
 _FUNCTION_WORDS = """
     a an the this that these those some any one two three his her its their my of and or with
     without in on at by to for from near next over under behind is are has have there
@@ -15,14 +15,15 @@ _FUNCTION_WORDS = """
 
 
 def known_words(vocabulary: Vocabulary, text: str) -> str:
-    """Rewrite a search in words of the vocabulary.
+    """Rewrite a search query in words of the vocabulary.
 
-    An unknown word gives way to a known form, such as its singular, or is left out with a warning.
+    An unknown word is replaced by the most frequent known word with the same stem, or else dropped
+    with a warning. An error is raised if that leaves no words, or only function words.
     """
     words = TOKENIZERS[vocabulary.tokenizer](text)
     forms = {word: word for word in words if word in vocabulary.ids}
     if len(forms) < len(set(words)):
-        from nltk.stem import PorterStemmer  # Takes a second, so only these searches wait.
+        from nltk.stem import PorterStemmer  # Imported here because that takes a second.
 
         stem = PorterStemmer().stem
         commonest = {stem(word): word for word in reversed(vocabulary.words)}

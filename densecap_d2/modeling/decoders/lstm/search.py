@@ -1,4 +1,4 @@
-"""Word by word: each region's likeliest caption, and the likelihood of a given one."""
+"""Greedy decoding, beam search, and the scoring of a given phrase."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,22 +10,32 @@ from ....structures import END
 from ..base import RegionCodes
 from .network import LSTMNetwork
 
-# How often to ask which captions have ended. On a GPU the answer makes the host wait, which costs
-# more than a few needless rows.
+# The number of steps between checks for finished captions. On a GPU a check synchronises with the
+# host, which costs more than decoding a few finished rows.
 CHECK_EVERY = {"cpu": 1, "cuda": 4}
-RIVALS = 128  # The commonest tokens, against which a phrase is first scored.
+RIVALS = 128  # The number of most frequent tokens in the first pass of `phrase_scores`.
 
 
 class Decoded(NamedTuple):
     tokens: Tensor  # (R, max_tokens), padded with the end token
-    log_probs: Tensor  # (R,): of the whole caption, with its end token and without a penalty
+    log_probs: Tensor  # (R,): summed over the caption and its end token, without `end_penalty`
     offsets: Tensor  # (R, 4), from the step that gave the last token
 
 
 def greedy_search(
     decoder: LSTMNetwork, regions: RegionCodes, max_tokens: int, end_penalty: float = 0.0
 ) -> Decoded:
-    """Take the likeliest word at each step. Captions that have ended leave the batch."""
+    """Take the most probable token at each step. Finished captions are dropped from the batch.
+
+    Args:
+        decoder: the network to run.
+        regions: the R encoded regions.
+        max_tokens: the most tokens in a caption, including the end token.
+        end_penalty: subtracted from the end token's log-probability when choosing a token.
+
+    Returns:
+        The tokens (R, max_tokens), log-probabilities (R,) and box offsets (R, 4).
+    """
     states = decoder.start(regions)
     last_hidden = {name: hidden.clone() for name, hidden in states.hidden.items()}
     rows = torch.arange(regions.code.shape[0], device=regions.code.device)
@@ -61,7 +71,18 @@ def beam_search(
     beams: int,
     end_penalty: float = 0.0,
 ) -> Decoded:
-    """Keep each region's `beams` likeliest beginnings, and return its likeliest caption."""
+    """Find each region's most probable caption by beam search.
+
+    Args:
+        decoder: the network to run.
+        regions: the R encoded regions.
+        max_tokens: the most tokens in a caption, including the end token.
+        beams: the number of partial captions to keep for each region.
+        end_penalty: subtracted from the end token's log-probability when ranking the beams.
+
+    Returns:
+        The best beam's tokens (R, max_tokens), log-probabilities (R,) and box offsets (R, 4).
+    """
     count, device = len(regions.code), regions.code.device
     first_beam = torch.arange(count, device=device)[:, None] * beams
     states = decoder.start(regions, decoder.entry.lstms)
@@ -84,7 +105,7 @@ def beam_search(
         tokens[:, step + 1] = (best % size).flatten()
         ended = tokens[:, step + 1] == END
     tokens = tokens[::beams, 1:]
-    # The location LSTM reads the winner: every token but the last that was chosen.
+    # The box offsets come from a second pass over the best beam, without its final token.
     read = [row[: row.index(END) if END in row else -1] for row in tokens.tolist()]
     log_probs = totals[:, 0] + end_penalty * (tokens[:, -1] == END)
     return Decoded(tokens, log_probs, decoder(regions, read).offsets)
@@ -93,10 +114,19 @@ def beam_search(
 def phrase_scores(
     decoder: LSTMNetwork, regions: RegionCodes, phrase: Sequence[int], floor: Tensor
 ) -> Tensor:
-    """Return the phrase's log-probability (R,) for each region, or -inf under its `floor` (R,).
+    """Compute the log-probability of one phrase as the caption of each region.
 
-    With only the commonest words as its rivals, a word is likelier and much cheaper to score.
-    A region that is under the floor even so needs no second look.
+    A cheap first pass takes the softmax over only the most frequent words and the phrase's own,
+    which gives an upper bound. Regions whose bound is below their floor skip the exact pass.
+
+    Args:
+        decoder: the network to run.
+        regions: the R encoded regions.
+        phrase: token ids, without the start and end tokens.
+        floor: (R,), the lowest log-probability of interest for each region.
+
+    Returns:
+        The log-probabilities (R,), with -inf for those below their floor.
     """
     vocabulary = range(len(decoder.vocabulary))
     few = sorted({*vocabulary[:RIVALS], *phrase})

@@ -1,1 +1,1 @@
-"""The general model's decoder, which names a region and then writes a phrase around it."""
+"""The `general` model's decoder, which picks a class name and writes a phrase around it."""

@@ -1,4 +1,4 @@
-"""The general model's decoder. It first names a region, and then writes a phrase around it."""
+"""The `general` model's decoder, which picks a class name and writes a phrase around it."""
 
 import math
 import re
@@ -27,9 +27,9 @@ from .namer import Namer
 from .retrieval import Retriever
 from .siglip import Siglip
 
-NAME = "<name>"  # The token that stands for the name, so that the LSTM need not know each.
+NAME = "<name>"  # The slot for the class name, which saves the LSTM from learning every name.
 _REPEATABLE = ("a", "an", "the")
-# Two-word names by their first word, on which the cost of mentioning an unseen thing must fall.
+# For these two-word names, the penalty of `Namer.doubts` applies to the first word.
 _BY_FIRST_WORD = {
     n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")
 }
@@ -38,34 +38,39 @@ _PER_NAME = ("namer.vectors", "namer.prior", "namer.queries", "namer.score_bias"
 
 
 class Plan(NamedTuple):
-    """What is decided about R captions before the LSTMs write them."""
+    """The class names and token penalties that are chosen before the LSTMs write R captions."""
 
-    regions: RegionCodes  # Their codes and contexts have the names' embeddings added.
-    names: dict[str, Tensor]  # For each token that stands for a name, that name (R,).
-    certainty: Tensor  # (R,): the chance that those are right
-    costs: Tensor  # (R, tokens): taken off each token's log-probability
+    regions: RegionCodes  # The LSTMs' inputs, with the names' embeddings added.
+    names: dict[str, Tensor]  # Maps each slot, such as <name>, to its names' indices (R,).
+    certainty: Tensor  # (R,): the probability that the chosen names are right
+    costs: Tensor  # (R, tokens): subtracted from each token's log-probability
 
 
 @DECODER_REGISTRY.register()
 class NamingDecoder(HintedDecoder):
-    """Chooses a name for each region, such as "cup", and then writes a phrase around that name.
+    """Chooses a class name for each region, such as "cup", and then writes a phrase around it.
 
         P(caption | region) = P(name | region) P("a white <name> on a table" | name, region)
 
-    The LSTM is told the name and the region by their SigLIP embeddings. A phrase's own embedding
-    can stand in for a region's, so it also learns from text alone.
+    The LSTM receives the SigLIP embeddings of the name and the region as input. A phrase's text
+    embedding can replace the region's, so the LSTM can also train on phrases without images.
     """
 
     searches_whole_pictures = True
 
     name_of_token: Tensor  # (tokens,): each token's name id, or len(names) if it is no name
-    tokens_of_name: Tensor  # (names, L), padded with the end token
-    takes_an: Tensor  # (names,): 1 or 0
-    kind_of_name: Tensor  # (names,): the name of each one's kind, which may be its own
+    tokens_of_name: Tensor  # (names, L): each name's token ids, padded with the end token
+    takes_an: Tensor  # (names,): 1 if the name's article is "an", and 0 for "a"
+    kind_of_name: Tensor  # (names,): the first name of its group in DECODER.KINDS, or itself
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
-        """List the words and names of the model that training starts from, and then new ones."""
+        """Extend the words and class names of MODEL.WEIGHTS, if any, with the training data's.
+
+        Returns:
+            A dict with the "tokenizer", "words" and "names". In fine-tuning, "taught" lists the
+            names found in the training phrases, whose embeddings `Namer.imprint` learns.
+        """
         options = cfg.INPUT.DENSECAP
         stored = ModelFile.named_by(cfg).vocabulary
         old = stored if isinstance(stored, dict) and "names" in stored else {}
@@ -88,7 +93,7 @@ class NamingDecoder(HintedDecoder):
             tokenizer=options.TOKENIZER,
         )
         more, taught = sorted(subjects - {""}), []
-        if old:  # A model that has names already learns what its new ones mean from their regions.
+        if old:  # In fine-tuning, the embeddings of new names are learned from their regions.
             found = names.find_new(list(phrases()), known=old["words"])
             more = [word for word in found if word in new.ids]
             taught = [*old.get("taught", ()), *more]
@@ -131,7 +136,7 @@ class NamingDecoder(HintedDecoder):
         )
 
     def _name_tables(self) -> dict[str, list]:
-        """Tabulate the names, so that captioning needs no text and can be traced."""
+        """Build lookup tables, so that decoding needs no strings and can be traced for ONNX."""
         ids, names = self.vocabulary.ids, self.names.names
         spellings = list(map(self.vocabulary.encode, names))
         longest = max(map(len, spellings), default=0)
@@ -154,6 +159,10 @@ class NamingDecoder(HintedDecoder):
     def losses(
         self, regions: RegionCodes, texts: Sequence[str], boxes: BoxTargets
     ) -> dict[str, Tensor]:
+        """Compute "loss_name", "loss_caption", "loss_box" and, with a PHRASES file, "loss_phrases".
+
+        This also updates the namer in place: it embeds new names, and calls `Namer.imprint`.
+        """
         if not self.names:
             raise DenseCapError("The model has no vocabulary. Train it with DenseCapTrainer.")
         self.embed_new_names()
@@ -180,9 +189,11 @@ class NamingDecoder(HintedDecoder):
     def generate_tokens(
         self, regions: RegionCodes, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Choose the names, write a template around them, and fill them in.
+        """Choose the names, decode a template such as "a white <name>", and fill in its slots.
 
-        A caption's confidence is its name's probability times the LSTM's confidence.
+        Returns:
+            Indices (R, max_tokens) into `token_texts`, the confidences (R,) and the box offsets
+            (R, 4). A confidence is `Plan.certainty` times the LSTM's confidence in the template.
         """
         informed, names, certainty, costs = self._plan(regions)
         informed = informed._replace(extras=informed.extras.adding(costs=costs))
@@ -192,12 +203,16 @@ class NamingDecoder(HintedDecoder):
         return tokens, certainty * fluency, offsets
 
     def best_names(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        """Choose each region's likeliest kind, and then the likeliest name of that kind.
+        """Choose each region's most probable group in DECODER.KINDS, and its best name there.
 
-        Otherwise a person could lose to a handbag by being half a man and half a woman.
+        A name in no group is a group of its own. Without groups, "handbag" could beat a person
+        whose probability is split between "man" and "woman".
+
+        Args:
+            probabilities: (R, names).
 
         Returns:
-            The kind's probability (R,), and the name (R,).
+            The group's total probability (R,), and the name's index (R,).
         """
         kinds = self.kind_of_name.expand_as(probabilities)
         totals = torch.zeros_like(probabilities).scatter_add(1, kinds, probabilities)
@@ -207,7 +222,11 @@ class NamingDecoder(HintedDecoder):
     def step(
         self, states: States, tokens: Tensor, among: list[int] | None = None
     ) -> tuple[States, Tensor]:
-        """Take a step in which no word may come twice, and no caption may end without its name."""
+        """Run `LSTMNetwork.step`, and subtract `extras.costs` from the log-probabilities.
+
+        The costs are updated in the returned states, so that only articles can occur twice, and a
+        caption cannot end before <name>. `among` is ignored.
+        """
         states, log_probs = super().step(states, tokens)
         ids = self.vocabulary.ids
         costs = states.extras.costs.scatter(1, tokens[:, None], torch.inf)
@@ -217,7 +236,7 @@ class NamingDecoder(HintedDecoder):
         return states._replace(extras=states.extras.adding(costs=costs)), log_probs
 
     def offsets_for(self, regions: RegionCodes, texts: Sequence[str]) -> Tensor:
-        if regions.extras.has("offsets"):  # `searchable` has kept them.
+        if regions.extras.has("offsets"):  # `searchable` has precomputed the offsets.
             return regions.extras.offsets
         return self(self._plan(regions).regions, self._split(texts)[1]).offsets
 
@@ -229,7 +248,7 @@ class NamingDecoder(HintedDecoder):
         return RegionCodes(nothing, nothing, nothing, extras)
 
     def score_hits(self, candidates: Candidates, text: str, floor: float) -> tuple[Tensor, Tensor]:
-        """Score by names and by SigLIP's text tower, which reads any words."""
+        """Score the candidates with the `Retriever`, which takes any words. Ignore `floor`."""
         scores = self.retriever.score(candidates, text)
         return scores, (scores + math.log(self.retriever.options.LEAST_CHANCE)).sigmoid()
 
@@ -243,12 +262,15 @@ class NamingDecoder(HintedDecoder):
         return text
 
     def adopt(self, old: State) -> State:
-        """Return the old decoder's usable weights, with the rows of the names that both have."""
+        """Adapt another decoder's state dict to this one's words and names, for a warm start.
+
+        Names in both lists keep their rows, and new names get rows of zeros.
+        """
         adopted = super().adopt(old)
         if "namer.vectors" in adopted and old["namer.centre"].shape == self.namer.centre.shape:
             old_names = Names(unpack_json(old["words"])["names"])
             rows = torch.tensor([old_names.ids.get(name, -1) for name in self.names.names])
-            for key in old.keys() & _PER_NAME:  # Row -1 is a new name's: zeros.
+            for key in old.keys() & _PER_NAME:  # New names index the appended row of zeros.
                 adopted[key] = torch.cat([old[key], torch.zeros_like(old[key][:1])])[rows]
         return adopted
 
@@ -258,22 +280,25 @@ class NamingDecoder(HintedDecoder):
         return self.siglip.embed_regions(regions.extras.pooled)
 
     def _plan(self, regions: RegionCodes) -> Plan:
-        """Choose each region's name, and the cost of mentioning each other thing."""
+        """Choose each region's name, and the penalties for mentioning other objects."""
         embeddings = self._embed(regions)
         certainty, names = self.namer.choose(regions, embeddings)
         informed = self._with_name_and_embedding(regions, self.namer.centred(embeddings), names)
-        # The other things that a caption names, as in "on a couch", must be in view too.
+        # Penalise other objects, as in "on a couch", unless SigLIP finds them in the image.
         doubts = F.pad(self.namer.doubts(regions, embeddings), (0, 1))
         costs = doubts[:, self.name_of_token].scatter(1, self.tokens_of_name[names], torch.inf)
         return Plan(informed, {NAME: names}, certainty, costs)
 
     def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
-        """Run the LSTMs over true texts, with each text's own name as their input."""
+        """Run teacher forcing on the texts' templates, with each text's true name as an input."""
         names, captions = self._split(texts)
         return self(self._with_name_and_embedding(regions, centred, names), captions)
 
     def _fill_in(self, frames: Tensor, slot: str, names: Tensor) -> Tensor:
-        """Put the names (R,) in the place of the token `slot`, with the articles that they need."""
+        """Replace the token `slot` in templates (R, T) with the names (R,), and fix "a" or "an".
+
+        The result indexes `token_texts`.
+        """
         ids, first_article = self.vocabulary.ids, len(self.vocabulary)
         is_article = (frames == ids.get("a", -1)) | (frames == ids.get("an", -1))
         before_name = F.pad(frames[:, 1:], (0, 1)) == ids[slot]
@@ -291,7 +316,7 @@ class NamingDecoder(HintedDecoder):
         return frame
 
     def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
-        """Return each text's name (R,) or -1, and the tokens of its frame."""
+        """Return the index (R,) of each text's subject name or -1, and its template's token ids."""
         ids, names, captions = self.vocabulary.ids, [], []
         for words in map(self._words, texts):
             names.append(self.names.ids.get(" ".join(words[self.names.subject(words)]), -1))
@@ -308,10 +333,10 @@ class NamingDecoder(HintedDecoder):
         return regions._replace(code=regions.code + briefing, context=context)
 
     def _phrases_loss(self, blank: RegionCodes) -> Tensor:
-        """Return the loss on random phrases without pictures.
+        """Return the caption loss on random phrases from INPUT.DENSECAP.PHRASES, without images.
 
-        A phrase's own embedding replaces the region's, with noise so that it does not give the
-        words away.
+        A phrase's text embedding replaces the region's embedding. Noise is added, so that the LSTM
+        cannot read the exact words from it.
         """
         phrases, vectors = self._phrases
         rows = torch.randint(len(phrases), (len(blank.code),))
@@ -327,7 +352,7 @@ class NamingDecoder(HintedDecoder):
         return phrases, F.normalize(vectors - vectors.mean(dim=0))
 
     def embed_new_names(self) -> None:
-        """Compute the embeddings of the names that have none yet."""
+        """Fill the all-zero rows of `namer.vectors` with their names' text embeddings, in place."""
         vectors = self.namer.vectors
         if rows := vectors.any(dim=1).logical_not().nonzero().squeeze(1).tolist():
             texts = [f"a {self.names.names[row]}" for row in rows]

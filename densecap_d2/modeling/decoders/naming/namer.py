@@ -1,4 +1,4 @@
-"""Choosing what a region is called, among thousands of names, most of which no label has."""
+"""Classifies a region among thousands of class names, most of which have no training labels."""
 
 import torch
 from detectron2.config import CfgNode
@@ -12,11 +12,13 @@ from .siglip import LOGIT_SCALE
 
 
 class Namer(nn.Module):
-    """Compares a region's embedding with each name's, as it is and with a learned correction.
+    """Classifies regions by comparing their SigLIP embeddings with those of the class names.
 
-    The correction is far better on small regions and on the names in the training data, and learns
-    that all other names are wrong. SigLIP alone knows them all, given a large region. So the two
-    are multiplied, and the larger the region, the more SigLIP counts.
+    There are two classifiers. The learned one (`forward`) adds a trained correction to the region's
+    embedding. It is far better on small regions and on names in the training data, but learns to
+    reject all other names. The zero-shot one (`zero_shot`) handles every name, but needs a large
+    region. `choose` and `probabilities` combine the two, with more zero-shot weight for larger
+    regions.
     """
 
     vectors: Tensor  # (names, C): each name's embedding, or zeros until it is computed
@@ -27,10 +29,11 @@ class Namer(nn.Module):
     ) -> None:
         """
         Args:
-            names: how many there are.
+            names: the number of class names.
             width: C, the size of an embedding.
             dim: D, the size of a code.
-            zero_shot_weight: the exponent of SigLIP's probabilities, for a whole picture.
+            zero_shot_weight: the exponent of the zero-shot probabilities in `choose`, for a region
+                that fills the image.
             options: the config's MODEL.DENSECAP.NAMING.
         """
         super().__init__()
@@ -47,35 +50,52 @@ class Namer(nn.Module):
         self.zero_shot_weight = zero_shot_weight
 
     def directions(self, names: Tensor | slice = slice(None)) -> Tensor:
-        """Return unit vectors (len(names), C) from the mean name's embedding to each of these."""
+        """Return the names' embeddings (..., C), minus the mean of all names, as unit vectors."""
         return derived(self._directions, self.prior, self.vectors)[names]
 
     def centred(self, embeddings: Tensor) -> Tensor:
-        """Return unit vectors (R, C) from the mean region's embedding to each of these."""
+        """Subtract the running mean from regions' embeddings (R, C), and normalise them."""
         return F.normalize(embeddings - self.centre)
 
     def forward(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """Return the learned logits (R, names) of regions with these SigLIP embeddings (R, C)."""
+        """Run the learned classifier. In training with gradients, this also updates `centre`.
+
+        Args:
+            regions: the R encoded regions, with the extras `early` and `sides`.
+            embeddings: (R, C), the regions' SigLIP embeddings.
+
+        Returns:
+            The logits (R, names).
+        """
         if self.training and torch.is_grad_enabled() and len(embeddings):
             self.centre.lerp_(embeddings.mean(dim=0), 0.02)
         centred = self.centred(embeddings)
         context = regions.context if regions.context.shape[1] else regions.code
         unit_variance = centred * centred.shape[1] ** 0.5
-        # Within one patch, only its shape tells a person from a handbag.
+        # For boxes within one patch, only the box's shape distinguishes a person from a handbag.
         shape = self.shape(regions.extras.sides.log() + 2)
         inputs = [unit_variance, regions.extras.early, regions.code, context, 3 * shape]
         query = self.options.COSINE_SCALE * centred + self.correction(
             self.hidden(torch.cat(inputs, dim=1))
         )
-        return linear(query, self.directions()) + 10 * self.prior  # AdamW moves a bias slowly.
+        # The factor 10 speeds up the learning of the bias, which AdamW moves slowly.
+        return linear(query, self.directions()) + 10 * self.prior
 
     @torch.no_grad()
     def imprint(
         self, regions: RegionCodes, embeddings: Tensor, names: Tensor, taught: list[int]
     ) -> None:
-        """Move each of the `taught` names towards the regions that have it as their name (R,).
+        """Move the embeddings of newly added names towards their training regions, in place.
 
-        To SigLIP a made-up word means nothing, and a word of some trade may mean something else.
+        SigLIP's text embedding is useless for a made-up word, and may be wrong for jargon. The
+        target is the zero-shot-weighted mean of the other names' embeddings, plus a little of the
+        regions' own.
+
+        Args:
+            regions: the R encoded regions. Only subclasses use them.
+            embeddings: (R, C), the regions' SigLIP embeddings.
+            names: (R,), the index of each region's true name, or -1.
+            taught: the indices of the names that fine-tuning added. Only these are updated.
         """
         for name in set(names.tolist()).intersection(taught):
             own = embeddings[names == name]
@@ -90,10 +110,15 @@ class Namer(nn.Module):
             self.vectors[name] = F.normalize(moved, dim=0)
 
     def choose(self, regions: RegionCodes, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """Choose each region's name, by the learned probabilities and SigLIP's own.
+        """Choose each region's name by a weighted product of learned and zero-shot probabilities.
+
+        Args:
+            regions: the R encoded regions.
+            embeddings: (R, C), the regions' SigLIP embeddings.
 
         Returns:
-            The chance (R,) that at least one of the two is right, and the name's index (R,).
+            The confidence (R,), and the name's index (R,). The confidence is 1 - (1 - p)(1 - q),
+            where p and q are the name's learned and zero-shot probabilities.
         """
         learned = self(regions, embeddings).float().softmax(dim=1)
         zero_shot = self.zero_shot(embeddings)
@@ -105,38 +130,58 @@ class Namer(nn.Module):
         return 1 - both_wrong.squeeze(1), best.squeeze(1)
 
     def probabilities(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """Mix the learned probabilities (R, names) with SigLIP's own.
+        """Return a weighted mean of the learned and the zero-shot probabilities.
 
-        SigLIP knows the names that no label had, and is right about large regions.
+        Args:
+            regions: the R encoded regions. Their areas set the weights, by `zero_shot_share`.
+            embeddings: (R, C), the regions' SigLIP embeddings.
+
+        Returns:
+            The probabilities (R, names).
         """
         learned = self(regions, embeddings).float().softmax(dim=1)
         share = self.zero_shot_share(regions.extras.sides.prod(dim=1, keepdim=True).clamp(max=1))
         return (1 - share) * learned + share * self.zero_shot(embeddings).softmax(dim=1)
 
     def zero_shot_share(self, area: Tensor) -> Tensor:
-        """Return SigLIP's share in `probabilities`, for regions of this share of their picture."""
+        """Return the zero-shot weight, given each region's fraction (R, 1) of the image area."""
         return area / 2
 
     def zero_shot(self, embeddings: Tensor) -> Tensor:
-        """Return SigLIP's own logits (R, names)."""
+        """Return SigLIP's zero-shot logits (R, names) for region or image embeddings (R, C)."""
         return _logits(embeddings - self.centre / 2, self.vectors)
 
     def doubts(self, regions: RegionCodes, embeddings: Tensor) -> Tensor:
-        """Return a cost (R, names) for mentioning each name, which is 0 if SigLIP sees the thing.
+        """Compute the penalty for mentioning each name in a caption, to discourage absent objects.
 
-        It rises the further the name falls below the best ones, both in the region and in the
-        picture.
+        A name costs nothing if it is among the IN_VIEW best zero-shot names of the region or of the
+        whole image. Otherwise it costs DOUBT times the smaller of its two logit gaps to those.
+
+        Args:
+            regions: the R encoded regions, with `extras.picture`.
+            embeddings: (R, C), the regions' SigLIP embeddings.
+
+        Returns:
+            The penalties (R, names), to subtract from log-probabilities.
         """
         logits = torch.stack([self.zero_shot(e) for e in (embeddings, regions.extras.picture)])
         bar = logits.topk(min(self.options.IN_VIEW, len(self.vectors))).values[..., -1:]
         return self.options.DOUBT * (bar - logits).clamp(min=0).amin(dim=0)
 
     def fit(self, embeddings: Tensor, texts: Tensor) -> Tensor:
-        """Return SigLIP's logits (R, T) for text embeddings (T, C), less the mean name's."""
+        """Compare regions with texts, relative to the mean class name.
+
+        Args:
+            embeddings: (R, C), the regions' SigLIP embeddings.
+            texts: (T, C), the texts' SigLIP embeddings.
+
+        Returns:
+            SigLIP's logits (R, T), minus each region's mean logit over all names.
+        """
         return _logits(embeddings, texts - self.vectors.mean(dim=0))
 
     def rivals(self, embeddings: Tensor) -> Tensor:
-        """Return a soft maximum (R, 1) of `fit` over all names."""
+        """Return the log-sum-exp (R, 1) of `fit` over all names, for region embeddings (R, C)."""
         return self.fit(embeddings, self.vectors).logsumexp(dim=1, keepdim=True)
 
     def _directions(self) -> Tensor:

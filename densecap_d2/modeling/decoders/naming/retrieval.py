@@ -1,4 +1,4 @@
-"""Scoring regions against any phrase, for a decoder that names them."""
+"""Scores regions against a search query, for `NamingDecoder`."""
 
 import re
 from functools import lru_cache
@@ -22,7 +22,8 @@ COLOURS = "black blue brown gray green orange pink purple red white yellow".spli
 _HAVING = ("dressed", "in", "wearing", "with")
 _IRREGULAR_PLURALS = {"children": "child", "men": "man", "people": "person", "women": "woman"}
 _ARTICLES = ("a", "an", "the", "some")
-# A word that ends a noun phrase. After another, a name is part of a compound, as in "a bus driver".
+# Matches a word that can follow a complete noun phrase. A class name that is followed by any other
+# word is part of a compound, like "bus" in "a bus driver".
 _LINK = re.compile(
     r"\w+(ing|ed)|above|and|are|at|behind|below|beside|by|for|from|has|in|inside|is|near|next|of|on"
     r"|over|under|with"
@@ -33,15 +34,16 @@ class Thing(NamedTuple):
     """A noun phrase, such as "a red shirt"."""
 
     text: str
-    name: int | None  # The number of its name, if the model has that name.
-    is_bare: bool  # Whether it says no more than the name.
+    name: int | None  # The index of the phrase's class name, or None if the model has none for it.
+    is_bare: bool  # Whether the phrase is only the name, with or without an article.
 
 
 class Retriever:
-    """Scores how well regions fit a phrase, by the model's own names and by SigLIP's text tower.
+    """Scores how well regions match a phrase, by their class names and by SigLIP's text tower.
 
-    The first finds common things, which SigLIP's embeddings tell apart poorly. The second reads any
-    words. What a phrase says beyond its name then chooses among the things of that kind.
+    The predicted class names find common objects, which SigLIP's embeddings separate poorly. The
+    text tower handles any words. The rest of the phrase, such as "red" in "a red car", then ranks
+    the regions of the matching class.
     """
 
     def __init__(self, decoder: "NamingDecoder", cfg: CfgNode) -> None:
@@ -49,7 +51,15 @@ class Retriever:
         self.options = cfg.MODEL.DENSECAP.SEARCH
 
     def summarise(self, regions: RegionCodes) -> Extras:
-        """Return all that `score` needs of regions that have their "embedding"."""
+        """Precompute the per-region tensors that `score` needs, which do not depend on the query.
+
+        Args:
+            regions: the R encoded regions, with `extras.embedding`.
+
+        Returns:
+            The fields `rivals`, `names`, `chances` and `colours`, whose shapes `Extras` lists, and
+            an `embedding` (R, C) that is blended with the whole image's.
+        """
         namer, extras = self.decoder.namer, regions.extras
         in_context = extras.embedding.lerp(extras.picture, self.options.PICTURE_SHARE)
         probabilities = namer.probabilities(regions, extras.embedding)
@@ -63,7 +73,15 @@ class Retriever:
         )
 
     def score(self, candidates: Candidates, text: str) -> Tensor:
-        """Return each candidate's score (R,) as a hit. Those above 0 are worth showing."""
+        """Score regions against a search query.
+
+        Args:
+            candidates: R regions, whose extras come from `summarise`.
+            text: the query, in any words.
+
+        Returns:
+            The scores (R,), on a log scale. A score above 0 indicates a match.
+        """
         words = ["gray" if word == "grey" else word for word in TOKENIZERS["unicode"](text)]
         thing, rest = self._first_thing(words)
         if thing.name is None:
@@ -71,7 +89,8 @@ class Retriever:
         scores = self._of_thing(candidates, thing)
         if rest:
             scores = scores + self._detail(candidates, text, thing)
-        # Only what a thing has or wears lies in its box. "Orange" may be the name itself.
+        # Colours count only before the name or in a clause like "wearing red", since only those lie
+        # in the box. The name's last word is skipped, because "orange" may be the fruit.
         own_words = [*thing.text.split()[:-1], *(rest if set(rest[:1]) & set(_HAVING) else ())]
         return scores + self._of_colours(candidates, own_words)
 
@@ -88,13 +107,14 @@ class Retriever:
         return Thing(" ".join(words), None, False), []
 
     def _singular(self, word: str) -> str:
-        """Return the singular of a plural name, since each thing has a box of its own."""
+        """Return the word's singular if that is a class name, since each object has its own box."""
         forms = (_IRREGULAR_PLURALS.get(word), word.removesuffix("s"), word.removesuffix("es"))
         if word in ("glasses", "shorts"):
             return word
         return next((f for f in forms if f and f != word and f in self.decoder.names.ids), word)
 
     def _of_thing(self, candidates: Candidates, thing: Thing) -> Tensor:
+        """Score (R,) a noun phrase by its class name and by its text, and take the maximum."""
         assert thing.name is not None
         by_name = self._by_name(candidates, thing.name)
         if not thing.is_bare:
@@ -103,7 +123,7 @@ class Retriever:
         return by_name.maximum(self._by_text(candidates, thing))
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
-        """Return ln(p / threshold) (R,), where p is the chance that a box holds such a thing."""
+        """Return ln(p / LEAST_CHANCE) (R,), for the probability p that a box has this class."""
         extras, kinds = candidates.regions.extras, self.decoder.kind_of_name
 
         def chance(is_meant: Tensor) -> Tensor:
@@ -112,7 +132,8 @@ class Retriever:
         kind = kinds[name]
         meant = chance(kinds[extras.names] == kind)
         if kind != name:
-            # What is called just "a person" may well be "a man", so that name counts for little.
+            # A region classified as "person" may well be a man, so the group's general name counts
+            # only a little against a specific one.
             closer = meant - (1 - self.options.KIND_SHARE) * chance(extras.names == kind)
             meant = meant * chance(extras.names == name) / closer.clamp(min=1e-6)
         return (candidates.scores * meant / self.options.LEAST_CHANCE).clamp(min=1e-30).log()
@@ -121,20 +142,23 @@ class Retriever:
         return candidates.scores.clamp(min=1e-30).log() + self._fit(candidates, thing)
 
     def _fit(self, candidates: Candidates, thing: Thing) -> Tensor:
-        """Return SigLIP's logits (R,). A region that is clearly something else scores less."""
+        """Return SigLIP's logits (R,) for the phrase, lowered where any class matches well."""
         extras = candidates.regions.extras
         fit = self.decoder.namer.fit(extras.embedding, self._embed(thing)[None])
         return (fit - self.options.RIVALS_SHARE * extras.rivals)[:, 0]
 
     def _detail(self, candidates: Candidates, text: str, thing: Thing) -> Tensor:
-        """Return the log of the chance (R,) that what the text adds to the thing is true."""
+        """Return the log-probability (R,) that the details that `text` adds to `thing` are true."""
         added = self._embed(thing._replace(text=text, is_bare=False)) - self._embed(thing)
         embeddings = candidates.regions.extras.embedding
         lead = LOGIT_SCALE * (embeddings @ added - self.decoder.namer.centre @ added)
         return F.logsigmoid(self.options.DETAIL_WEIGHT * lead + self.options.DETAIL_BIAS)
 
     def _colour_logits(self, regions: RegionCodes) -> Tensor:
-        """Return how much (R, colours) each region's own colours speak for each colour word."""
+        """Return the logits (R, colours) that `extras.hint` alone gives the words in COLOURS.
+
+        The result is (R, 0) if the model has no hint, or its vocabulary lacks one of those words.
+        """
         decoder = self.decoder
         if not regions.extras.has("hint") or not set(COLOURS) <= decoder.vocabulary.ids.keys():
             return regions.code[:, :0]
@@ -142,7 +166,7 @@ class Retriever:
         return regions.extras.hint @ (weights - weights.mean(dim=0)).T
 
     def _of_colours(self, candidates: Candidates, words: list[str]) -> Tensor | float:
-        """Return the log of the chance (R,) that each box has the colours among these words."""
+        """Return the mean log-probability (R,) of the colours in `words`, or 0 without any."""
         logits = candidates.regions.extras.colours
         columns = [COLOURS.index(word) for word in words if word in COLOURS[: logits.shape[1]]]
         if not columns:
@@ -151,7 +175,7 @@ class Retriever:
         return F.logsigmoid(logits).mean(dim=1)
 
     def _embed(self, thing: Thing) -> Tensor:
-        """Return SigLIP's embedding (C,) of a text. A taught name means what was learned."""
+        """Return the phrase's embedding (C,), using the learned one for a fine-tuned name in it."""
         siglip, vectors = self.decoder.siglip, self.decoder.namer.vectors
         if thing.is_bare:
             return vectors[thing.name]

@@ -1,4 +1,4 @@
-"""SigLIP's embeddings of regions and of texts, which lie in one space. Nothing here trains."""
+"""Embeds regions and texts in SigLIP's shared space, with frozen weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ from ...backbones import base_siglip
 from ...backbones.hub_vit import STRIDE
 from ...precision import frozen_dtype
 
-LOGIT_SCALE = 117  # SigLIP's own, from a cosine to a logit.
+LOGIT_SCALE = 117  # SigLIP's learned factor from a cosine similarity to a logit.
 _TEXTS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class Siglip:
-    """Runs what the backbone leaves out of SigLIP: the pooling head and the text tower."""
+    """Runs the parts of SigLIP that the backbone omits: the pooling head and the text tower."""
 
     name: str
     revision: str
@@ -59,7 +59,7 @@ class Siglip:
 
     @property
     def depth(self) -> int | None:
-        """The number of layers that read the picture, or None if the network is no SigLIP."""
+        """The number of layers in the vision tower, or None if the network is not a SigLIP."""
         if self._is_base:
             return base_siglip.LAYERS
         is_siglip = self.config.model_type == "siglip"
@@ -70,8 +70,8 @@ class Siglip:
         """Run the pooling head's attention, masked to each box.
 
         Args:
-            patches: (C, H, W), the last layer of one picture.
-            boxes: R boxes, in the pixels that SigLIP saw.
+            patches: (C, H, W), one image's features from SigLIP's last layer.
+            boxes: R boxes, in the pixels of SigLIP's input.
 
         Returns:
             The attended values (R, C), for `embed_regions`.
@@ -92,13 +92,22 @@ class Siglip:
 
     @torch.no_grad()
     def embed_regions(self, pooled: Tensor) -> Tensor:
-        """Run the rest of the pooling head on what `pool` gave, and return unit vectors (R, C)."""
+        """Run the rest of the pooling head on `pool`'s result, and return unit vectors (R, C)."""
         head = self._on(self._head, pooled.device)
         states = head.attention.out_proj(pooled.to(head.probe.dtype))
         return F.normalize((states + head.mlp(head.layernorm(states))).float())
 
     def embed_texts(self, texts: Sequence[str], device: torch.device, cache: str = "") -> Tensor:
-        """Return the texts' embeddings (len(texts), C), which a `cache` folder keeps if given."""
+        """Embed texts with the text tower.
+
+        Args:
+            texts: T phrases, such as "a dog".
+            device: where to compute and return the embeddings.
+            cache: a folder in which the embeddings are cached, or "" for no cache.
+
+        Returns:
+            Unit vectors (T, C).
+        """
         file = Path(cache, f"texts-{digest(self, self._fingerprint)}.sqlite")
         kept = DiskCache(file) if cache else None
         known = {text: kept.get(text) if kept else None for text in texts}
@@ -145,7 +154,7 @@ class Siglip:
 
     @cached_property
     def _fingerprint(self) -> list[float]:
-        """A few of the weights, which tell two networks under one name apart."""
+        """A few of the weights, so that different networks of the same name get separate caches."""
         return self._net.text_model.head.bias.bfloat16().tolist()
 
     def _on(self, part: Any, device: torch.device) -> Any:
@@ -157,12 +166,20 @@ class Siglip:
 
 @cache
 def _shared(siglip: Siglip) -> Siglip:
-    """Return the first of all equal instances, so that a process loads the network only once."""
+    """Return one shared instance for equal settings, so that the network is loaded only once."""
     return siglip
 
 
 def coverage(boxes: Boxes, rows: int, columns: int) -> Tensor:
-    """Return the share (R, rows * columns) of each patch that lies in each box."""
+    """Measure how much of each patch lies inside each box.
+
+    Args:
+        boxes: R boxes, in the pixels of SigLIP's input.
+        rows, columns: the size of the patch grid.
+
+    Returns:
+        Fractions from 0 to 1, as (R, rows * columns).
+    """
 
     def along(low: Tensor, high: Tensor, count: int) -> Tensor:
         starts = torch.arange(count, device=low.device)

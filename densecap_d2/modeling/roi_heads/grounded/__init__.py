@@ -1,1 +1,1 @@
-"""The default model's head, which names each box from its detector's evidence before scoring it."""
+"""The default model's ROI head, which uses the detector to classify boxes before scoring them."""

@@ -1,4 +1,4 @@
-"""A region encoder that also reads what the open-vocabulary detector saw at each box."""
+"""A region encoder that also pools the open-vocabulary detector's outputs for each box."""
 
 from typing import Any
 
@@ -15,15 +15,16 @@ from ..siglip_encoder import SiglipEncoder
 
 
 class GroundedEncoder(SiglipEncoder):
-    """Adds two extras, from the confident detections that overlap a box most.
+    """Adds two `Extras` fields, from the confident detections that overlap each box most.
 
-    "detected" (R, E) is the weighted mean of their embeddings, and "overlap" (R, 1) that of their
-    IoU with the box. So any box gets evidence, whether it is proposed or given.
+    `detected` (R, E) is the weighted mean of the detections' embeddings, and `overlap` (R, 1) is
+    the weighted mean of their IoUs with the box. This gives detector features to any box, including
+    RPN proposals and boxes that the user supplies.
     """
 
     @configurable
     def __init__(self, *, logits_per_iou: float, **plain: Any) -> None:
-        """A detection needs `logits_per_iou` more confidence to make up for an IoU lower by 1."""
+        """Weight the detections by the softmax of `logits_per_iou` * IoU + their logit."""
         super().__init__(**plain)
         self.logits_per_iou = logits_per_iou
 

@@ -1,4 +1,4 @@
-"""COCG's head, for a model that names each box before it scores and captions it."""
+"""The ROI head that predicts each box's class name before it scores and captions the box."""
 
 import copy
 from functools import cached_property
@@ -27,12 +27,12 @@ from .scorer import NamedScorer, gather_cues, quality, rival_logits
 
 @ROI_HEADS_REGISTRY.register()
 class GroundedROIHeads(DenseCapROIHeads):
-    """Names and scores the regions and the context objects alike, and then goes on as COCG does.
+    """Predicts a class name and a score for each region and context object, before captioning.
 
         box --encoder--> SigLIP's and the detector's embeddings --namer--> name --scorer--> score
 
-    So a score is the chance that both the box and the name are right, and the decoder knows which
-    objects are certain enough to mention.
+    A score is the probability that both the box and the name are right. The decoder uses the
+    objects' scores to decide which objects a caption may mention.
     """
 
     decoder: GroundedDecoder
@@ -69,7 +69,10 @@ class GroundedROIHeads(DenseCapROIHeads):
         boxes: list[Boxes],
         objects: list[Boxes] | None,
     ) -> Encoded:
-        """Encode the regions and the context objects, with their names and scores as extras."""
+        """Encode the boxes as the base class does, and predict their names and scores.
+
+        The result's `extras` gain the fields that `Extras` lists under `GroundedROIHeads`.
+        """
         encoded = super().encode(features, image_sizes, boxes, objects)
         extras = self.name_and_score(encoded.without_context(), boxes, features)
         with torch.no_grad():
@@ -97,10 +100,16 @@ class GroundedROIHeads(DenseCapROIHeads):
     def name_and_score(
         self, regions: RegionCodes, boxes: list[Boxes], features: Features
     ) -> Extras:
-        """Return the extras of these regions, which lie in these boxes of each image, and more.
+        """Predict a class name and a score for each of R regions.
 
-        The new ones are SigLIP's "embedding" (R, C), the chosen "name" (R,), the "certainty" (R,)
-        of its kind, and the "score_logit" (R,).
+        Args:
+            regions: the encoded regions, concatenated over the batch.
+            boxes: the same regions' boxes, for each image.
+            features: the batch's feature dict, with the detector's outputs.
+
+        Returns:
+            The regions' extras with four more fields: SigLIP's `embedding` (R, C), the index of the
+            `name` (R,), its `certainty` (R,) as `self.name` gives it, and `score_logit` (R,).
         """
         embeddings = self.decoder.siglip.embed_regions(regions.extras.pooled)
         regions = regions._replace(extras=regions.extras.adding(embedding=embeddings))
@@ -112,7 +121,17 @@ class GroundedROIHeads(DenseCapROIHeads):
     def name(
         self, regions: RegionCodes, boxes: list[Boxes], features: Features
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each region's name (R,), the certainty (R,) of its kind, and the scorer's cues."""
+        """Predict a class name for each of R regions.
+
+        Args:
+            regions: the encoded regions, with `extras.embedding`.
+            boxes: the same regions' boxes, for each image.
+            features: the batch's feature dict, with the detector's outputs.
+
+        Returns:
+            The names' indices (R,), the total probability (R,) of each name's group in
+            DECODER.KINDS, and the scorer's input (R, CUES) from `gather_cues`.
+        """
         namer = self.decoder.namer
         probabilities = namer.probabilities(regions, regions.extras.embedding)
         certainty, names = self.decoder.best_names(probabilities)
@@ -135,9 +154,9 @@ class GroundedROIHeads(DenseCapROIHeads):
         return losses
 
     def _name_drift(self, regions: RegionCodes) -> Tensor:
-        """Return the mean KL divergence of the regions' names from those of the first namer.
+        """Return the mean KL divergence between the name distributions of `_first_namer` and now.
 
-        Taught names are left out, so that they are free to displace the others.
+        Names that fine-tuning added are excluded, so that they are free to displace the others.
         """
         known = [name for name in range(len(self.decoder.names)) if name not in self.decoder.taught]
         with torch.no_grad():
@@ -148,11 +167,15 @@ class GroundedROIHeads(DenseCapROIHeads):
 
     @cached_property
     def _first_namer(self) -> GroundedNamer:
-        """A frozen copy of the namer at the first step. It is no submodule, and so is not saved."""
+        """A frozen copy of the namer, made on first use. It is not a submodule, so is not saved."""
         return copy.deepcopy(self.decoder.namer).requires_grad_(False).eval()
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
-        """Teach a high score only to proposals that overlap a true region of their name's kind."""
+        """Return the scorer's binary cross-entropy, summed over the sampled proposals.
+
+        The target rises with a proposal's IoU with its ground-truth box. It is 0 unless the
+        predicted name equals the true caption's subject, or shares its group in DECODER.KINDS.
+        """
         decoder, iou = self.decoder, []
         true_kinds: list[str] = []
         for p in proposals:

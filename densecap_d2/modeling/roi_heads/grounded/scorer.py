@@ -1,4 +1,4 @@
-"""The chance that a box is on a thing, and that the model has named that thing rightly."""
+"""Scores the probability that a box covers an object and that its predicted class is right."""
 
 import torch
 from detectron2.config import CfgNode
@@ -14,7 +14,7 @@ _HIDDEN = 64
 
 
 class NamedScorer(nn.Module):
-    """Scores a region after it is named, from how it looks and how sure the two networks are."""
+    """Scores a classified region from its features and from SigLIP's and OWL-ViT's confidence."""
 
     def __init__(self, *, fc_dim: int, detector_width: int) -> None:
         super().__init__()
@@ -27,9 +27,19 @@ class NamedScorer(nn.Module):
         nn.init.zeros_(look.weight)
 
     def forward(self, regions: RegionCodes, cues: Tensor, name_bias: Tensor) -> Tensor:
-        """Return the logits (R,), given what `gather_cues` gave and each name's own bias (R,)."""
+        """Score R regions whose class names have been predicted.
+
+        Args:
+            regions: the encoded regions, with `extras.detected` (R, E).
+            cues: (R, CUES), the result of `gather_cues`.
+            name_bias: (R,), the learned bias of each region's predicted name.
+
+        Returns:
+            The scores' logits (R,).
+        """
         look = torch.cat([regions.fc7, unit_variance(regions.extras.detected)], dim=1)
-        hidden = self.cues(cues) + self.look(look) / 8  # Few labels must not drown the cues.
+        # The visual features are scaled down, so that with few labels they do not swamp the cues.
+        hidden = self.cues(cues) + self.look(look) / 8
         return self.output(hidden).squeeze(1).float() + name_bias
 
 
@@ -37,14 +47,17 @@ class NamedScorer(nn.Module):
 def gather_cues(
     namer: GroundedNamer, regions: RegionCodes, names: Tensor, certainty: Tensor, rivals: Tensor
 ) -> Tensor:
-    """Collect the numbers (R, CUES) that tell whether a name is right, each of about unit size.
+    """Collect the scalar features that indicate whether a predicted class name is right.
 
     Args:
-        namer: what chose the names.
-        regions: the regions, with their "embedding".
-        names: (R,), the chosen names.
-        certainty: (R,), the namer's probability for each one's kind.
-        rivals: (R, 3), what `rival_logits` gave.
+        namer: the classifier that predicted the names.
+        regions: the encoded regions, with `extras.embedding`.
+        names: (R,), the indices of the predicted names.
+        certainty: (R,), the total probability of each name's group in DECODER.KINDS.
+        rivals: (R, 3), the result of `rival_logits`.
+
+    Returns:
+        The features (R, CUES), each scaled to a magnitude of about 1.
     """
     extras, chosen = regions.extras, names[:, None]
     evidence = namer.evidence(regions)
@@ -69,18 +82,22 @@ def gather_cues(
 def rival_logits(
     boxes: Tensor, queries: Tensor, features: Features, image: int, options: CfgNode
 ) -> Tensor:
-    """Find how well other boxes of one image fit each region's name.
+    """Measure how well the detections of one image match each region's predicted class name.
 
-    A much better one around or inside a region means that the region is only a part, or a group.
+    A much better match around or inside a region suggests that the region is only a part of an
+    object, or a group of objects.
 
     Args:
-        boxes, queries: the regions (R, 4), and their names' embeddings (R, E).
-        features, image: the detector's features, and the image's place in their batch.
+        boxes: (R, 4), the regions of this image.
+        queries: (R, E), the detector's text embedding of each region's name.
+        features: the batch's feature dict, with the detector's outputs.
+        image: the image's index in the batch.
         options: the config's MODEL.DENSECAP.NAMING.
 
     Returns:
-        (R, 3): the name's best logit in the whole image, its best among the nested boxes, and the
-        mean logit of the image's best detections. All logits are lower in a blurred photo.
+        (R, 3): the name's highest logit in the whole image, its highest among the detections that
+        mostly contain the region or lie in it, and the mean logit of the image's best detections.
+        The last is a baseline, since all logits are lower in a blurred photo.
     """
     with torch.autocast(boxes.device.type, enabled=False):
         logits = queries @ features["detector_embeddings"][image].T
@@ -92,6 +109,6 @@ def rival_logits(
 
 
 def quality(iou: Tensor, limits: tuple[float, float]) -> Tensor:
-    """Return the target score of a rightly named box, which rises from 0 to 1 between two IoUs."""
+    """Return the target score of a correctly classified box, a ramp from 0 to 1 over `limits`."""
     low, high = limits
     return ((iou - low) / (high - low)).clamp(0, 1)
