@@ -187,3 +187,9 @@ def test_without_the_network_the_message_says_what_to_do(monkeypatch):
     base_siglip._ready.cache_clear()
     message = refusal("predict", PHOTOS["cat"], "--model", "general")
     assert "huggingface.co on first use" in message and "MODEL.VIT.NAME" in message
+
+
+def test_a_names_article_follows_its_sound(captioner):
+    decoder = captioner.model.roi_heads.decoder
+    takes_an = {"hourglass": 1, "umbrella": 1, "urn": 1, "apple": 1, "urinal": 0, "unicycle": 0}
+    assert {name: decoder.takes_an[decoder.names.ids[name]] for name in takes_an} == takes_an

@@ -32,21 +32,20 @@ def main() -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model
+    from ..checkpoint import model_config
     from ..inference import sources
     from ..inference.batch import outputs
     from ..inference.batch.inputs import Batch, printer
     from ..inference.captioner import DenseCaptioner
     from ..io import video
-    from ..settings.reading import load_config, override
+    from ..settings.reading import load_config
 
     if args.config_file:
         cfg = load_config(args.config_file, args.opts)
     else:
-        weights = dict(zip(args.opts[::2], args.opts[1::2], strict=False)).get("MODEL.WEIGHTS")
-        file = ModelFile.read(find_model(weights or DEFAULT_MODEL))
-        cfg = file.config()
-        override(cfg, [*args.opts, "MODEL.WEIGHTS", str(file.path)])
+        pairs = list(zip(args.opts[::2], args.opts[1::2], strict=False))
+        others = [part for pair in pairs if pair[0] != "MODEL.WEIGHTS" for part in pair]
+        cfg = model_config(dict(pairs).get("MODEL.WEIGHTS"), others + args.opts[2 * len(pairs) :])
 
     captioner = DenseCaptioner(cfg, args.opts[::2])
     options: dict[str, Any] = {"batch_size": 1, "score_thresh": args.confidence_threshold}

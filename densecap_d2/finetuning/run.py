@@ -48,7 +48,7 @@ def finetune(args: Namespace) -> str:
     refuse_rewording(model_config(args.model, args.opts), "finetune", _TEACH_INSTEAD)
     start = ModelFile.read(find_model(args.model or DEFAULT_MODEL))
     _check_output(output, start.path.resolve())
-    cfg = starting_config(start, output)
+    cfg = starting_config(start, output, args.opts)
     cfg.MODEL.DEVICE = args.device or cfg.MODEL.DEVICE
     override(cfg, args.opts)
     check_choices(cfg)

@@ -1,12 +1,14 @@
 """The config of a fine-tuning run: the model's own, with a short and gentle schedule."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelFile
+from ..errors import choose
 from ..settings.reading import default_config
 from ..structures import TOKENIZERS
 
@@ -20,13 +22,14 @@ _ROUNDS = 3  # How many times the model is scored and saved during a run.
 _ENOUGH_TO_PICK = 10
 
 
-def starting_config(start: ModelFile, output: Path) -> CfgNode:
+def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = ()) -> CfgNode:
     """Return the config for fine-tuning `start` into the folder `output`.
 
     The caller must still call `set_schedule`. The backbone's pretrained trunk is frozen and
     pictures are not augmented, so each picture's features are computed once and then cached.
+    The rate suits the optimiser that `overrides` choose. The caller must apply them again.
     """
-    cfg, plain = start.config(), default_config()
+    cfg, plain = start.config(overrides), default_config()
     cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR = str(start.path.resolve()), str(output)
     cfg.SEED, cfg.VIS_PERIOD = 1, 0
     cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (TRAIN,), (VAL,)
@@ -46,7 +49,8 @@ def starting_config(start: ModelFile, output: Path) -> CfgNode:
     pictures.DENSECAP.MAX_WORDS = _MOST_WORDS
 
     solver = cfg.SOLVER
-    solver.BASE_LR, solver.LR_SCHEDULER_NAME = _RATES[solver.OPTIMIZER], "WarmupCosineLR"
+    solver.BASE_LR = choose("SOLVER.OPTIMIZER", solver.OPTIMIZER, _RATES)
+    solver.LR_SCHEDULER_NAME = "WarmupCosineLR"
     solver.WARMUP_ITERS, solver.REFERENCE_WORLD_SIZE = 10, 0
     solver.STEPS = solver.RESTARTS = ()
     solver.FROZEN_MODULES, solver.FRESH_MODULES = [], []

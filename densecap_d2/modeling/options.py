@@ -57,7 +57,9 @@ class Options:
     nms_thresh: float  # NMS drops a region that overlaps a better one by more than this IoU.
     limit: int  # The most regions to return for each image, or negative for no limit.
     end_penalty: float = 0.0  # Subtracted from the end token's log-probability.
-    size_exponent: float = 0.0  # Scores are multiplied by (box area / image area) to this power.
+    # Scores are multiplied by (box area / image area) to this power. Only the head's own options
+    # set it, and not those of one call.
+    size_exponent: float = 0.0
     # The next three filters apply after NMS and before `limit`.
     # Whether to drop regions whose caption fails `CaptionDecoder.is_readable`.
     readable_only: bool = False

@@ -258,6 +258,17 @@ def test_the_demo_takes_the_stock_flags(model_file, video, tmp_path, monkeypatch
     assert frames_and_rate(tmp_path / "camera/camera.mp4") == (7, 12)
 
 
+def test_the_demo_runs_a_shipped_model_with_its_own_config(monkeypatch):
+    def show(_, cfg, *more):
+        sys.exit(f"{cfg.MODEL.DENSECAP.DECODER.NAME} {cfg.MODEL.DENSECAP.BEAM_SIZE}")
+
+    monkeypatch.setattr(captioner.DenseCaptioner, "__init__", show)
+    opts = ["MODEL.DENSECAP.BEAM_SIZE", "2", "MODEL.WEIGHTS", "detailed"]
+    monkeypatch.setattr(sys, "argv", ["demo", "--input", "photo.jpg", "--opts", *opts])
+    with pytest.raises(SystemExit, match="LanguageModelDecoder 2"):
+        demo.main()
+
+
 def test_standard_output_has_only_results_and_nothing_else_is_printed(tmp_path):
     """With the default model, in a process of its own."""
     command = [sys.executable, "-m", "densecap_d2", "predict", write_picture(tmp_path / "1.jpg")]

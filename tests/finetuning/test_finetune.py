@@ -22,12 +22,12 @@ from helpers import (
 from PIL import Image
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.checkpoint.model_file import ModelFile, save_model
 from densecap_d2.evaluation.scoring import Predicted
 from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
-from densecap_d2.finetuning.settings import TRAIN, set_schedule
+from densecap_d2.finetuning.settings import TRAIN, set_schedule, starting_config
 from densecap_d2.finetuning.trainer import FineTuner
-from densecap_d2.finetuning.verdict import Said, in_words, judge
+from densecap_d2.finetuning.verdict import Predictions, in_words, judge
 from densecap_d2.settings.reading import load_config
 
 PLAIN = {
@@ -156,7 +156,7 @@ def test_the_old_models_own_boxes_do_not_decide_the_verdict(old, new, outcome, q
 
     def says(box, caption):
         found, given = (Predicted(np.array([b], float), np.ones(1), [caption]) for b in (box, own))
-        return [Said(found, found, given)] * 20
+        return [Predictions(found, found, given)] * 20
 
     images = [image | {"image_id": i} for i in range(20)]
     assert in_words(judge(images, says(own, old), says(near, new), set())).startswith(outcome)
@@ -291,3 +291,9 @@ def test_the_verdict_follows_the_interval(pictures, interval, start):
     figures |= {"regions": 40, "regions_from_old_model": 0, "boxes_given": False}
     text = in_words(figures | {"pictures": pictures, "difference_interval": interval})
     assert text.startswith(start) and "from 10.0 to 14.0" in text
+
+
+@pytest.mark.parametrize(("optimizer", "rate"), [("SGD", 1e-3), ("AdamW", 3e-4)])
+def test_the_rate_suits_the_optimiser_that_the_user_chose(start, tmp_path, optimizer, rate):
+    cfg = starting_config(ModelFile.read(start), tmp_path, ["SOLVER.OPTIMIZER", optimizer])
+    assert rate == cfg.SOLVER.BASE_LR

@@ -281,3 +281,12 @@ def test_the_weights_refuse_another_open_vocabulary_detector():
     options = {"MODEL.WEIGHTS": "cocg", "MODEL.DEVICE": "cpu", f"{DETECTOR}.NAME": "a/b"}
     cfg = load_config("cocg_siglip", flat(options))
     assert "DETECTOR.NAME" in design_difference(cfg, ModelFile.named_by(cfg))
+
+
+def test_training_normalises_over_all_boxes_and_not_each_chunk(networks, monkeypatch):
+    model = small_model(networks)
+    features = model.propose([picture()], with_proposals=False).features
+    encoder, boxes = model.roi_heads.encoder.train(), [random_boxes(5)]
+    whole = encoder(features, boxes)[2].early
+    monkeypatch.setattr("densecap_d2.modeling.roi_heads.encoder.CHUNK", 4)
+    assert torch.allclose(encoder(features, boxes)[2].early, whole, atol=1e-3)

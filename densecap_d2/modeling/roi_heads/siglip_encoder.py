@@ -32,11 +32,15 @@ class SiglipEncoder(HintedEncoder):
         own = {"siglip": Siglip.from_config(cfg), "shrink": cfg.MODEL.VIT.SHRINK}
         return {**own, **super().from_config(cfg, input_shape)}
 
+    def forward(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
+        """Encode the boxes as the base class does, and batch-normalise `extras.early` over all."""
+        fc7, codes, extras = super().forward(features, boxes)
+        return fc7, codes, extras.adding(early=self.early_norm(extras.early))
+
     def encode(self, features: Features, boxes: list[Boxes]) -> tuple[Tensor, Tensor, Extras]:
         fc7, fc8, extras = super().encode(features, boxes)
         images = zip(features["patches"], features["early"], boxes, strict=True)
         more = Extras.cat([self._read_image(*image) for image in images])
-        more.early = self.early_norm(more.early)
         return fc7, fc8, extras.adding(**vars(more))
 
     def _read_image(self, patches: Tensor, early: Tensor, boxes: Boxes) -> Extras:

@@ -29,6 +29,8 @@ from .siglip import Siglip
 
 NAME = "<name>"  # The slot for the class name, which saves the LSTM from learning every name.
 _REPEATABLE = ("a", "an", "the")
+# How a name begins if it takes "an": "an hourglass", but "a urinal" and "a ewe".
+_VOWEL_SOUND = re.compile("hour|[ai]|e(?!u|w)|o(?!ne)|u(?!ni|k|[rst][aeiou]|sb)")
 # For these two-word names, the penalty of `Namer.doubts` applies to the first word.
 _BY_FIRST_WORD = {
     n.split()[0]: n for n in ("living room", "parking lot", "teddy bear", "tennis court")
@@ -145,7 +147,7 @@ class NamingDecoder(HintedDecoder):
                 self.names.ids.get(_BY_FIRST_WORD.get(w, w), len(names)) for w in ids
             ],
             "tokens_of_name": [row + [END] * (longest - len(row)) for row in spellings],
-            "takes_an": [bool(re.match("[aeio]|u(?!ni|te|k)", name)) for name in names],
+            "takes_an": [bool(_VOWEL_SOUND.match(name)) for name in names],
             "kind_of_name": [
                 self.names.ids.get(self.kinds.get(name, name), i) for i, name in enumerate(names)
             ],
