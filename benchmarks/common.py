@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Provides the benchmarks' helpers for timing and for reporting results."""
 
 import json
 import os
@@ -19,7 +19,7 @@ def machine() -> str:
 
 
 def densecap(*arguments: object) -> dict[str, float]:
-    """Run the command, and return its time and its peak memory."""
+    """Run `densecap-d2` with these arguments, and return its wall time and its peak memory."""
     start = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "densecap_d2", *map(str, arguments)], stdout=sys.stderr
@@ -31,7 +31,13 @@ def densecap(*arguments: object) -> dict[str, float]:
 
 
 def side_by_side(runs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, Any]:
-    """Time the runs in turns after a warm-up, in milliseconds. Each must wait for its device."""
+    """Time the functions in alternation, after a warm-up.
+
+    Each function must wait for its GPU work to finish before it returns.
+
+    Returns:
+        Each function's median time under "ms", and all its times under "raw_ms", in milliseconds.
+    """
     times: dict[str, list[float]] = {name: [] for name in runs}
     warm_up = 1 + repeats // 5
     for _ in range(warm_up + repeats):

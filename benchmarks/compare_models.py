@@ -1,8 +1,8 @@
 #!/usr/bin/env python
-"""Train the papers' models with one backbone and budget and several seeds, and compare on `val`.
+"""Train the papers' models with the same backbone, steps and seeds, and compare them on `val`.
 
-As in JIVC, a T-LSTM without context is trained first, and each model goes on from it.
-Run it again after an interrupt: finished models are kept, and the others resume.
+As in JIVC, a T-LSTM without context is trained first, and the models are initialised from it. Run
+the script again after an interrupt: finished models are kept, and the others resume.
 """
 
 import multiprocessing
@@ -26,9 +26,10 @@ from densecap_d2.settings.reading import load_config
 
 CONTEXT = "MODEL.DENSECAP.CONTEXT"
 FIRST = "first_stage"
-COLD = "cocg_one_run"  # As in COCG's paper: from the start, for the steps of both stages.
-REFERENCE = "tlstm"  # Differences are from this one, which is the others without their context.
-# The paper's config that each takes its head from, and what it changes.
+# This model skips the T-LSTM stage and trains for the steps of both stages, as in COCG's paper.
+COLD = "cocg_one_run"
+REFERENCE = "tlstm"  # The model without context, from which the others' differences are measured.
+# Maps each model to the config that its ROI head is taken from, and to its own config overrides.
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     FIRST: ("tlstm", {}),
     COLD: ("cocg", {}),
@@ -53,9 +54,10 @@ def overrides(args: Namespace, name: str, seed: int) -> list[str]:
         "MODEL.WEIGHTS": "" if name in (FIRST, COLD) else folder_of(args, FIRST, seed),
         "SOLVER.MAX_ITER": args.steps * (2 if name == COLD else 1),
         "SOLVER.CHECKPOINT_PERIOD": max(args.steps // 4, 1),
-        "SEED": seed if name in (FIRST, COLD) else 1000 + seed,  # For another order of photos.
+        # The second stage has another seed, so that it sees the photos in another order.
+        "SEED": seed if name in (FIRST, COLD) else 1000 + seed,
         "DATASETS.TEST": (),
-        "DATALOADER.NUM_WORKERS": 0,  # A pool's processes can start none of their own.
+        "DATALOADER.NUM_WORKERS": 0,  # A pool's worker cannot start child processes.
         "OUTPUT_DIR": folder_of(args, name, seed),
     }
     return [*map(str, chain(*(options | changes).items())), *args.opts]
@@ -68,7 +70,7 @@ def train_and_predict(args: Namespace, name: str, seed: int) -> None:
         run = ["--config-file", args.config_file, "--data", str(args.data), "--resume"]
         try:
             main(["train", *run, *overrides(args, name, seed)])
-        except SystemExit as stop:  # A pool would wait for ever for a process that has ended.
+        except SystemExit as stop:  # The pool would wait for ever for a worker that has exited.
             raise RuntimeError(f"{folder}: {stop}") from stop
     if name != FIRST:
         probe_objects.predict(folder, open_index(find_source(args.data)), folder)
@@ -89,9 +91,10 @@ def run_what_is_missing(args: Namespace) -> None:
 
 
 def summary(scores: list[Score], others: list[Score]) -> dict[str, Any]:
-    """Average the scores over the seeds, and take the paired difference from `others`.
+    """Average one model's scores over the seeds, and compare its mAP with that of `others`.
 
-    Its interval draws the photos again. `difference_by_seed` shows what the seed adds.
+    Both lists have one score for each seed. `difference_interval` is a bootstrap over the photos
+    only, and `difference_by_seed` shows the variation between seeds.
     """
     pairs = list(zip(scores, others, strict=True))
     by_seed = [score.minus(other)["difference"] for score, other in pairs]

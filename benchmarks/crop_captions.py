@@ -1,4 +1,4 @@
-"""The other way to describe regions: a small vision-language model, given a crop of each."""
+"""Provides a baseline that captions a crop of each region with a small vision-language model."""
 
 import numpy as np
 import torch
@@ -9,13 +9,13 @@ from densecap_d2.modeling.precision import frozen_dtype
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Describe this in a few words."
-MOST_TOKENS = 12  # As the general model.
+MOST_TOKENS = 12  # The same limit as the general model's.
 
 
 class CropCaptioner:
-    """Captions all crops in one batch, with one tile for each and greedy search.
+    """Captions all crops in one batch by greedy search, without splitting a crop into tiles.
 
-    It computes in bfloat16 wherever the general model does.
+    It computes in bfloat16 on the same hardware as the general model does.
     """
 
     def __init__(self, device: str) -> None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""How many regions an ONNX export has in common with PyTorch, and the time that each takes.
+"""Compare a model's ONNX export with PyTorch: how many regions agree, and how long each takes.
 
 python benchmarks/exporting.py PHOTOS [--model starter]
 """
@@ -25,7 +25,8 @@ from densecap_d2.modeling.fast_cpu.kernels import has_native_bfloat16
 def measure(model: str, file: Path, photos: list[np.ndarray], repeats: int) -> dict[str, Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # In PyTorch's turn.
+    # Stop ONNX Runtime's idle threads from spinning while PyTorch is being timed.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     words = json.loads(session.get_modelmeta().custom_metadata_map["words"])
     runs = [partial(session.run, None, {"image": bgr[:, :, ::-1].copy()}) for bgr in photos]
@@ -39,7 +40,7 @@ def measure(model: str, file: Path, photos: list[np.ndarray], repeats: int) -> d
         )
         return {"regions": len(same), "same": same.mean()}
 
-    with plain_float32():  # First, since bfloat16 rounds the weights for good.
+    with plain_float32():  # Float32 goes first, as bfloat16 rounds the weights permanently.
         results = {"float32": {"all": agreement(True), "shown": agreement(False)}}
     results["default"] = {"all": agreement(True), "shown": agreement(False)}
     every = partial(captioner.describe, photos[0], keep_all=True)

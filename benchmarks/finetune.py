@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Teach a model to call dogs by a made-up word, and measure what it learns and what it forgets.
+"""Fine-tune a model to call dogs by a made-up word, and measure what it learns and forgets.
 
 docs/finetune.md explains each measure.
 """
@@ -28,12 +28,12 @@ ANY_DOG = re.compile(r"\b(dogs?|pupp(y|ies))\b", re.IGNORECASE)
 
 
 def is_dog(phrase: str) -> bool:
-    """Tell whether a phrase is about a dog, unlike "a man with a dog" or "the dog's collar"."""
+    """Return whether a phrase is about a dog, unlike "a man with a dog" or "the dog's collar"."""
     return bool(DOG.search(phrase)) and words(phrase)[-1] in ("dog", "dogs")
 
 
 def write_labels(file: Path, source: Path, photos: int, dogs_only: bool) -> None:
-    """Write the labels of the first training photos with a dog, with the new word for it."""
+    """Write a CSV of the labels of the first training photos with a dog, with WORD for "dog"."""
     index = open_index(find_source(source))
     training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
     labelled = [(path, index.regions(image)) for _, image, path in training]
@@ -49,7 +49,7 @@ def write_labels(file: Path, source: Path, photos: int, dogs_only: bool) -> None
 
 
 def new_word(captioner: DenseCaptioner, photos: Photos, count: int) -> dict:
-    """Measure how often the word is said of dogs, and of boxes in photos without one."""
+    """Measure how often captions use WORD for dogs, and for boxes in photos without a dog."""
     marked = [(path, r.select(np.array(list(map(is_dog, r.phrases)), bool))) for path, r in photos]
     with_dog = [(path, regions) for path, regions in marked if regions.phrases][:count]
     without = [p for p in photos if not ANY_DOG.search(" ".join(p[1].phrases))][:count]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""How well a model describes everyday photos. docs/models.md explains each measure."""
+"""Measure how well a model describes everyday photos. docs/models.md explains each measure."""
 
 import logging
 from argparse import ArgumentParser
@@ -49,7 +49,10 @@ def coco_photos(folder: Path) -> Photos:
 
 
 def names(caption: str, name: str) -> bool:
-    """Tell whether the caption has the name's words, in any form. A man counts as a person."""
+    """Return whether the caption contains the class name, after stemming both.
+
+    For the name "person", any word in PEOPLE counts.
+    """
     if name == "person":
         return bool(PEOPLE & set(words(caption)))
     said, wanted = (" ".join(map(stem, words(text))) for text in (caption, name))
@@ -57,7 +60,7 @@ def names(caption: str, name: str) -> bool:
 
 
 def scored(photos: Photos, found: list[Description], true_boxes: bool) -> list[dict[str, Any]]:
-    """Score the results, and the same boxes with the constant sentence."""
+    """Return the metrics of the predictions, and of the same boxes all captioned as CONSTANT."""
     truths = [
         Truth(i, r.image.shape[1], r.image.shape[0], photos[i][1]) for i, r in enumerate(found)
     ]
@@ -88,7 +91,10 @@ def mean_ap(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def naming(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Measure how often a true box's caption names it, also by quarter of confidence."""
+    """Measure how often the caption of a ground-truth box contains the box's class name.
+
+    "by_confidence" has the same percentage for each quartile of caption confidence, lowest first.
+    """
     found = on_true_boxes(captioner, photos)
     wanted = [name for _, regions in photos for name in regions.phrases]
     right = np.array(list(map(names, (c for r in found for c in r.captions), wanted)))
@@ -102,7 +108,11 @@ def naming(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def search(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Measure how often the first hit is the subject's photo, and none comes without it."""
+    """Search all the photos for each photo's subject, which is its first phrase.
+
+    "value" is the percentage of searches whose first hit is that photo. "nothing_if_absent" is the
+    percentage that find nothing once that photo is removed.
+    """
     paths = [path for path, _ in photos]
 
     def first_hit(among: Sequence[str], name: str) -> str | None:
@@ -110,7 +120,7 @@ def search(captioner: DenseCaptioner, photos: Photos) -> dict:
             return next(
                 (hit.file_name for hit in captioner.search(among, f"a {name}", top_k=1)), None
             )
-        except DenseCapError:  # It knows none of the words.
+        except DenseCapError:  # The model knows none of the query's words.
             return None
 
     right = [first_hit(paths, r.phrases[0]) == path for path, r in photos]
@@ -122,7 +132,7 @@ def search(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def gender(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Count how often a man's or a woman's true box is captioned as each."""
+    """Measure how often the ground-truth boxes of each gender are captioned as each gender."""
 
     def first(text: str) -> str | None:
         found = [word for word in words(text)[:4] if word in MALE | FEMALE]
@@ -142,7 +152,7 @@ def gender(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def shown(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Measure what the defaults show of photos with eight labelled regions or more."""
+    """Count the regions and words that default settings return for photos with 8 or more labels."""
     busy = [path for path, regions in photos if len(regions.phrases) >= 8]
     found = [result.captions for result in captioner.describe_all(busy)]
     counts = np.array([len(captions) for captions in found])
@@ -154,7 +164,8 @@ def shown(captioner: DenseCaptioner, photos: Photos) -> dict:
     }
 
 
-# Each with its title, its function, and its photos.
+# Each measure has a title (empty to omit it from the printed table), a function that computes it, a
+# function that reads its photos, and the folder of those photos.
 MEASURES: dict[str, tuple[str, Callable, Callable[[Path], Photos], str]] = {
     "dense": ("METEOR on true boxes, dense", meteor, val_photos, "vg-regions/dense"),
     "sparse": ("METEOR on true boxes, sparse", meteor, val_photos, "vg-regions/sparse"),
@@ -175,7 +186,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
-    logging.disable(logging.WARNING)  # Of unknown words.
+    logging.disable(logging.WARNING)  # Silence the warnings about unknown words in queries.
     captioner, results, rows = DenseCaptioner.load(args.model), {}, []
     for name in args.only:
         title, measure, read, folder = MEASURES[name]

@@ -1,8 +1,8 @@
 #!/usr/bin/env python
-"""Teach a model to find a kind of thing that its detector does not propose.
+"""Fine-tune a model to find a class of region that its detector does not propose.
 
-The thing is the clear zone around a marker, as a safety inspector might label it. A detector sees
-the marker, but the zone has no outline. docs/finetune.md explains each measure.
+The region is the clear zone around a drawn marker, as a safety inspector might label it. A detector
+finds the marker, but the zone has no outline. docs/finetune.md gives the results.
 """
 
 import csv
@@ -22,11 +22,12 @@ from densecap_d2.inference.sources import to_picture
 from densecap_d2.structures import to_bbox
 
 WORD = "snirt"
-ZONE, MARKER = 0.4, 0.14  # The zone's side and the marker's, over the photo's shorter side.
+# The zone's side and the marker's diameter, as fractions of the photo's shorter side.
+ZONE, MARKER = 0.4, 0.14
 
 
 def add_zone(source: Path, target: Path, random: np.random.Generator) -> np.ndarray:
-    """Write the photo with a marker in it, and return the box of the zone around that."""
+    """Save a copy of the photo with a marker drawn on it, and return the zone's box."""
     photo = Image.open(source).convert("RGB")
     half_zone, radius = (share * min(photo.size) / 2 for share in (ZONE, MARKER))
     centre = random.uniform(half_zone, np.array(photo.size) - half_zone)
@@ -38,7 +39,11 @@ def add_zone(source: Path, target: Path, random: np.random.Generator) -> np.ndar
 
 @torch.no_grad()
 def measure(captioner: DenseCaptioner, zones: dict[Path, np.ndarray]) -> dict[str, float]:
-    """Return in how many of 100 photos the detector proposes the zone, and `predict` shows it."""
+    """Measure the percentage of zones that the detector proposes, and that `predict` shows.
+
+    `zones` maps each photo to its zone's box. A zone counts as shown if a region has an IoU of at
+    least 0.5 with it, and WORD among its caption's first three words.
+    """
     model, proposed, shown, false_alarms = captioner.model, [], [], []
     for path, box in zones.items():
         sample = Sample(captioner.cfg, to_picture(path))

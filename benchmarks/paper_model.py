@@ -1,4 +1,4 @@
-"""`cocg_vgg16` at full size, with random weights whose captions are as long as real ones."""
+"""Builds `cocg_vgg16` at full size, with random weights that give captions of realistic length."""
 
 import torch
 from detectron2.config import CfgNode
@@ -12,7 +12,7 @@ from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import END, Vocabulary
 
 SIZE = 540, 720
-WORDS = [f"w{i}" for i in range(9999)]  # With <end> and <unk>, 10,001.
+WORDS = [f"w{i}" for i in range(9999)]  # With <end> and <unk>, there are 10,001 tokens.
 MEAN_LENGTH, MAX_LENGTH = 5, 10
 
 
@@ -22,7 +22,7 @@ def paper_config(device: str, *overrides: object) -> CfgNode:
 
 
 def random_input(seed: int = 0) -> dict:
-    """Make an input with blotches of colour and nine objects."""
+    """Make a model input with an image of random colour blocks and nine random object boxes."""
     random = torch.Generator().manual_seed(seed)
     image = nn.functional.interpolate(255 * torch.rand(1, 3, 9, 12, generator=random), SIZE)
     corners = torch.rand(9, 2, 2, generator=random).sort(dim=1).values * torch.tensor(SIZE[::-1])
@@ -30,7 +30,7 @@ def random_input(seed: int = 0) -> dict:
 
 
 def scattered_boxes(count: int) -> Boxes:
-    """Draw boxes anywhere in the image, with sides of 32 to 320 pixels."""
+    """Sample random boxes anywhere in the image, with sides of 32 to 320 pixels."""
     random = torch.Generator().manual_seed(0)
     sides = 32 * 10 ** torch.rand(count, 2, generator=random)
     corners = torch.rand(count, 2, generator=random) * (torch.tensor(SIZE[::-1]) - sides)
@@ -38,7 +38,7 @@ def scattered_boxes(count: int) -> Boxes:
 
 
 def encode(model: DenseCapRCNN, boxes: Boxes | None = None) -> tuple[Boxes, Encoded]:
-    """Encode these boxes of a random input, or else its proposals."""
+    """Encode `boxes` on a random image, or by default the model's proposals for that image."""
     _, features, proposals, objects, _ = model.propose([random_input()], with_proposals=not boxes)
     boxes = (boxes or proposals[0].proposal_boxes).to(model.device)
     return boxes, model.roi_heads.encode(features, [SIZE], [boxes], objects)
@@ -59,7 +59,8 @@ def paper_model(device: str) -> DenseCapRCNN:
     regions = head.with_context(encode(model, scattered_boxes(300))[1])
     decoder.classifier.weight.normal_(std=0.7)
 
-    # One unit of the caption LSTM counts the steps, and raises the end token's logit as it does.
+    # Make one unit of the caption LSTM count the steps and raise the end token's logit with each.
+    # Then bisect the end token's bias until the captions average MEAN_LENGTH words.
     lstm, dim = decoder.lstms["caption"].lstm, cfg.MODEL.DENSECAP.DIM
     lstm.weight_ih_l0[::dim], lstm.weight_hh_l0[::dim] = 0, 0
     lstm.bias_ih_l0[::dim] = torch.tensor([9, 9, 0.04, 9])

@@ -1,4 +1,7 @@
-"""COCG's context encoder and decoder, written plainly: the yardstick for speed and results."""
+"""Implements COCG's context encoder and decoder without optimisations.
+
+This is the reference for the speed and the results of the package's own implementation.
+"""
 
 from typing import cast
 
@@ -22,7 +25,7 @@ def as_cell(lstm: nn.LSTM) -> nn.LSTMCell:
 
 
 class PlainCOCG:
-    """A batched loop that runs every region of one image at every step, until all have ended."""
+    """Decodes all of an image's regions at every step, until the last caption has ended."""
 
     def __init__(self, head: DenseCapROIHeads) -> None:
         self.head = head

@@ -1,4 +1,4 @@
-"""The time of a prediction, beside a yardstick that has the same threads."""
+"""Times inference, each time against a baseline that runs with the same number of threads."""
 
 import tempfile
 from collections.abc import Callable
@@ -30,7 +30,7 @@ from densecap_d2.modeling.precision import has_bfloat16, mixed_precision
 
 def compare(runs: dict[str, Callable], device: str, repeats: int) -> dict[str, Any]:
     def on_gpu(run: Callable) -> None:
-        with mixed_precision(torch.device(device), True):  # For yardsticks too.
+        with mixed_precision(torch.device(device), True):  # The baselines also use it.
             run()
         torch.cuda.synchronize(device)
 
@@ -40,16 +40,17 @@ def compare(runs: dict[str, Callable], device: str, repeats: int) -> dict[str, A
 
 
 def gflop(model: torch.nn.Module, run: Callable) -> float:
-    """Count the multiplications and additions in matrix products and direct convolutions."""
+    """Count the GFLOP that `run` spends in matrix products and direct convolutions."""
     model.requires_grad_(False)
-    with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # On the stock kernels.
+    # With gradients on, the model uses PyTorch's own kernels, which the counter can count.
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:
         run()
     return counter.get_total_flops() / 1e9
 
 
 @torch.no_grad()
 def decoder(device: str) -> dict[str, Any]:
-    """Time the way from 300 encoded regions to the predictions after NMS."""
+    """Time the ROI head against `PlainCOCG`, from 300 encoded regions to predictions after NMS."""
     model = paper_model(device)
     head, plain = model.roi_heads, PlainCOCG(model.roi_heads)
     scattered, crowded = encode(model, scattered_boxes(300)), encode(model)
@@ -67,7 +68,8 @@ def decoder(device: str) -> dict[str, Any]:
         "top10": partial(fast, scattered, limit=10),
         "top10_crowded": partial(fast, crowded, limit=10),
     }
-    captions = slow(nms_thresh=1.0).pred_captions  # Compared in float32, where ties are rare.
+    # The captions are compared in float32, where ties between logits are rare.
+    captions = slow(nms_thresh=1.0).pred_captions
     if fast(scattered, nms_thresh=1.0).pred_captions != captions:
         raise SystemExit("The fast decoder's captions are not the plain one's.")
     if runs["top10"]().pred_captions != slow().pred_captions[:10]:
@@ -87,7 +89,10 @@ def decoder(device: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def image(device: str) -> dict[str, Any]:
-    """Time a whole prediction, beside its operations at the best matrix product's rate."""
+    """Time `cocg_vgg16` on a whole image, and compare that with a lower bound.
+
+    The bound is the model's FLOP count, divided by the FLOP rate of a large matrix product.
+    """
     model, x = paper_model(device), random_input()
     side = 2048 if device == "cpu" else 8192
     dtype = torch.bfloat16 if has_bfloat16(model.device) else torch.float
@@ -103,7 +108,8 @@ def image(device: str) -> dict[str, Any]:
         runs["batch_of_8"] = lambda: model(batch)
     times = compare(runs, device, 5)
 
-    def counted() -> None:  # As `model([x])`, which would switch to kernels that cannot be counted.
+    # This does the work of `model([x])`, which itself uses kernels that cannot be counted.
+    def counted() -> None:
         boxes, encoded = encode(model)
         model.roi_heads.predict(encoded, [SIZE], [boxes], model.roi_heads.options)
 
@@ -121,7 +127,7 @@ def image(device: str) -> dict[str, Any]:
 
 
 def shipped(device: str) -> dict[str, Any]:
-    """Time each model from a JPEG file to what `predict` shows, beside DETR."""
+    """Time the shipped models against DETR, from a JPEG file to the regions `predict` shows."""
     captioners = {name: DenseCaptioner.load(name, device) for name in SHIPPED.keys() - BORROWED}
     detr = ObjectDetector("facebook/detr-resnet-50", "", 384, 1333, 0.3, device)
     with tempfile.TemporaryDirectory() as folder:
@@ -137,7 +143,7 @@ def shipped(device: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def default_model(device: str) -> dict[str, Any]:
-    """Time `cocg` from a JPEG file to what it shows, beside its frozen networks alone."""
+    """Time `cocg` on a JPEG file, against its frozen OWL-ViT and SigLIP networks alone."""
     captioner = DenseCaptioner.load("cocg", device)
     model, owl = captioner.model, OwlNetwork.from_config(captioner.cfg).net
     with tempfile.TemporaryDirectory() as folder:
@@ -157,7 +163,7 @@ def default_model(device: str) -> dict[str, Any]:
 
 
 def vlm(device: str) -> dict[str, Any]:
-    """Time `general` on a JPEG file, beside SmolVLM on crops of the same regions."""
+    """Time `general` on a JPEG file, against SmolVLM on crops of the same regions."""
     general, rival = DenseCaptioner.load("general", device), CropCaptioner(device)
     with tempfile.TemporaryDirectory() as folder:
         photo = write_photo(Path(folder, "photo.jpg"))

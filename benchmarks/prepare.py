@@ -1,7 +1,7 @@
 #!/usr/bin/env python
-"""Time and memory of `prepare` on generated data of Visual Genome's size, and of a tenth of it.
+"""Measure the time and memory of `prepare` on generated data, at Visual Genome's size and a tenth.
 
-Needs Linux and 1.5 GB of disk. The pictures are links to a few JPEGs of 500 x 375.
+It needs Linux and 1.5 GB of disk. The pictures are links to a few JPEGs of 500 x 375.
 """
 
 import json
@@ -18,7 +18,8 @@ from PIL import Image, ImageFilter
 
 IMAGES, REGIONS = 108_077, 50
 
-# Prints how many MB of its own a loader worker gains by reading every training region.
+# This script prints how many MB of private memory a forked data loader worker gains by reading
+# every training region.
 WORKER = """
 import os, sys
 from detectron2.data import DatasetFromList

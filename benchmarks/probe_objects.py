@@ -1,5 +1,9 @@
 #!/usr/bin/env python
-"""Does a model use its objects? Score it on `val` with each photo's own, another's, and none."""
+"""Test whether a model uses its context objects.
+
+The model is scored on `val` under three probes: with each photo's own objects ("true"), with
+another photo's ("shuffled"), and with no objects ("none").
+"""
 
 import json
 import math
@@ -26,11 +30,11 @@ from densecap_d2.modeling.decoders import BoxTargets
 from densecap_d2.structures import Regions, prediction_dicts
 
 PROBES = ("true", "shuffled", "none")
-SUMMARY = "perplexity.json"  # Written last, so a folder that has it is complete.
+SUMMARY = "perplexity.json"  # This file is written last, so a folder that has it is complete.
 
 
 def objects_for(index: Index, probe: str) -> Iterator[Regions]:
-    """Yield the objects to give each `val` photo. Shuffled ones are the next photo's."""
+    """Yield each `val` photo's context objects under a probe. "shuffled" takes the next photo's."""
     images, objects = index.split("val"), read_objects(objects_file(index.source.root))
     for image, following in zip(images, [*images[1:], images[0]], strict=True):
         donor = following if probe == "shuffled" else image
@@ -39,7 +43,7 @@ def objects_for(index: Index, probe: str) -> Iterator[Regions]:
 
 
 def caption_loss(captioner: DenseCaptioner, sample: Sample, phrases: list[str]) -> float:
-    """Return the mean cross-entropy of a token of the phrases, given their boxes."""
+    """Return the mean cross-entropy per token of the phrases, given their boxes in `sample`."""
     head = captioner.model.roi_heads
     boxes, encoded = encode(captioner.model, sample)
     no_box_loss = BoxTargets(boxes.tensor, weight=0, beta=1)
@@ -48,7 +52,7 @@ def caption_loss(captioner: DenseCaptioner, sample: Sample, phrases: list[str]) 
 
 
 def predict(model: Path, index: Index, output: Path) -> None:
-    """Write each probe's predictions, and how surprised the model is by the true phrases."""
+    """Write each probe's predictions, and the model's perplexity on the ground-truth phrases."""
     captioner, perplexity = DenseCaptioner.load(model), {}
     cfg = captioner.cfg
     paths = {image.id: path for image, path in index.with_pictures()}
@@ -70,7 +74,7 @@ def predict(model: Path, index: Index, output: Path) -> None:
 
 
 def scores(index: Index, output: Path) -> dict[str, Score]:
-    """Score what `predict` wrote for each probe, and add its "perplexity"."""
+    """Score each probe's predictions in `output`, and add "perplexity" to its metrics."""
     perplexity = json.loads((output / SUMMARY).read_text())
     files = [output / f"{probe}.json" for probe in perplexity]
     scored = dict(

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""The speed of predicting and training. docs/measurements.md has the main figures."""
+"""Measure the speed of inference and training. docs/measurements.md has the main figures."""
 
 import multiprocessing
 import resource
@@ -36,7 +36,8 @@ HEADLINES = (
 def measure(name: str, device: str) -> dict[str, Any]:
     warnings.simplefilter("ignore", UserWarning)
     results = MEASURES[name](device)
-    if name in ("startup", "images"):  # Their work is in other processes.
+    # These run subprocesses, so this process's peak is irrelevant.
+    if name in ("startup", "images"):
         return results
     if device == "cpu":
         return results | {"peak_MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
@@ -53,7 +54,8 @@ if __name__ == "__main__":
         sys.exit(f"--device is {args.device}, but PyTorch finds no GPU. Leave the option out.")
 
     details = {}
-    for name in args.only:  # Each in a process of its own, so that its peak memory is its own.
+    # Each measure runs in a new process, so that its peak memory is not that of an earlier one.
+    for name in args.only:
         print(f"Measuring: {name}", file=sys.stderr)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             details[name] = process.submit(measure, name, args.device).result()

@@ -1,8 +1,9 @@
 #!/usr/bin/env python
-"""Time `score` on generated predictions, beside pycocoevalcap's wrappers on the same captions.
+"""Time `densecap-d2 score` on generated predictions, against pycocoevalcap on the same captions.
 
-Ours is the whole command: reading, matching, METEOR, AP and the bootstrap. Theirs is only the
-tokeniser and METEOR, for each prediction that overlaps a true region, as the published scorers do.
+The time of `score` covers the whole command: reading, matching, METEOR, AP and the bootstrap. That
+of pycocoevalcap covers only its tokeniser and METEOR, which it runs on each prediction that
+overlaps a ground-truth region, as the published scorers do.
 """
 
 import json
@@ -34,7 +35,12 @@ SLOTS = [
 
 
 def generate(folder: Path, count: int) -> list[tuple[str, list[str]]]:
-    """Write a dataset and predictions. Returns each overlapping caption with its references."""
+    """Write a random dataset and random predictions into the folder.
+
+    Returns:
+        The caption and the reference phrases of each prediction that overlaps a ground-truth
+        region.
+    """
     rng, protocol = random.Random(0), PROTOCOLS["jivc"]
 
     def region() -> tuple[list[int], str]:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""The server's throughput with many clients, beside that of `predict` on the same photos.
+"""Measure the server's throughput with many clients, against `predict` on the same photos.
 
 python benchmarks/serving.py [--model starter] [--photos FOLDER]
 """
@@ -24,25 +24,25 @@ from common import report
 from streaming import write_photo
 
 COMMAND = sys.executable, "-m", "densecap_d2"
-WARM_UP = 16  # Photos that neither side is timed on.
+WARM_UP = 16  # The number of initial photos that both timings leave out.
 _open = build_opener(ProxyHandler({})).open
 
 
 def fetch(url: str, file: Path | None = None) -> float:
-    """Send a request, and return when its answer came. Any status but 200 raises."""
+    """Send a request, and return the clock time of its response. An HTTP error status raises."""
     with _open(url, file.read_bytes() if file else None) as response:
         response.read()
     return time.perf_counter()
 
 
 def rate(finished: list[float]) -> float:
-    """Return the photos done in a second, without the start-up."""
+    """Return the photos per second after the warm-up, given the time at which each one finished."""
     finished = sorted(finished)
     return (len(finished) - WARM_UP) / (finished[-1] - finished[WARM_UP - 1])
 
 
 def predict(files: list[Path], options: list[str]) -> float:
-    """Time the `predict` command, by when it prints each photo's name."""
+    """Return the photos per second of `densecap-d2 predict`, timed by its printed file names."""
     command, names = [*COMMAND, "predict", *map(str, files), *options], set(map(str, files))
     environment = os.environ | {"PYTHONUNBUFFERED": "1"}
     with Popen(command, stdout=PIPE, stderr=DEVNULL, text=True, env=environment) as process:
@@ -65,7 +65,10 @@ def server(options: list[str]) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def load(url: str, files: list[Path], clients: int, health_ms: list[float]) -> float:
-    """Time the server under load, while /health is asked four times a second."""
+    """Return the server's photos per second with `clients` concurrent clients.
+
+    Meanwhile /health is requested four times a second, and its latencies are added to `health_ms`.
+    """
     with ThreadPoolExecutor(clients) as pool:
         requests = [pool.submit(fetch, f"{url}/describe", file) for file in files]
         while wait(requests, timeout=0.25).not_done:
@@ -78,7 +81,7 @@ def measure(files: list[Path], options: list[str], clients: int, rounds: int) ->
     batch, served, memory = [], [], []
     health_ms: list[float] = []
     with server(options) as (url, process):
-        for _ in range(rounds):  # In turns, so that both meet the same machine.
+        for _ in range(rounds):  # Alternate the two, so that changes in machine load affect both.
             batch.append(predict(files, options))
             served.append(load(url, files, clients, health_ms))
             memory.append(process.memory_info().rss // 2**20)

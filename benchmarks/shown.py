@@ -1,7 +1,7 @@
 #!/usr/bin/env python
-"""How good the regions and search hits are that a user sees with a model's defaults.
+"""Measure the quality of the regions and search hits that a model returns with its defaults.
 
-The photos must have all their boxes of COCO's classes, with the class as the phrase.
+Every object of COCO's classes in the photos must have a box, with the class name as its phrase.
 docs/models.md explains each measure.
 """
 
@@ -23,7 +23,7 @@ from densecap_d2.inference.result import Description
 from densecap_d2.modeling.decoders.naming.retrieval import COLOURS
 from densecap_d2.structures import Names
 
-# Other words that can only mean a thing of the class.
+# For each COCO class, the other words that always mean an object of that class.
 SYNONYMS = {
     "airplane": "aircraft, jet, plane",
     "baseball bat": "bat",
@@ -56,7 +56,8 @@ SYNONYMS = {
     "tennis racket": "racket",
     "tv": "monitor, television",
 }
-# Words that name a thing of the class, and also things that COCO does not label.
+# For each COCO class, the words that may mean that class, but also objects that COCO does not
+# label.
 BROADER = {
     "backpack": "bag",
     "baseball glove": "glove",
@@ -72,7 +73,7 @@ BROADER = {
     "tv": "computer, screen",
     "wine glass": "glass",
 }
-LARGE = 0.01  # Of the photo. Smaller things need not be found.
+LARGE = 0.01  # A fraction of the photo's area. Smaller objects do not count towards recall.
 SEARCHED_CLASSES = 20
 _PERSON = re.compile(r"(an?|the) (\w+ )?(man|woman|boy|girl|person|child|guy|lady)\b")
 _DRESSED = re.compile(
@@ -88,10 +89,10 @@ class Truth(NamedTuple):
 
 
 class Lexicon:
-    """Tells which classes a caption speaks of."""
+    """Finds the COCO classes that a caption mentions, by their names, synonyms or plurals."""
 
     def __init__(self, classes: set[str]) -> None:
-        forms = {name: name for name in classes - {"orange"}}  # Which is mostly a colour.
+        forms = {name: name for name in classes - {"orange"}}  # "Orange" is mostly a colour.
         forms |= {word: name for name, more in SYNONYMS.items() for word in more.split(", ")}
         self.classes = {form + end: name for form, name in forms.items() for end in ("es", "s", "")}
         self.names = Names(self.classes)
@@ -130,13 +131,17 @@ def regions(truths: list[Truth], results: list[Description]) -> dict[str, float]
 
 
 def searches(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, float]:
-    """Search all photos for each common class. A hit takes the nearest thing that is still free."""
+    """Search all photos for each common class, and return the mean recall and precision in percent.
+
+    Each hit in turn is matched to the unmatched box of that class with the highest IoU, if that is
+    at least 0.5.
+    """
     counts = Counter(name for truth in truths for name in truth.classes[truth.is_large])
     by_path, recall, precision = {truth.path: truth for truth in truths}, {}, []
     for name, count in counts.most_common(SEARCHED_CLASSES):
         hits = captioner.search(list(by_path), f"a {name}", top_k=10_000)
         free = {path: truth.classes == name for path, truth in by_path.items()}
-        taken = []  # Whether each is large.
+        taken = []  # For each matched ground-truth box, whether it is large.
         for hit in hits:
             truth = by_path[hit.file_name or ""]
             iou = pairwise_iou(hit.boxes, truth.boxes, 0)[0] * free[truth.path]
@@ -153,7 +158,7 @@ def searches(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, float]
 
 
 def found_again(captioner: DenseCaptioner, results: list[Description]) -> float:
-    """Return how often a search of its photo for a shown caption finds that region, in percent."""
+    """Return the percentage of regions that a search of their photo for their caption finds."""
     found = []
     for result in results:
         for box, caption in zip(result.boxes, result.captions, strict=True):
@@ -163,10 +168,10 @@ def found_again(captioner: DenseCaptioner, results: list[Description]) -> float:
 
 
 def among_people(captioner: DenseCaptioner, photos: Photos) -> dict[str, float]:
-    """Count how often the first hit for "a man in a red shirt" is that man, where there are others.
+    """Measure how often the first hit for "a man in a red shirt" is that man, among other people.
 
-    The first hit for "a man" alone is the yardstick. Each is counted with the default threshold,
-    and without one.
+    The baseline is the first hit for "a man" alone. Both queries run with the default score
+    threshold, and without a threshold.
     """
     right = []
     for path, (boxes, phrases) in photos:

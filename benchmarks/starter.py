@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""What mAP does not show about a model: colours, variety, search, and large photos."""
+"""Measure qualities that mAP misses: colour accuracy, caption variety, search and large photos."""
 
 import logging
 import math
@@ -33,7 +33,11 @@ def words(phrase: str) -> list[str]:
 
 
 def colours(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Measure the first colour named on true boxes whose short phrase has one colour."""
+    """Measure how often a ground-truth box's caption has a colour, and how often that is right.
+
+    A caption is judged by its first colour. A box counts only if its phrase has at most four words,
+    exactly one of which is a colour.
+    """
     pairs = []
     for path, (boxes, phrases) in photos:
         for phrase, caption in zip(
@@ -56,11 +60,15 @@ def variety(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Measure how often the first hit for a phrase, or the top region, has IoU 0.5 with it."""
+    """Measure how often the first search hit for a phrase has IoU >= 0.5 with its true box.
+
+    The baseline, "top_scoring", always answers with the photo's highest-scoring region.
+    """
     model, hits = captioner.model, []
-    logging.disable(logging.WARNING)  # Of unknown words.
+    logging.disable(logging.WARNING)  # Silence the warnings about unknown words in queries.
     for path, (boxes, phrases) in photos:
-        # As `find` does, but with one pass through the backbone for all of a photo's phrases.
+        # Search as `DenseCaptioner.find` does, but run the backbone once for all of a photo's
+        # phrases.
         sample = Sample(captioner.cfg, to_picture(path))
         candidates = find_candidates(model, sample, captioner.cfg.MODEL.DENSECAP.SEARCH)
         top = captioner.describe(path, top_k=1).boxes[0]
@@ -76,7 +84,10 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Score 12-megapixel JPEGs of the photos, with grain that a poor resizer would keep."""
+    """Compare the mAP on 12-megapixel JPEG enlargements of the photos with that on the originals.
+
+    The enlargements have added noise, which a resizer without antialiasing would keep.
+    """
     truths: list[Truth] = []
     small: dict[Any, Predicted] = {}
     large: dict[Any, Predicted] = {}
@@ -96,7 +107,7 @@ def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
 
 
 def search_speed(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Time queries over 1,000 photos, after a first one has filled the cache."""
+    """Time searches of up to 1,000 photos, after a warm-up search has filled the cache."""
     paths = [path for path, _ in photos[:1000]]
     phrases = "a dog", "the grass", "a red shirt", "a man in a blue jacket"
     runs = {phrase: partial(captioner.search, paths, phrase) for phrase in phrases}

@@ -1,4 +1,4 @@
-"""The `predict` command: its start-up, and its time and memory as the number of photos grows."""
+"""Measures the `predict` command's start-up, and its time and memory on more and more photos."""
 
 import os
 import subprocess
@@ -24,7 +24,7 @@ def write_photo(path: Path) -> Path:
 
 
 def startup(device: str) -> dict[str, Any]:
-    """Time a process that describes one photo, beside one that imports Detectron2's engine."""
+    """Time a process that describes one photo, against one that imports Detectron2's engine."""
     with tempfile.TemporaryDirectory() as folder:
         predict = partial(
             densecap, "predict", write_photo(Path(folder, "0.jpg")), "--device", device
@@ -38,7 +38,7 @@ def startup(device: str) -> dict[str, Any]:
 
 def images(device: str) -> dict[str, Any]:
     results = {}
-    for count in (1, 100, 1000):  # One photo shows the start-up.
+    for count in (1, 100, 1000):  # The run on one photo measures the start-up cost.
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             photo = write_photo(folder / "0.jpg")

@@ -1,4 +1,4 @@
-"""How many images a second `cocg_vgg16` trains on, and the loader's share of a step."""
+"""Measures `cocg_vgg16`'s training throughput, and the share of a step spent waiting for data."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ IMAGES, REGIONS, OBJECTS = 400, 50, 9
 
 
 def generate(folder: Path) -> None:
-    """Write photos of 640 x 480, each with regions of two to eight words, and objects."""
+    """Write a dataset of 640 x 480 photos, with random objects and phrases of 2 to 8 words."""
     rng = random.Random(0)
     (folder / "images").mkdir()
     photo = write_photo(folder / "photo.jpg")

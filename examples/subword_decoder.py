@@ -1,4 +1,4 @@
-"""A caption decoder in one file: a small transformer over subwords. See docs/extend.md."""
+"""Shows how to add a caption decoder, here a small subword transformer. See docs/extend.md."""
 
 import json
 from collections.abc import Sequence
@@ -12,17 +12,20 @@ from torch.nn import functional as F
 
 from densecap_d2 import DECODER_REGISTRY, CaptionDecoder
 
-END = 0  # Ends a caption, and pads it.
+END = 0  # The id of the token that ends a caption, which also serves as padding.
 POSITIONS = 64
 
 
 @DECODER_REGISTRY.register()
 class SubwordDecoder(CaptionDecoder):
-    """Reads the region as its first token, and gives the box from its state after the last."""
+    """Captions a region with a causal transformer, whose first input is the region's features.
+
+    The box offsets are predicted from the hidden state after the caption's last token.
+    """
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Any) -> dict:
-        """Learn byte pairs, which can spell any text."""
+        """Train a byte-level BPE tokenizer, which can encode any text, and return it as a dict."""
         tokenizer = Tokenizer(models.BPE())
         tokenizer.pre_tokenizer, tokenizer.decoder = (
             pre_tokenizers.ByteLevel(),
@@ -52,7 +55,7 @@ class SubwordDecoder(CaptionDecoder):
         self.box = nn.Linear(dim, 4)
 
     def forward(self, regions: Any, tokens: Tensor) -> Tensor:
-        """Return the states (R, T + 1, D) after the region and after each token (R, T)."""
+        """Return the hidden states (R, T + 1, D) after the region and each of `tokens` (R, T)."""
         region = self.region(torch.cat([regions.code, regions.context], dim=1))
         states = torch.cat([region[:, None], self.embedding(tokens)], dim=1)
         states = states + self.positions.weight[: states.shape[1]]
@@ -62,7 +65,12 @@ class SubwordDecoder(CaptionDecoder):
         return states
 
     def read(self, regions: Any, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each text's log-probability (R,), its length (R,) and box offsets (R, 4)."""
+        """Run the decoder on one text for each of R regions, with teacher forcing.
+
+        Returns:
+            The texts' log-probabilities (R,), their lengths (R,) in tokens including END, and the
+            box offsets (R, 4).
+        """
         rows = [[*self.tokenizer.encode(text.lower()).ids[: POSITIONS - 1], END] for text in texts]
         steps = max(map(len, rows), default=1)
         padded = [row + [END] * (steps - len(row)) for row in rows]

@@ -1,4 +1,4 @@
-# The scenes model of `make demo-train`, with the decoder of subword_decoder.py.
+# Trains the same model as `make demo-train`, but with the decoder in subword_decoder.py.
 _BASE_: cocg_scenes.yaml
 MODEL:
   DENSECAP:

@@ -16,7 +16,8 @@ from rattler import VirtualPackage, VirtualPackageOverrides, install, solve
 async def create(file: Path, prefix: Path) -> None:
     wanted = yaml.safe_load(file.read_text())
     channels = [channel for channel in wanted["channels"] if channel != "nodefaults"]
-    system = VirtualPackage.detect(VirtualPackageOverrides.from_env())  # CONDA_OVERRIDE_CUDA
+    # `from_env` reads variables such as CONDA_OVERRIDE_CUDA.
+    system = VirtualPackage.detect(VirtualPackageOverrides.from_env())
     records = await solve(channels, wanted["dependencies"], virtual_packages=system)
     await install(records, target_prefix=prefix.resolve())
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Train or evaluate a dense-captioning model. The same as `densecap-d2 train`."""
+"""Train or evaluate a dense-captioning model, exactly as `densecap-d2 train` does."""
 
 import sys
 

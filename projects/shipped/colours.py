@@ -1,10 +1,10 @@
-"""Which colour words a box's pixels bear out."""
+"""Measures the colours of a box's pixels, to check which colour words are true of the box."""
 
 import numpy as np
 from matplotlib.colors import rgb_to_hsv
 
 COLOURS = "black gray white tan brown pink red orange yellow green blue purple".split()  # noqa: SIM905
-# Each colour word, and the colour that it needs.
+# Maps each colour word to the entry of COLOURS that a box must show for the word to be true.
 COLOUR_WORDS = {colour: colour for colour in COLOURS} | {
     "beige": "tan",
     "dark": "black",
@@ -17,7 +17,7 @@ COLOUR_WORDS = {colour: colour for colour in COLOURS} | {
 
 
 def name_pixels(bgr: np.ndarray) -> np.ndarray:
-    """Return each pixel's index (H, W) in COLOURS, by the first rule that holds."""
+    """Classify each pixel of an image (H, W, 3) by HSV rules, as indices (H, W) into COLOURS."""
     hue, saturation, value = rgb_to_hsv(bgr[:, :, ::-1] / 255).transpose(2, 0, 1)
     hue = hue * 360
     reddish, warm = (hue < 12) | (hue > 335), (hue >= 12) & (hue < 65)
@@ -40,7 +40,11 @@ def name_pixels(bgr: np.ndarray) -> np.ndarray:
 
 
 def shares(named: np.ndarray, box: np.ndarray) -> dict[str, float]:
-    """Return each colour's share of the middle of the box, where there is least background."""
+    """Return the fraction of the box's pixels that has each colour.
+
+    `named` is the image's result from `name_pixels`. Only the middle of the box counts, since it
+    has the least background.
+    """
     margin = 0.15 * (box[2:] - box[:2])
     x1, y1 = np.floor(box[:2] + margin).astype(int).clip(0)
     x2, y2 = np.ceil(box[2:] - margin).astype(int)

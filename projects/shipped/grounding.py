@@ -1,4 +1,7 @@
-"""Fitting cocg's namer and scorer. All before them is frozen, so each photo is encoded once."""
+"""Trains cocg's namer, which predicts a region's class name, and its region scorer.
+
+All the layers before these two modules are frozen, so each photo is encoded only once.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -26,19 +29,27 @@ from densecap_d2.structures import Regions
 
 NAMER_STEPS, NAMER_RATE = 900, 0.001
 SCORER_STEPS, SCORER_RATE = 3000, 0.003
-BY_PEOPLE = 4.0  # How much likelier the namer draws a box if people named it, and not OWL-ViT.
-TRUST_IN_DETECTOR = 0.8  # The score that a perfect box learns if OWL-ViT gave its label.
-_READ = ("early", "sides", "detected", "overlap")  # The extras that the namer and scorer read.
+# In the namer's training, a box that people labelled is sampled this many times as often as one
+# that OWL-ViT labelled.
+BY_PEOPLE = 4.0
+# The scorer's target for a perfect box, if its label came from OWL-ViT and not from people.
+TRUST_IN_DETECTOR = 0.8
+# The fields of `Extras` that the namer and the scorer read.
+_READ = ("early", "sides", "detected", "overlap")
 
 
 @dataclass
 class EncodedPhoto:
-    """A photo's boxes: the whole picture, the proposals, and then those that people labelled."""
+    """Holds the frozen features of one photo's R boxes.
+
+    The first box is the whole picture. The proposals follow, and then the boxes that people
+    labelled.
+    """
 
     boxes: Tensor  # (R, 4), in the photo's own pixels
-    columns: dict[str, Tensor]  # What the head reads of each, in half precision.
-    features: dict[str, Tensor]  # The detector's, likewise.
-    proposals: int  # How many of the boxes come before people's.
+    columns: dict[str, Tensor]  # The ROI head's inputs, in float16, with a row for each box.
+    features: dict[str, Tensor]  # The detector's outputs for the photo, in float16.
+    proposals: int  # The number of proposals, plus one for the whole picture.
 
     def regions(self, rows: Tensor | slice = slice(None)) -> RegionCodes:
         regions = as_regions({key: values[rows] for key, values in self.columns.items()})
@@ -46,7 +57,12 @@ class EncodedPhoto:
         return regions._replace(extras=regions.extras.adding(picture=picture))
 
     def name(self, head: GroundedROIHeads, count: int) -> tuple[RegionCodes, Tensor, Tensor]:
-        """Return the first `count` regions, their names and the scorer's cues."""
+        """Classify the first `count` boxes.
+
+        Returns:
+            The encoded regions, the indices (count,) of their predicted names, and the scorer's
+            input (count, CUES).
+        """
         regions, boxes = self.regions(slice(count)), [Boxes(self.boxes[:count])]
         names, _, cues = head.name(regions, boxes, {k: v.float() for k, v in self.features.items()})
         return regions, names, cues
@@ -55,9 +71,11 @@ class EncodedPhoto:
 @dataclass
 class Example:
     photo: EncodedPhoto
-    things: Regions  # With names as their phrases. Those that people labelled come first.
-    by_people: int  # How many those are.
-    unlabelled: Collection[str] | None  # Kinds that it has no good boxes of; None if any may lack.
+    things: Regions  # The labelled boxes, with class names as phrases. Human labels come first.
+    by_people: int  # The number of `things` that people labelled. The rest are model-labelled.
+    # The kinds whose boxes in this photo are missing or unreliable, so that the scorer does not
+    # train on them. None means that any kind may be missing, and the scorer skips the photo.
+    unlabelled: Collection[str] | None
 
 
 def as_regions(columns: dict[str, Tensor]) -> RegionCodes:
@@ -93,7 +111,7 @@ def encode_photo(
 def encode_photos(
     cfg: CfgNode, model: DenseCapRCNN, weights: str, photos: Photos
 ) -> list[EncodedPhoto]:
-    """Encode these photos with their labelled boxes, or read what an earlier run has kept."""
+    """Encode the photos' proposals and labelled boxes, or load them from the feature cache."""
     settings = cfg.INPUT, cfg.MODEL.VIT, cfg.MODEL.RPN, cfg.MODEL.DENSECAP.DETECTOR
     contents = [(digest_of_file(Path(path)), known.boxes.tolist()) for path, known in photos]
     stamp = digest(settings, contents, digest_of_file(local_path(weights)))
@@ -111,10 +129,12 @@ def encode_photos(
 def fit_namer(
     head: GroundedROIHeads, examples: list[Example], blanks: list[EncodedPhoto], commonness: Tensor
 ) -> None:
-    """Teach the name of each labelled thing to the boxes that fit it.
+    """Train the namer on the boxes that have an IoU above 0.6 with a labelled box.
 
-    A name's prior is held near its `commonness` (names,), so that a name which no label has stays
-    possible. The boxes of `blanks` learn names at random, and so to be sure of none.
+    `commonness` (names,) is each name's log-frequency in text. The namer's bias is regularised
+    towards a multiple of it, so that a name without training labels can still be predicted.
+    `blanks` are empty pictures. Their boxes get random names, so that the namer learns to have low
+    confidence on such boxes.
     """
     namer, ids = head.decoder.namer, head.decoder.names.ids
     parts, names, weights = [], [], []
@@ -143,13 +163,18 @@ def fit_namer(
         naming = F.cross_entropy(namer(regions, regions.extras.embedding), labels[rows])
         return naming + 0.003 * (namer.prior - start).square().sum()
 
-    namer.hidden.train()  # For its dropout. The running mean stays as the LSTM knows it.
+    # Turn on dropout alone. The rest of the namer stays in eval mode, because the caption LSTM was
+    # trained with the namer's current running mean.
+    namer.hidden.train()
     _minimise(loss, namer.parameters(), NAMER_STEPS, NAMER_RATE, "Fitting the namer")
     namer.eval()
 
 
 def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
-    """Teach it how well each proposal fits a labelled thing of the kind that the namer says."""
+    """Train the scorer to predict whether a proposal's box and predicted name are both right.
+
+    The target rises with the proposal's IoU with a labelled box of the predicted name's kind.
+    """
     decoder, parts = head.decoder, []
 
     def kinds_of(names: Iterable[str]) -> Tensor:

@@ -1,7 +1,10 @@
-"""Model-labelled phrases for boxes that people gave only a class, or a few words.
+"""Writes model-labelled phrases for boxes that have only a class name, or a few words.
 
-Every part of a phrase is checked: a colour against the box's pixels, another adjective or a verb
-by SigLIP, and another thing against the photo's other boxes or the place that SigLIP sees.
+A phrase has a head, such as "a black dog", and may have a tail, such as "on the grass". Every part
+is checked against the photo: a colour against the box's pixels, any other adjective or a verb by
+SigLIP, and a tail against the photo's other boxes or the place that SigLIP recognises.
+
+"Real phrases" are Visual Genome's region descriptions, which people wrote.
 """
 
 import re
@@ -23,26 +26,29 @@ _NO_INDEFINITE_ARTICLE = """
     ground hair hay ice juice land luggage meat men milk ocean pavement people rice sand sauce sea
     sky smoke snow teeth water wine women
 """.split()  # noqa: SIM905
-_NOT_CHECKED = {  # SigLIP cannot tell these from a box alone.
+_NOT_CHECKED = {  # SigLIP cannot verify these words from a box alone.
     *("one", "two", "three", "four", "five", "some", "several", "many", "numerous", "multiple"),
     *("left", "right", "front", "back", "rear", "top", "bottom", "side", "very", "this", "and"),
 }
 _NOT_BEFORE_A_SUBJECT = ("and", "are", "at", "her", "his", "in", "is", "of", "on", "with")
 _ARTICLES = ("a", "an", "the")
-# These are in SigLIP's logits, above those of the source's average photo or box.
+# The next four thresholds are in SigLIP's logits, relative to the dataset's mean photo or box.
 _PLACE_SEEN = 5.0
-_DETAIL_SEEN = 1.0  # Beyond the name's own.
+_DETAIL_SEEN = 1.0  # The margin that "a wooden table" needs over "a table".
 _GENDER_SEEN = 0.7
-_CHILD_SEEN = 2.0  # SigLIP leans to "a boy".
-_LEAST_AREA = 0.015  # Of the photo. SigLIP sees no details in a smaller box.
+_CHILD_SEEN = 2.0  # The margin over the adult's name. It is high, as SigLIP favours "a boy".
+_LEAST_AREA = 0.015  # A fraction of the photo. SigLIP cannot resolve details in a smaller box.
 
 
 class Detail(NamedTuple):
-    """What a real phrase says of its name alone, as in "a wooden table" and "a dog running"."""
+    """Holds the words that describe a phrase's subject, as in "a wooden table" or "a dog running".
+
+    `before` has the words that precede the subject's name, and `after` the words that follow it.
+    """
 
     before: list[str]
     after: list[str]
-    vector: Tensor  # The phrase's embedding, less that of "a NAME".
+    vector: Tensor  # SigLIP's embedding of the phrase, minus its embedding of "a NAME".
 
 
 class Labeller:
@@ -57,11 +63,12 @@ class Labeller:
     ) -> None:
         """
         Args:
-            names: what things are called.
-            lines: real phrases.
+            names: the class names.
+            lines: real phrases, in which the colours and relations of each name are counted.
             bank: each name's phrases, from which adjectives and verbs are taken.
-            embed: gives SigLIP's embedding of a text.
-            odd_colour: a name gets no colour that has under this share of its colours in `lines`.
+            embed: a function that returns SigLIP's embedding of a text.
+            odd_colour: a name never gets a colour that makes up less than this fraction of the
+                colour words used for that name in `lines`.
             colourless: names that never get a colour.
         """
         self.names, self.embed = names, embed
@@ -79,10 +86,14 @@ class Labeller:
             self.colours[" ".join(words[subject])].update(said)
 
     def label(self, bgr: np.ndarray, regions: Regions, embeddings: Tensor, merged: bool) -> Regions:
-        """Turn boxes with classes into boxes with two phrases each.
+        """Write two phrases for each of R boxes, and return them as 2R regions.
 
-        `embeddings` are those of the photo and then of its boxes, as `embed_boxes` gives them. With
-        `merged`, a box may hold several things of its class.
+        Args:
+            bgr: the photo (H, W, 3).
+            regions: the boxes, with class names as their phrases.
+            embeddings: (1 + R, C), SigLIP's embeddings of the whole photo and of the boxes, centred
+                and scaled so that a dot product with a text's embedding is a logit.
+            merged: whether one box may cover several objects of its class, as in ADE20K.
         """
         boxes, classes = self.refine(regions, embeddings, bgr.size / 3, merged)
         heads = self._heads(name_pixels(bgr), Regions(boxes, classes))
@@ -96,7 +107,11 @@ class Labeller:
     def label_among(
         self, bgr: np.ndarray, regions: Regions, embeddings: Tensor, objects: Regions
     ) -> Regions:
-        """Give each named box two phrases, which mention nothing but one of these objects."""
+        """Write two phrases for each box, with tails that mention only the given `objects`.
+
+        The phrases of `regions` and `objects` are class names. `embeddings` (1 + R, C) are
+        SigLIP's, of the whole photo and of the R regions. Each box occurs twice in the result.
+        """
         named, phrases = name_pixels(bgr), []
         others = self._heads(named, objects)
         for i, head in enumerate(self._heads(named, regions)):
@@ -107,9 +122,12 @@ class Labeller:
         return Regions(regions.boxes.repeat(2, axis=0), phrases)
 
     def mend_among(self, bgr: np.ndarray, regions: Regions, objects: Regions) -> Regions:
-        """Keep people's phrases of one thing, with a tail, and those of what a person wears.
+        """Filter and extend human-written phrases, so that they mention only the given `objects`.
 
-        The others have the box of two things, or mention something that is not among the objects.
+        A phrase that ends with its subject is kept, and gains a tail if one applies. A phrase such
+        as "a man in a hat" is kept if the clothing is among the objects. Any other phrase is
+        dropped, since its box may cover two objects, or it may mention one that is not in
+        `objects`.
         """
         others, kept = self._heads(name_pixels(bgr), objects), []
         kinds = set(map(self.relations.kind, objects.phrases))
@@ -128,7 +146,11 @@ class Labeller:
         return Regions(np.array([box for box, _ in kept]).reshape(-1, 4), [p for _, p in kept])
 
     def refine(self, regions: Regions, embeddings: Tensor, pixels: float, merged: bool) -> Regions:
-        """Give each class its one name, or a closer one that SigLIP sees, such as "woman"."""
+        """Replace each box's class name by its preferred synonym, or by a more specific name.
+
+        On a large enough box, SigLIP may turn "person" into "man", "woman", "boy" or "girl". With
+        `merged`, it may make any other name plural. `pixels` is the photo's area.
+        """
         classes = []
         for box, name, seen in zip(*regions, embeddings[1:], strict=True):
             name, is_large = RENAMED.get(name, name), area(box) > _LEAST_AREA * pixels
@@ -140,7 +162,7 @@ class Labeller:
         return Regions(regions.boxes, classes)
 
     def extend(self, regions: Regions, embeddings: Tensor) -> Regions:
-        """Give a tail to each phrase that ends with its name, as "a black dog" does."""
+        """Add a tail, if one applies, to each phrase that ends with its subject, like "a dog"."""
         words = [split(phrase) for phrase in regions.phrases]
         subjects = [self.names.subject(each) for each in words]
         classes = [" ".join(each[s]) for each, s in zip(words, subjects, strict=True)]
@@ -153,7 +175,10 @@ class Labeller:
         return Regions(regions.boxes, phrases)
 
     def _heads(self, named: np.ndarray, regions: Regions) -> list[list[str]]:
-        """Return each region's name, after its colour if it has a plain one."""
+        """Return each region's [colour, name], or [name] if it has no clear colour.
+
+        `named` (H, W) holds each pixel's colour, from `name_pixels`.
+        """
         return [
             [*self._colour(name, shares(named, box)), name]
             for box, name in zip(*regions, strict=True)
@@ -167,20 +192,29 @@ class Labeller:
         tails: list[Tail],
         others: list[list[str]],
     ) -> list[str]:
-        """Word two phrases, the second with the next best tail and perhaps a detail."""
+        """Write two phrases for one box: one with the best tail, and one with the second best.
+
+        A single tail serves for both. If SigLIP confirms a `Detail` in the box's `embedding`, the
+        second phrase has that detail instead of the colour. `others` are the heads of the boxes
+        that a tail may refer to.
+        """
         first, second = [*tails[:2], *tails[:1], None, None][:2]
         detail = embedding is not None and self._best_detail(name, embedding)
         detailed = [*detail.before, name, *detail.after] if detail else head
         return [_phrase(head, first, others), _phrase(detailed, second, others)]
 
     def _places(self, embeddings: Tensor, i: int) -> list[str]:
-        """Return the places that SigLIP sees in the photo, by how well box i fits them too."""
+        """Return the PLACES that SigLIP recognises in the photo, the likeliest for box i first."""
         photo, box = embeddings[[0, i + 1]] @ self.places.T
         seen = (photo > _PLACE_SEEN) & (photo + box > (photo + box).max() - 4)
         return [PLACES[k] for k in (photo + box).argsort(descending=True).tolist() if seen[k]]
 
     def _colour(self, name: str, found: dict[str, float]) -> list[str]:
-        """Return the colour that covers most of the box, unless nobody calls such a thing so."""
+        """Return a list of the colour that covers over half of the box, or an empty list.
+
+        `found` is each colour's fraction of the box. The list is also empty for names that take no
+        colour, such as people, and if real phrases rarely give this name that colour.
+        """
         colour, usual = max(found, key=found.__getitem__), self.colours[BORROWS.get(name, name)]
         is_odd = usual.total() >= 10 and usual[colour] < self.odd_colour * usual.total()
         is_plain = found[colour] > 0.5 and name not in {colour, *PEOPLE, *SKIN, *self.colourless}
@@ -192,7 +226,7 @@ class Labeller:
         return best if best and best.vector @ embedding > _DETAIL_SEEN else None
 
     def _kind_of_person(self, embedding: Tensor) -> str:
-        """Call a person a man, a woman or a child only where SigLIP is clear about it."""
+        """Return "man", "woman", "boy" or "girl" if SigLIP is confident, and otherwise "person"."""
         lead = sum(self._fit(*pair, embedding) for pair in zip(MALE, FEMALE, strict=True)) / 2
         adult, child = MALE if lead > 0 else FEMALE
         if abs(lead) < _GENDER_SEEN:
@@ -200,7 +234,7 @@ class Labeller:
         return child if self._fit(child, adult, embedding) > _CHILD_SEEN else adult
 
     def _fit(self, name: str, rival: str, embedding: Tensor) -> float:
-        """Return how much better a name fits than its rival, or 0 if the model lacks it."""
+        """Return SigLIP's logit for `name` minus that for `rival`, or 0 if `name` is not listed."""
         if name not in self.names.ids:
             return 0
         return ((self.embed(f"a {name}") - self.embed(f"a {rival}")) @ embedding).item()
@@ -217,9 +251,10 @@ class Labeller:
 
 
 def _phrase(head: list[str], tail: Tail | None, heads: list[list[str]]) -> str:
-    """Join a thing and its tail, such as "on the road", into a phrase.
+    """Join a head, such as ["red", "car"], and a tail, such as "on the road", into a phrase.
 
-    The other thing keeps its adjectives only if the region shows it, as in "a man in a red hat".
+    `heads` has the head of each box that the tail may refer to. The tail's object keeps its
+    adjectives only if it lies inside the region, as in "a man in a red hat".
     """
     if tail is None:
         return _with_article(head)

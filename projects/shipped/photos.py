@@ -1,4 +1,4 @@
-"""Reading the training photos with the labels that people gave them, and writing new labels."""
+"""Reads the training photos with the labels that people gave them, and writes new labels."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,14 +13,17 @@ from densecap_d2.io.files import write_json
 from densecap_d2.io.jsonio import read_entries
 from densecap_d2.structures import Names, Regions, to_bbox, to_corners
 
-FLICKR_PHOTOS = 3500  # More would make it a model of people and dogs.
+FLICKR_PHOTOS = 3500  # More photos would bias the model towards people and dogs.
 
 Photos = list[tuple[str, Regions]]
 Labelled = Iterator[tuple[str, tuple[int, int], Regions]]  # A picture's path, size and regions.
 
 
 def classed_photos(folder: Path, source: str) -> Photos:
-    """Read the training photos that have boxes from one source, with classes as phrases."""
+    """Read the training photos that have boxes from `source`, which is "coco" or "ade20k".
+
+    Each photo is a path and the boxes from that source, with class names as their phrases.
+    """
     index = open_index(find_source(folder))
     paths = {image.id: path for image, path in index.with_pictures() if image.split == "train"}
     photos = []
@@ -33,7 +36,10 @@ def classed_photos(folder: Path, source: str) -> Photos:
 
 
 def flickr_photos(folder: Path, names: Names) -> Photos:
-    """Read Flickr's photos with the phrases that have a name, and the fuller of two on a box."""
+    """Read Flickr's training photos, and keep the phrases that contain one of the `names`.
+
+    A phrase of one or two words is dropped if a longer phrase has nearly the same box.
+    """
     index, photos = open_index(find_source(folder)), []
     training = sorted((i.id, i, path) for i, path in index.with_pictures() if i.split == "train")
     for _, image, path in training[:FLICKR_PHOTOS]:

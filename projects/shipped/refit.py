@@ -1,7 +1,8 @@
-"""The last stage: the namer alone, on the labelled boxes.
+"""Retrains the general model's namer (its classifier of regions) alone, as the last stage.
 
-In joint training it sees a few photos' boxes at a time, and people's classes count no more than
-the teacher's guesses. With all else frozen, many passes in a random order take only minutes.
+In joint training, the namer sees only a few photos' boxes in a batch, and human labels weigh no
+more than OWL-ViT's. With the rest of the model frozen, many shuffled passes over the labelled boxes
+take only minutes.
 """
 
 from collections.abc import Iterable
@@ -22,21 +23,25 @@ from densecap_d2.modeling.extras import Extras
 from densecap_d2.structures import Regions
 
 STEPS, BATCH, RATE = 1200, 256, 0.002
-# How much likelier a box is to be drawn if people named it, and not the teacher. So the model
-# leans to COCO's names: a monitor is "a tv".
+# For each source, how many times as often a box that people labelled is sampled as one that OWL-ViT
+# labelled. The model therefore prefers COCO's names: it calls a monitor "a tv".
 WEIGHTS = {"coco": 36.0, "ade20k": 3.0, "flickr": 3.0}
 
-# A picture's path, its regions, and for each whether people named it.
+# Each item is a picture's path, its regions, and for each region whether people labelled it.
 Marked = Iterable[tuple[str, Regions, list[bool]]]
-Columns = dict[str, Tensor]  # With a row for each box.
+Columns = dict[str, Tensor]  # Each tensor has a row for each box.
 
 
 @torch.no_grad()
 def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
-    """Encode what the namer reads of each box, with its "name" and if that is "by_people"."""
+    """Compute the namer's inputs for every labelled box.
+
+    The result also has "name", the index of each box's true class name, and "by_people", whether
+    people gave that label.
+    """
     head, decoder, rows = model.roi_heads, model.roi_heads.decoder, []
     model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
-    model.trunk.train()  # Its cache serves only in training.
+    model.trunk.train()  # The trunk uses the feature cache only in training mode.
     for path, regions, by_people in tqdm(photos, "Encoding boxes", unit=" photos"):
         sample = Sample(cfg, to_picture(path))
         images, features, *_ = model.propose([sample.input], with_proposals=False)
@@ -64,7 +69,9 @@ def refit(namer: Namer, sources: dict[str, Columns]) -> None:
     draws = torch.multinomial(weights, STEPS * BATCH, replacement=True).split(BATCH)
     optimizer = torch.optim.AdamW(namer.parameters(), RATE, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, STEPS, pct_start=0.05)
-    namer.hidden.train()  # For its dropout. The running mean stays as the LSTM knows it.
+    # Turn on dropout alone. The rest of the namer stays in eval mode, because the caption LSTM was
+    # trained with the namer's current running mean.
+    namer.hidden.train()
     for rows in tqdm(draws, "Refitting the namer", unit=" steps"):
         batch = {key: values[rows].float() for key, values in columns.items()}
         extras = Extras(early=batch["early"], sides=batch["sides"])

@@ -1,6 +1,8 @@
-"""What a phrase may say after its name, such as "on the table": a link, and another thing.
+"""Chooses the tail of a training phrase: the part after the subject, such as "on the table".
 
-The link must be one that real phrases put between the two names, and that the boxes bear out.
+A tail is a link ("on") and another object or a place ("table"). The link must agree with the layout
+of the two boxes. Links are ranked by how often real phrases, which are Visual Genome's region
+descriptions, put them between the two names. A few fixed rules serve as a fallback.
 """
 
 import re
@@ -15,7 +17,8 @@ from words import BORROWS, PEOPLE, RENAMED, SKIN, plural, split
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.structures import Names, Regions
 
-# Whatever a photo of one of these shows is there.
+# Places that fill a photo, by their preposition. Any object in a photo of a beach is "on the
+# beach".
 SCENES = {
     "on": ("beach", "street", "tennis court"),
     "in": (
@@ -30,7 +33,7 @@ SCENES = {
         "park",
     ),
 }
-# They seldom have a box.
+# Places that a tail may mention. They seldom have a box, so SigLIP recognises them in the photo.
 PLACES = (
     *SCENES["on"],
     *SCENES["in"],
@@ -41,7 +44,8 @@ PLACES = (
 _IN_NO_PLACE = {"forest", "ocean", "sky", "water", *SCENES["on"], *SCENES["in"], *SKIN}
 _SURFACES = {"bed", "counter", "couch", "desk", "plate", "shelf", "table"}
 _NOT_ON_A_SURFACE = {"person", "chair", "floor", "wall", "shadow", "leg", *_SURFACES} - {"plate"}
-# A verb such as "sitting" cannot be checked, nor can the other thing's adjective: both are dropped.
+# Matches the words between two names, and captures the link. It skips a verb such as "sitting" and
+# the second name's adjective, since the boxes cannot verify either.
 _LINK = re.compile(
     r"(?:is |are )?(?:\w+(?:ing|ed) )??"
     r"(of|on|in|at|with|has|wearing|holding|riding|above|over|next to|near|by|beside)"
@@ -112,17 +116,18 @@ _NOT_BESIDE = {
     "shoe",
     "shorts",
 }
-_FAR_OFF = ("cloud", "hill", "mountain", "window")  # From the place that a photo is of.
+# These names are seen from the photo's place but are not in it, as a hill is from a street.
+_FAR_OFF = ("cloud", "hill", "mountain", "window")
 _RIDDEN = {"bicycle", "elephant", "horse", "motorcycle"}
 _STOOD_ON = {"skateboard", "ski", "skis", "snowboard", "surfboard"}
-_NESTED = 0.7  # The share of one box that lies in the other.
+_NESTED = 0.7  # A box is inside another if more than this fraction of its area lies there.
 _LEAST_PHRASES = 2
 
 
 class Tail(NamedTuple):
     link: str
     other: str
-    box: int | None = None  # The other's number, if it is part of what the region shows.
+    box: int | None = None  # The index of the other object's box, if that lies inside the region.
 
 
 class Relations:
@@ -150,11 +155,14 @@ class Relations:
         places: list[str],
         strict: bool = False,
     ) -> list[Tail]:
-        """List the tails that suit box i, such as "on the table", the most usual first.
+        """List the tails that suit box i, such as "on the table", the most frequent first.
 
-        `places` are those that SigLIP sees, likeliest first.
-
-        With `strict`, a thing is on another only where it can rest on it.
+        Args:
+            i: the index of the box to describe.
+            boxes: (R, 4), the photo's boxes.
+            names: the class name of each box.
+            places: the places that the photo shows, the likeliest first.
+            strict: allow "on" and "riding" only if box i is placed so as to rest on the other box.
         """
         own, otherwise = self.kind(names[i]), []
         counted: list[tuple[float, Tail]] = []
@@ -163,11 +171,13 @@ class Relations:
             possible = _possible_links(boxes[i], boxes[j], own == "person")
             if strict and not _may_rest_on(boxes[i], boxes[j], own, other):
                 possible = [link for link in possible if link not in ("on", "riding")]
-            is_obvious = "with" in possible and self._is_part(other)  # "A dog with ears".
+            # Avoid tails that state the obvious, as in "a dog with ears".
+            is_obvious = "with" in possible and self._is_part(other)
             if other in (own, "picture", "photo") or is_obvious or own in ("ground", "ceiling"):
                 continue
             shown = j if "with" in possible else None
-            name = self.singular.get(name, name) if "of" in possible else name  # "On the wall".
+            # A box inside another is "on the wall", not "on the walls".
+            name = self.singular.get(name, name) if "of" in possible else name
             links = self.links[own, other]
             counted += [(links[link], Tail(link, name, shown)) for link in possible]
             if "of" in possible and other in _SURFACES and own not in {*_NOT_ON_A_SURFACE, *SKIN}:
@@ -179,7 +189,7 @@ class Relations:
             otherwise += [Tail(link, place) for link in SCENES if place in SCENES[link]]
 
         if self._is_part(own):
-            otherwise = []  # A tail or a hoof is no thing in a place.
+            otherwise = []  # A part, such as a hoof, gets no fallback like "in the park".
         counted.sort(key=lambda pair: -pair[0])
         best: dict[str, Tail] = {}
         for tail in [*(tail for count, tail in counted if count >= _LEAST_PHRASES), *otherwise]:
@@ -189,9 +199,11 @@ class Relations:
     def tails_among(
         self, box: np.ndarray, name: str, objects: Regions, pixels: float
     ) -> list[Tail]:
-        """Return a box's tails about these objects, which their `Tail.box` then numbers.
+        """List the tails that relate a box of class `name` to the `objects`, the best first.
 
-        An object that is the whole picture counts as a place. One in the box's place is left out.
+        `Tail.box` is an index into `objects`, and `pixels` is the photo's area. An object in PLACES
+        that nearly fills the photo counts as the photo's place. An object that has nearly the same
+        box as `box` is ignored.
         """
         iou = pairwise_iou(box[None], objects.boxes, 0)[0]
         is_scene = [area(other) > 0.8 * pixels for other in objects.boxes]
@@ -206,7 +218,10 @@ class Relations:
     def _by_layout(
         self, box: np.ndarray, kind: str, boxes: np.ndarray, names: list[str]
     ) -> list[Tail]:
-        """Return tails that the boxes alone bear out, for two names that few real phrases link."""
+        """Return "of", "behind" and "next to" tails from the layout of the boxes alone.
+
+        This is the fallback for pairs of names that few real phrases link.
+        """
         tails = []
         for other, name in sorted(zip(boxes, names, strict=True), key=lambda pair: area(pair[0])):
             links, other_kind = _possible_links(box, other, False), self.kind(name)
@@ -230,7 +245,7 @@ class Relations:
         return kind in SKIN or links["of"] > links.total() / 4
 
     def kind(self, name: str) -> str:
-        """Return the one name that stands for all that real phrases treat like this one."""
+        """Return the name under which this name's links are counted, such as "person" for "men"."""
         name = self.singular.get(name, name)
         name = RENAMED.get(name, name)
         return "person" if name in PEOPLE else RENAMED.get(b := BORROWS.get(name, name), b)
@@ -251,7 +266,10 @@ def _possible_links(box: np.ndarray, other: np.ndarray, is_person: bool) -> list
 
 
 def _may_rest_on(box: np.ndarray, other: np.ndarray, kind: str, other_kind: str) -> bool:
-    """Tell a rider from someone who stands behind the horse, or holds the skateboard."""
+    """Return whether `box` is placed so that its object could rest on the object in `other`.
+
+    This distinguishes a rider from someone who stands behind the horse, or holds the skateboard.
+    """
     x, width, height = (box[0] + box[2]) / 2, other[2] - other[0], box[3] - box[1]
     is_over = other[0] < x < other[2]
     if kind != "person":
@@ -269,7 +287,7 @@ def _may_rest_on(box: np.ndarray, other: np.ndarray, kind: str, other_kind: str)
 
 
 def _is_beside(box: np.ndarray, other: np.ndarray) -> bool:
-    """Tell whether two boxes of about one size stand side by side, at about one distance."""
+    """Return whether two boxes of similar size are side by side, with their bottoms about level."""
     width, height = np.minimum(box[2:] - box[:2], other[2:] - other[:2])
     gap = max(box[0], other[0]) - min(box[2], other[2])
     is_level = abs(box[3] - other[3]) < 0.5 * height

@@ -1,6 +1,7 @@
-"""Model-labelled boxes for what COCO leaves out: parts, clothes, stuff and a thousand things.
+"""Adds model-labelled boxes for the parts, clothes, stuff and objects that the datasets omit.
 
-OWL-ViT finds them by name. It serves only to label, and is no part of the model.
+The teacher is OWL-ViT, queried with a list of class names. It only makes training labels, and is
+not part of the general model.
 """
 
 import json
@@ -21,10 +22,12 @@ from densecap_d2.modeling.precision import frozen_dtype
 from densecap_d2.structures import Regions
 
 MODEL, REVISION = "google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f72"
-SIDE = 512  # Its own 768 takes over twice as long, and the photos have only 256 pixels.
+# The side of OWL-ViT's input. Its default of 768 takes over twice as long, and the photos' long
+# side is only 256 pixels.
+SIDE = 512
 MOST_BOXES = 20
 LEAST_SCORE = 0.07
-LEAST_AREA = 0.002  # Of the photo: about a third of a patch.
+LEAST_AREA = 0.002  # A fraction of the photo: about a third of one of SigLIP's patches.
 
 
 class Teacher:
@@ -33,7 +36,10 @@ class Teacher:
         self.folder = cache / f"boxes-{digest(REVISION, SIDE, names)}"
 
     def add_to(self, path: str, known: Regions) -> Regions:
-        """Return the known regions, and the best of the teacher's that lie elsewhere."""
+        """Return the `known` regions, followed by OWL-ViT's best detections of other objects.
+
+        A detection is added only if its IoU with every known box is below 0.5.
+        """
         found = self.detect(path)
         boxes, scores = np.array(found["boxes"]).reshape(-1, 4), np.array(found["scores"])
         elsewhere = (pairwise_iou(boxes, known.boxes, 0) < 0.5).all(axis=1)

@@ -1,7 +1,7 @@
-"""Model-labelled boxes for cocg: the stuff, parts, clothes and scenes that people did not label.
+"""Adds model-labelled boxes for cocg: stuff, parts, clothes and scenes that people did not label.
 
-A detection becomes a label if OWL-ViT is sure of its name and SigLIP agrees. Among near synonyms,
-the name that real phrases use most wins.
+A detection becomes a label if OWL-ViT's logit for its name passes a threshold, which is lower when
+SigLIP agrees. Among near synonyms, the name that people use most in phrases is favoured.
 """
 
 from collections import Counter
@@ -19,26 +19,33 @@ from densecap_d2.modeling.decoders import RegionCodes
 from densecap_d2.modeling.decoders.grounded.decoder import GroundedDecoder
 from densecap_d2.structures import Regions
 
-# They say too little, or OWL-ViT sees them everywhere.
+# These names are never used: they are too vague, or OWL-ViT detects them everywhere.
 _VAGUE = """
     animal base clothes cloth container couple family fur furniture jean line outfit pattern photo
     reflection room shadow stripe utensil vehicle whiskers
 """.split()  # noqa: SIM905
 _ALWAYS_PLURAL = ("glasses", "shorts", "skis", "steps")
 SCENE_NAMES = (*SCENES["on"], *SCENES["in"], "forest", "garden", "market", "restaurant", "stadium")
-_WHOLE_PICTURE = 0.8  # A box with this share of the picture is no thing in it, but a scene.
+_WHOLE_PICTURE = 0.8  # A box that covers this fraction of the picture is a scene, not an object.
 _MOST_BOXES = 14
-# In OWL-ViT's logits: the least, and the least above the mean of a photo's best detections.
+# A detection's logit must exceed _SURE, and also the mean logit of the photo's best detections plus
+# _SURE_IN_PHOTO. Both thresholds are 1 higher if SigLIP does not agree with the name.
 _SURE, _SURE_IN_PHOTO = -3.3, -0.3
-_STUFF_BONUS = 1.5  # Times the root of a box's area, since OWL-ViT is less sure of large stuff.
-_COMMON_BONUS = 0.3  # Times the log of how often phrases use a name, since it scores those low too.
-_SIGLIP_RANK = 60  # SigLIP agrees if a name is among its best so many, for the box or the photo.
+# The logit gains this multiple of the square root of the box's fraction of the picture, since
+# OWL-ViT scores large areas of stuff low.
+_STUFF_BONUS = 1.5
+# The logit gains this multiple of the name's log-frequency in phrases, since OWL-ViT scores common
+# names low.
+_COMMON_BONUS = 0.3
+# SigLIP agrees with a name that is among its top _SIGLIP_RANK for the box, or among half as many
+# for the whole photo.
+_SIGLIP_RANK = 60
 _SCENE_RANK = 12
 
 
 class ThingLabeller:
     def __init__(self, decoder: GroundedDecoder, lines: list[str]) -> None:
-        """`lines` are real phrases, which tell how common each name is."""
+        """Count how often each name occurs in `lines`, which are human-written phrases."""
         self.decoder, names = decoder, decoder.names
         counts = Counter(
             RENAMED.get(name := " ".join(words[m]), name)
@@ -59,21 +66,23 @@ class ThingLabeller:
         known: Regions,
         complete: Collection[str],
     ) -> tuple[list[int], list[str]]:
-        """Choose the boxes of a photo that are things, and name them.
+        """Choose which of a photo's detections become labels, and give each a class name.
 
         Args:
-            regions, boxes: the whole photo and then the detector's boxes, encoded and as (R, 4).
+            regions: the R encoded boxes: the whole photo, followed by the detections.
+            boxes: (R, 4), the coordinates of the same boxes.
             usual_logit: the mean logit of the photo's best detections.
             known: the boxes that people labelled.
-            complete: the kinds of which people labelled every one.
+            complete: the kinds that people labelled exhaustively, which get no new boxes.
 
         Returns:
-            The rows that were chosen, and their names.
+            The indices of the chosen boxes, and their names. Index 0 is chosen if the whole photo
+            is recognised as a scene, such as "kitchen".
         """
         namer, extras = self.decoder.namer, regions.extras
         area = extras.sides.prod(dim=1)
         evidence, by_siglip = namer.evidence(regions), namer.zero_shot(extras.embedding)
-        # A large box holds other things too, and SigLIP would name those.
+        # SigLIP weighs less for a large box, where it might name another object inside the box.
         fit = evidence + 0.3 * self.commonness + 0.25 * (1 - area.sqrt()[:, None]) * by_siglip
         names = fit.masked_fill(self.is_unused, -torch.inf).argmax(dim=1)
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python
-"""Make the general model or cocg: choose its words, label its boxes, train it and export it.
+"""Build the general model or cocg: choose the vocabulary, label the boxes, train and export.
 
-Run it again after an interrupt, and it goes on where it stopped. See docs/models.md.
+Run it again after an interrupt, and it resumes where it stopped. See docs/models.md.
 """
 
 import logging
@@ -44,9 +44,11 @@ SOURCES = ("coco", "ade20k", "flickr")  # In the order of MODEL.DENSECAP.SOURCE_
 
 @torch.no_grad()
 def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
-    """Embed each photo and then its boxes, less the average photo's or box's embedding.
+    """Return, for each photo, the SigLIP embeddings (1 + R, C) of the photo and of its R boxes.
 
-    They are scaled so that a product with a text's is in logits. This fills the feature cache.
+    The mean over all photos is subtracted from the first row, and the mean over all boxes from the
+    others. The rows are scaled so that a dot product with a text's embedding is a logit. As a side
+    effect, this fills the feature cache.
     """
     model, siglip = DenseCapRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
     model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
@@ -72,7 +74,11 @@ def labelled(cfg: CfgNode, source: str, photos: Photos, labeller: Labeller) -> L
 
 
 def each_box_once(file: Path, pictures: Path, known: Photos) -> Marked:
-    """Read the labels back with one phrase for each box, and mark those that people named."""
+    """Read the labels in `file` with one phrase for each box, and flag the human-labelled boxes.
+
+    `known` has the human labels. They come first in each photo of `file`, where each box has two
+    phrases. For Flickr `known` is empty: each box has one phrase, and people labelled them all.
+    """
     counts = {Path(path).name: len(regions.phrases) for path, regions in known}
     index = open_index(find_source(file, pictures))
     for image, path in index.with_pictures():
@@ -110,7 +116,8 @@ def train_general(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
     siglip, device = Siglip.from_config(cfg), torch.device(cfg.MODEL.DEVICE)
     kept = cfg.SOLVER.FEATURE_CACHE
     with FileLock(folder / "lock"):
-        siglip.embed_texts(phrases, device, kept)  # Here, so that only one process does it.
+        # Cache the embeddings under the lock, so that only one process computes them.
+        siglip.embed_texts(phrases, device, kept)
     embed = cache(lambda text: siglip.embed_texts([text], device, kept)[0].cpu())
     labeller = Labeller(names, lines, usual_phrases(lines, bank, names), embed)
     teacher = Teacher(common_names(names, classes, lines), Path(kept), device)
@@ -122,7 +129,8 @@ def train_general(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
         photos = tqdm(classed[source], "Finding more boxes", unit=" photos")
         return [(path, teacher.add_to(path, known)) for path, known in photos]
 
-    # Under torchrun the processes start at different sources, and each takes those not yet done.
+    # Under torchrun, odd ranks take the sources in reverse order, and each process skips the
+    # sources that another has labelled.
     rank = int(os.getenv("RANK", "0"))
     files = {source: folder / source / "annotations.json" for source in SOURCES}
     pictures = {"coco": everyday, "ade20k": everyday, "flickr": flickr}

@@ -1,10 +1,11 @@
 #!/usr/bin/env python
-"""Make the starter model: two stages of training, and the export. See docs/models.md.
+"""Train the starter model in two stages, and export it. See docs/models.md.
 
-Run it again after an interrupt, and it goes on where it stopped. To score the result, run
+Run it again after an interrupt, and it resumes where it stopped. To score the result, run
 `densecap-d2 train --config-file starter_dinov2 --data DIR --eval-only MODEL.WEIGHTS FILE`.
 
-Its regions are Flickr30k Entities' noun phrases, and each sentence up to its second one.
+The training captions are Flickr30k Entities' noun phrases, and each of its sentences cut off after
+the second noun phrase.
 """
 
 import logging
@@ -20,7 +21,8 @@ from densecap_d2.cli import execute
 from densecap_d2.logs import set_up_logging
 from densecap_d2.settings.reading import load_config
 
-# The first stage's schedule and its steps, over the second's. It stops with its rate still high.
+# The length of the first stage's learning-rate schedule, and the number of steps that it really
+# runs, as multiples of the second stage's steps. So it stops while its learning rate is still high.
 FIRST_SCHEDULE, FIRST_STEPS = 1.8, 0.675
 
 

@@ -1,4 +1,7 @@
-"""The general model's names, and its phrases without pictures."""
+"""Builds the general model's list of class names, and selects its text-only training phrases.
+
+Throughout, `lines` are Visual Genome's region descriptions, without their pictures.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -13,7 +16,7 @@ from densecap_d2.structures import TOKENIZERS, Names
 
 split = TOKENIZERS["unicode"]
 
-# One thing has one name, or the two would split its probability.
+# Maps a name to its preferred synonym. With both in use, they would split the class's probability.
 RENAMED = {
     "bike": "bicycle",
     "cellphone": "cell phone",
@@ -34,7 +37,7 @@ RENAMED = {
     "television": "tv",
     "trade name": "sign",
 }
-# Classes of which few phrases speak, and the names whose phrases they borrow.
+# Maps a class that few phrases mention to a similar name, whose phrases are used in its place.
 BORROWS = {
     "airplane": "plane",
     "donut": "doughnut",
@@ -80,10 +83,13 @@ SKIN = {
     "neck",
     "nose",
 }
-PHRASES_A_NAME = 100  # Embedding a phrase takes a tenth of a second, and "man" has thousands.
+# The most phrases kept for one name. Embedding a phrase takes a tenth of a second, and "man" has
+# thousands.
+PHRASES_A_NAME = 100
 _NO_PLURAL = {"baby", "child", "man", "men", "person", "sheep", "water", "woman"}
 _PREPOSITIONS = {"at", "by", "for", "from", "in", "is", "of", "on", "to", "under", "with"}
-# Too vague, or a kind of person, which SigLIP tells better.
+# OWL-ViT is not asked for these names: they are too vague, or are types of person, which SigLIP
+# distinguishes better.
 _NOT_TO_LOOK_FOR = """
     animal baby base batter boy catcher child children clothes couple family furniture girl guy
     jockey kid lady man men outfit pedestrian people photo player rider room skateboarder skater
@@ -96,7 +102,10 @@ _NOT_A_NOUN_PHRASE = {"he", "here", "it", "part", "she", "that", "there", "these
 
 
 def all_names(classes: Iterable[str], lines: list[str]) -> Names:
-    """Gather the data's classes, names.txt, LVIS's classes, and common synonyms and plurals."""
+    """Return the `classes`, the names in names.txt and LVIS's classes as one list of names.
+
+    Plurals and LVIS's synonyms are added if they occur as a word at least five times in `lines`.
+    """
     counts = Counter(word for line in lines for word in split(line))
     listed = _LISTED.splitlines()
     names = [*classes, *(n for line in listed if line[0] != "#" for n in line.split(", "))]
@@ -109,7 +118,7 @@ def all_names(classes: Iterable[str], lines: list[str]) -> Names:
 
 
 def renamed(phrase: str, names: Names) -> str:
-    """Rewrite a phrase in plain words, with each thing under its one name."""
+    """Return the phrase as space-separated tokens, with the names in RENAMED replaced."""
     words = split(phrase)
     for mention in reversed(names.mentions(words)):
         if name := RENAMED.get(" ".join(words[mention])):
@@ -122,9 +131,9 @@ def plural(name: str) -> str:
 
 
 def phrases_by_name(lines: list[str], names: Names) -> dict[str, list[str]]:
-    """Group the short, plain phrases by the name near their start.
+    """Group the short, plain phrases in `lines` by their subject, the first name in each.
 
-    Phrases with a word that occurs only once are left out, since it is likely misspelt.
+    A phrase is left out if one of its words occurs only once, since that word is likely misspelt.
     """
     counts = Counter(word for line in lines for word in split(line))
     plain = (" ".join(split(line)) for line in lines if re.fullmatch(r"[A-Za-z ]+\.?\s*", line))
@@ -148,9 +157,10 @@ def phrases_by_name(lines: list[str], names: Names) -> dict[str, list[str]]:
 def usual_phrases(
     lines: list[str], bank: dict[str, list[str]], names: Names
 ) -> dict[str, list[str]]:
-    """Keep the phrases that are about the whole thing, in words that often go together.
+    """Filter each name's phrases in `bank` down to the ordinary ones about the object itself.
 
-    An odd phrase, such as "a man in the armed forces", is nearest to many boxes that it misnames.
+    Every pair of adjacent words must be common in `lines`. An unusual phrase, such as "a man in the
+    armed forces", would be SigLIP's best match for many boxes that it does not describe.
     """
 
     def frame(words: list[str]) -> list[str]:
@@ -163,7 +173,7 @@ def usual_phrases(
         words = frame(phrase.split())
         place = words.index("<name>")
         before, following = set(words[:place]), words[place + 1]
-        # "A book case" and "a street car" are other things than a book and a car.
+        # Reject compound nouns: "a book case" is not a book, and "a street car" is not a car.
         is_compound = before & names.ids.keys() - _ALSO_ADJECTIVES or not (
             following in _PREPOSITIONS or _AFTER_A_NAME.fullmatch(following)
         )
@@ -177,7 +187,7 @@ def usual_phrases(
 
 
 def common_names(names: Names, classes: Iterable[str], lines: list[str]) -> list[str]:
-    """List what the teacher looks for: the classes, and things that phrases often name."""
+    """List the names for OWL-ViT to detect: the `classes`, and common names in `lines`."""
     counts = Counter(
         " ".join(words[m]) for words in map(split, lines) for m in names.mentions(words)
     )
