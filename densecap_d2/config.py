@@ -5,7 +5,8 @@ import math
 import torch
 from detectron2.config import CfgNode
 
-# DATASETS.TRAIN of a config that names no data. It has metadata, as Detectron2's visualizers want.
+# A placeholder dataset name, for DATASETS.TRAIN of a config that has no training data. It has
+# registered metadata, because Detectron2's visualizers look that up.
 NO_DATA = "densecap_regions"
 
 
@@ -51,10 +52,12 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # be as large as a detector needs it.
     cfg.MODEL.VIT.SHRINK = 1
     cfg.MODEL.VIT.NECK_BLOCKS = 2
-    # Whether the neck also reads the colours, and so can tell whose colour each is.
+    # Whether the "colour" map is an input to the neck too, so that the neck can learn which object
+    # each colour belongs to.
     cfg.MODEL.VIT.NECK_COLOUR = False
 
-    # build_dinov2_backbone: the same under the starter model's names, with "dinov2" for "vit".
+    # build_dinov2_backbone, which the shipped "starter" model uses, is build_hub_vit_backbone with
+    # its options under MODEL.DINOV2, and with the output "vit" renamed to "dinov2".
     # It takes its normalisation from the config, which must be RGB with ImageNet's values.
     cfg.MODEL.DINOV2 = CfgNode()
     cfg.MODEL.DINOV2.NAME = "facebook/dinov2-small"
@@ -123,8 +126,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For NamingDecoder: how much SigLIP's own choice of a name counts, beside the learned one, for
     # a region that fills the picture. It counts less for smaller ones.
     head.DECODER.ZERO_SHOT_WEIGHT = 1.0
-    # For GroundedDecoder that is a share, from 0 to 1, which falls with the region's share of the
-    # picture to this power.
+    # GroundedDecoder averages the learned and SigLIP's probabilities of the names. SigLIP's weight
+    # is ZERO_SHOT_WEIGHT (from 0 to 1) times the region's share of the picture to this power.
     head.DECODER.ZERO_SHOT_AREA_POWER = 1.0
     # Names that count as one kind of thing, with the kind's own name first. A search for that finds
     # them all, and GroundedDecoder adds up their probabilities.
@@ -174,7 +177,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     ]
     # For GroundedDecoder: a caption may mention a context object only if that scores above this.
     head.DECODER.MENTION_THRESH = 0.3
-    # Added to the logit of each such object, against no mention's. More gives longer captions.
+    # The decoder mentions one of those objects or none, whichever has the highest logit. This is
+    # added to the objects' logits, so a higher value gives longer captions.
     head.DECODER.MENTION_BONUS = 0.0
     # Pairs of a name and the plainer one by which it is mentioned, as "dining table" and "table".
     head.DECODER.SHORT_NAMES = []
@@ -191,17 +195,23 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # For NamingDecoder: added to each name's learned probability, times the region's area squared,
     # so that SigLIP can choose a name that no label had.
     naming.FLOOR = 0.5
-    # Its captions may freely mention SigLIP's best so many names for the region or the picture.
+    # NamingDecoder may mention a name without a penalty if it is among this many of SigLIP's best
+    # names for the region or for the whole picture.
     naming.IN_VIEW = 30
-    # Any other name costs this much for each logit less. More forces odd phrases.
+    # Any other name's log-probability is lowered by this factor times the gap between its SigLIP
+    # logit and the lowest of those best names' logits. A high value leads to odd phrases.
     naming.DOUBT = 0.5
-    # For GroundedDecoder: the logits that a detection needs to make up for an IoU lower by 1.
+    # For GroundedDecoder, a region's detector embedding is a weighted mean of the detections'. The
+    # weights are the softmax of each detection's logit plus this factor times its IoU with the box.
     naming.LOGITS_PER_IOU = 15.0
-    # Its scorer counts a detection as nested in a box if this share of either lies in the other,
+    # One input of GroundedDecoder's scorer is the name's best logit among the detections nested
+    # with the region. Two boxes are nested if at least this share of either lies in the other.
     naming.NESTED = 0.7
-    # and judges a photo's sharpness by the mean logit of its best so many detections.
+    # Another input is the mean logit of this many of the picture's best detections. It serves as a
+    # baseline, since all logits are lower in a blurred photo.
     naming.BEST_DETECTIONS = 20
-    # A box is moved freely up to the first IoU with a detection, and not at all from the second.
+    # GroundedDecoder scales down the offsets of a box that already matches a detection. The factor
+    # falls from 1 at the first of these IoUs to 0 at the second.
     naming.ANCHOR_IOUS = (0.7, 0.95)
 
     # How they train.
@@ -210,15 +220,18 @@ def add_densecap_config(cfg: CfgNode) -> None:
     learning.NAME_LOSS_WEIGHT = 0.5
     learning.PHRASE_LOSS_WEIGHT = 0.5
     learning.MENTION_LOSS_WEIGHT = 0.5
-    # Each step has so many phrases without pictures. The noise on their embeddings makes them tell
-    # only as much as a region's would.
+    # Each step also trains on this many lines of INPUT.DENSECAP.PHRASES, whose text embeddings
+    # replace the regions' embeddings. Noise of this norm is added to those unit vectors, so that
+    # the LSTM cannot read the exact words from them.
     learning.PHRASES_PER_STEP = 48
     learning.PHRASE_NOISE = 1.5
     # The share of regions that train without their code and context, as those phrases do.
     learning.BLIND_SHARE = 0.1
-    # At each step, a name that fine-tuning added moves by this share towards its regions,
+    # At each step, the embedding of a name that fine-tuning added moves this share of the way to a
+    # target, which is computed from the regions that are labelled with that name.
     learning.IMPRINT_RATE = 0.1
-    # that is, to the known names that fit them, plus this much of their own embeddings.
+    # The target is the mean embedding of the older names, weighted by their probabilities for those
+    # regions, plus this factor times the regions' own embeddings.
     learning.OWN_LOOK = 0.15
     # For GroundedDecoder: the weight of a loss that keeps the names of background proposals as
     # they were at the run's first step, so that few labels do not displace the rest. `finetune`
@@ -254,12 +267,15 @@ def add_densecap_config(cfg: CfgNode) -> None:
     ).split()
     # It never says these, which lead to comparisons and guesses.
     writer.AVOID = ["looks like", "looks to", "appears to", "seems to", "likely", "possibly"]
-    # Unless it quotes a text, it has at least so many words. Clauses beyond so many tokens are cut.
+    # A sentence may not end before MIN_WORDS words, unless it quotes a text. Writing stops after
+    # MAX_TOKENS tokens, and the unfinished last clause is then dropped.
     writer.MIN_WORDS = 5
     writer.MAX_TOKENS = 32
-    # A clause is left out if it names a thing whose best logit from the detector is under this.
+    # A sentence is cut before the first clause that names an absent object. An object is absent if
+    # the detector's best logit for its name, anywhere in the picture, is under this value.
     writer.ABSENT_LOGIT = -4.0
     # The plain caption stands in if the geometric mean of the tokens' probabilities is under this.
+    # On val, a higher value removed as many true sentences as false ones.
     writer.LEAST_FLUENCY = 0.25
 
     # A search looks at each picture's best so many proposals, after NMS at this IoU.
@@ -268,26 +284,33 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.SEARCH.CANDIDATE_NMS = 0.6
     # The rest is for NamingDecoder and GroundedDecoder, which keep so many names of each candidate.
     head.SEARCH.NAMES_KEPT = 16
-    # A region is a hit by its name from this chance on that it fits a thing of that name.
+    # A region matches a name in the query if its score times its probability of having that name is
+    # above this value.
     head.SEARCH.LEAST_CHANCE = 0.15
-    # In a search for "a man", how much the name "person" counts against him, beside "woman".
+    # In a search for a specific name such as "man", the other names of its kind, such as "woman",
+    # compete with it. The kind's general name, "person", competes with only this weight.
     head.SEARCH.KIND_SHARE = 0.15
     # The whole picture's share in the embedding with which SigLIP compares a text.
     head.SEARCH.PICTURE_SHARE = 0.3
-    # This share of the logit of a region's best name is taken off that of the text.
+    # SigLIP's logit for the query is lowered by this share of the log-sum-exp of the region's
+    # logits for all names, so that a region which clearly shows something else ranks lower.
     head.SEARCH.RIVALS_SHARE = 0.6
-    # The logit that what a phrase adds to a name is true: this times SigLIP's gain, plus the bias.
+    # A query may add a detail to a name, as "a wet dog" does. The logit that the detail is true is
+    # the weight times how much the detail raises SigLIP's logit for the region, plus the bias.
     head.SEARCH.DETAIL_WEIGHT = 0.7
     head.SEARCH.DETAIL_BIAS = 1.5
-    # Likewise for a colour, by the logit that the region's hint gives its word.
+    # The logit that a colour in the query is true is the weight times the logit that the region's
+    # hint (see HINT_FEATURES) gives that colour's word, plus the bias.
     head.SEARCH.COLOUR_WEIGHT = 2.0
     head.SEARCH.COLOUR_BIAS = -0.5
     # The rest is for GroundedDecoder. How much the detector's logits count towards being a hit,
     head.SEARCH.DETECTOR_WEIGHT = 0.3
-    # and what is added to the score of a hit by its text.
+    # and a constant that is added when a region is scored by the query's text instead of by a class
+    # name in it. A region gets the higher of those two scores.
     head.SEARCH.TEXT_BIAS = 0.5
-    # A picture's best box for a text is found by the detector's logit, plus these shares of
-    # SigLIP's and of the log of the region's score. Others fall behind by the gap times the weight.
+    # A picture's boxes are ranked for a text by the detector's logit, plus PLACE_BY_SIGLIP times
+    # SigLIP's logit, plus PLACE_BY_SCORE times the log of the region's score. Each box's search
+    # score is lowered by PLACE_WEIGHT times its gap to the best box in that sum.
     head.SEARCH.PLACE_BY_SIGLIP = 0.2
     head.SEARCH.PLACE_BY_SCORE = 0.3
     head.SEARCH.PLACE_WEIGHT = 2.0
@@ -301,7 +324,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     head.CONTEXT.ENTRY = ""
     # Whether guidance also reaches the location LSTM.
     head.CONTEXT.GUIDE_LOCATION = True
-    # N: the most objects to read. The whole image counts as the first.
+    # The most context objects to read for each image. The whole image counts as the first.
     head.CONTEXT.NUM_OBJECTS = 10
     # The order in which they are read: "location", "area" or "confidence".
     head.CONTEXT.ORDER = "location"
@@ -385,15 +408,18 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # At most this many regions, each with more than this score.
     shown.REGIONS = 8
     shown.SCORE_THRESH = 0.5
-    # Leave out regions that say what a better one has said. This also holds for `top_k`.
+    # Leave out regions that repeat a higher-scoring one, by the rules below. This still applies if
+    # the caller passes `top_k`, but not with `score_thresh`, `nms_thresh` or `keep_all`.
     shown.DISTINCT = False
     # A region does so if it overlaps the better one by more than this IoU.
     shown.SAME_PLACE = 0.4
-    # Or if it has the same subject, this share of either box lies in the other, and its score is
-    # at most that share of the other's. A search leaves out hits by the same rule.
+    # It is also a repeat if both captions have the same subject, more than the share NESTED of
+    # either box lies in the other, and its score is at most NESTED_SCORE times the other's. A
+    # search drops hits by this rule too, but without comparing subjects.
     shown.NESTED = 0.6
     shown.NESTED_SCORE = 1.0
-    # Or if so many better ones have its subject, or, if this is set, one has its very caption.
+    # It is also a repeat if MOST_OF_A_KIND better regions with its subject are shown already or,
+    # with UNIQUE_CAPTIONS, if one with exactly its caption is.
     shown.MOST_OF_A_KIND = 3
     shown.UNIQUE_CAPTIONS = True
     # A search returns the regions that score this or more.

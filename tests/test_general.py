@@ -193,3 +193,10 @@ def test_a_names_article_follows_its_sound(captioner):
     decoder = captioner.model.roi_heads.decoder
     takes_an = {"hourglass": 1, "umbrella": 1, "urn": 1, "apple": 1, "urinal": 0, "unicycle": 0}
     assert {name: decoder.takes_an[decoder.names.ids[name]] for name in takes_an} == takes_an
+
+
+def test_a_plural_is_searched_by_the_name_of_its_things(captioner):
+    retriever = captioner.model.roi_heads.decoder.retriever
+    names = {"skies": "sky", "puppies": "puppy", "cookies": "cookie", "buses": "bus"}
+    names |= {"men": "man", "skis": "skis", "jeans": "jeans", "glasses": "glasses"}
+    assert {word: retriever._singular(word) for word in names} == names

@@ -35,12 +35,12 @@ AT_THE_START = (
     "MODEL.DENSECAP.FORGET_BIAS",
     "SOLVER.FRESH_MODULES",
 )
-# The endings of the keys that affect prediction. They may change even if no training step is left,
-# since they still change the scores.
-_PREDICTING = (
-    *("_TEST", ".BEAM_SIZE", ".MAX_TOKENS", ".END_PENALTY", ".EMIT_UNKNOWN", ".MOVE_EMPTY"),
-    *(".SIZE_EXPONENT", ".ZERO_SHOT_WEIGHT"),
-)
+# The keys that match these patterns affect prediction, and so the results of the final evaluation.
+# They may change even if no training step is left.
+_PREDICTING = """
+    *_TEST  *.BEAM_SIZE  *.MAX_TOKENS  *.END_PENALTY  *.EMIT_UNKNOWN  *.MOVE_EMPTY  *.SIZE_EXPONENT
+    *.ZERO_SHOT_*  *.MENTION_*  *.NAMING.FLOOR  *.NAMING.IN_VIEW  *.NAMING.DOUBT
+"""
 _DATA = "data"
 # The keys that decide where a run's context objects come from.
 _DETECTOR = "MODEL.DENSECAP.DETECTOR."
@@ -130,7 +130,7 @@ def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict
         if key in found:
             logger.warning("%s. The weights come from the checkpoint all the same.", found.pop(key))
     done = checkpoint.contents["trainer"]["iteration"] + 1
-    learned = [text for key, text in found.items() if not key.endswith(_PREDICTING)]
+    learned = [text for key, text in found.items() if not matches(key, _PREDICTING)]
     if learned and done >= cfg.SOLVER.MAX_ITER:
         raise ValueError(
             f"{'; '.join(learned)}, but its {done} steps leave none of SOLVER.MAX_ITER "

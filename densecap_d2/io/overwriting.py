@@ -46,13 +46,13 @@ def discard(path: Path) -> None:
 
 
 def discard_if_untouched(path: Path) -> None:
-    """Delete the file if it is an unchanged output of this package, and otherwise leave it."""
+    """Delete the file if it is empty or an unchanged output of this package, or else leave it."""
     if is_untouched_output(path):
         path.unlink()
 
 
 def is_untouched_output(path: Path) -> bool:
-    """Tell whether this is a file that this package wrote, and that nobody has changed."""
+    """Tell whether this file is empty, or an unchanged output written without a `source`."""
     return path.is_file() and not _is_users(path)
 
 
@@ -71,7 +71,7 @@ def prepare_to_append(path: Path, first_line: bytes) -> None:
 
 @contextmanager
 def superseding(file: Path) -> Iterator[None]:
-    """Set an existing `file` aside as NAME.stale while the `with` block writes a new one.
+    """Set an existing `file` aside as NAME.EXT.stale while the `with` block writes a new one.
 
     If the block fails, the old file keeps that name, so that it is not mistaken for a new result.
     If the block succeeds, the old file is deleted, or renamed to NAME.kept.EXT if it was the

@@ -1,9 +1,9 @@
-"""The recipe of cocg. It starts from the general model, whose backbone, RPN and encoder it keeps.
+"""Train the shipped `cocg` model from the `general` one, keeping its backbone, RPN and encoder.
 
-1. OWL-ViT labels the stuff, parts and clothes that people left out.
-2. The namer and the scorer are fitted to those labels and to people's.
-3. Each box gets phrases that mention only objects which the model is then sure of.
-4. The three LSTMs learn those phrases, in an ordinary training run.
+1. OWL-ViT adds boxes for the stuff, parts and clothes that the datasets' people did not label.
+2. The namer (the classifier of regions) and the scorer are trained on both kinds of labels.
+3. Each box gets training phrases that mention only objects which that scorer is confident of.
+4. The caption, location and context LSTMs learn those phrases, in an ordinary training run.
 """
 
 from collections.abc import Callable, Collection
@@ -37,7 +37,7 @@ PHOTOS = {"coco": 750, "ade20k": 200, "flickr": 200}
 FOLDERS = {"coco": "everyday", "ade20k": "everyday", "flickr": "flickr-regions"}
 BLANK_PICTURES = 24
 ODD_COLOUR = 0.08
-# What lies on these fills much of their boxes, and glare or shade the rest.
+# Phrases give these names no colour, because their boxes mostly show other objects, glare or shade.
 PLACES_WITHOUT_COLOUR = (
     "curb",
     "fence",
@@ -48,7 +48,8 @@ PLACES_WITHOUT_COLOUR = (
     "train tracks",
     "window",
 )
-# The last stage trains only the LSTMs and the layers around them, and so needs no background.
+# The config overrides for step 4. It trains only the LSTMs and the layers around them, so it needs
+# no background proposals.
 WORDING = {
     "SOLVER.FROZEN_MODULES": [
         "backbone",
@@ -62,7 +63,7 @@ WORDING = {
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 24,
     "MODEL.ROI_HEADS.POSITIVE_FRACTION": 1.0,
     "MODEL.ROI_HEADS.IOU_THRESHOLDS": [0.6],
-    "INPUT.DENSECAP.VOCABULARY_SIZE": 1,  # No other words than the general model has.
+    "INPUT.DENSECAP.VOCABULARY_SIZE": 1,  # Add no words to the general model's.
 }
 
 
@@ -114,7 +115,7 @@ def new_model(cfg: CfgNode, general: str) -> DenseCapRCNN:
 
 
 def read_photos(data: Path, model: DenseCapRCNN) -> dict[str, Photos]:
-    """Return the first photos of each source, by their ids."""
+    """Return, for each source, the `PHOTOS[source]` photos with the lowest ids."""
     photos = {source: classed_photos(data / "everyday", source) for source in ("coco", "ade20k")}
     photos["flickr"] = flickr_photos(data / "flickr-regions", model.roi_heads.decoder.names)
     return {
@@ -135,7 +136,11 @@ def blank_pictures() -> list[Picture]:
 
 
 class Labelling:
-    """The photos with their things: first with names, and once those are learned, with phrases."""
+    """Carries out steps 1 to 3 of the recipe.
+
+    The constructor labels each photo's boxes with class names, `fit` trains the namer and the
+    scorer on them, and `phrases` then writes the training phrases for those boxes.
+    """
 
     def __init__(
         self,
@@ -160,7 +165,8 @@ class Labelling:
         }
         name: dict[str, Callable[[EncodedPhoto, Regions], Example]] = {
             "coco": partial(self._with_things, complete=classes["coco"], unlabelled=()),
-            # Its boxes merge things that touch, so COCO's kinds are not learned from them.
+            # ADE20K merges objects that touch into one box, so the scorer does not learn COCO's
+            # classes from its photos.
             "ade20k": partial(
                 self._with_things, complete=classes["ade20k"], unlabelled=classes["coco"]
             ),
@@ -207,7 +213,11 @@ class Labelling:
         return Example(photo, things, len(known.phrases), unlabelled)
 
     def _with_subjects(self, photo: EncodedPhoto, known: Regions) -> Example:
-        """Label boxes with their phrases' subjects, unless a box is around two things."""
+        """Label each box with the class name that is its phrase's subject.
+
+        A phrase with several names may have a box around several objects, so it is left out, unless
+        its subject is a person.
+        """
         names = self.decoder.names
         words = [split(phrase) for phrase in known.phrases]
         subjects = Regions(known.boxes, [" ".join(w[names.subject(w)]) for w in words])
@@ -226,7 +236,11 @@ class Labelling:
         return objects.select((scores > self.decoder.mention_thresh).numpy())
 
     def _embeddings(self, photo: EncodedPhoto, things: Regions) -> Tensor:
-        """Return those of the photo and of its things, as `Labeller` takes them."""
+        """Return the SigLIP embeddings (1 + R, C) of the whole photo and of the R `things`.
+
+        Each thing takes the embedding of the nearest encoded box. The mean embedding of COCO's
+        labelled boxes is subtracted, and the result is multiplied by SigLIP's logit scale.
+        """
         distances = torch.cdist(torch.from_numpy(things.boxes).float(), photo.boxes)
         rows = [0, *distances.argmin(dim=1).tolist()]
         return LOGIT_SCALE * (photo.columns["embedding"][rows].float() - self.usual_box)

@@ -18,6 +18,7 @@ from data.writers import (
 )
 
 from densecap_d2 import DenseCapError
+from densecap_d2.data.formats.captions import Captions, Choice
 
 TWO = {"a.jpg": [*DOG["a.jpg"], ((5, 5, 9, 9), "a grey cat")]}
 BOTH = TWO | {"b.jpg": [((1, 2, 30, 40), "a tall mast")]}
@@ -150,3 +151,16 @@ def test_a_copy_of_the_pictures_entry_in_a_region_is_not_its_text(tmp_path):
     assert phrases(tmp_path) == ["a dog", "a cat"]
     labelme(tmp_path, own[0], {"image": {"caption": "a day out"}})
     assert phrases(tmp_path) == ["a dog", "cat"]
+
+
+def test_a_field_of_ids_is_read_if_the_user_names_it(tmp_path):
+    write(tmp_path, {"labels.csv": "file_name,x,y,width,height,class_id\na.jpg,1,1,9,9,17"})
+    assert phrases(tmp_path, caption_field="class_id") == ["17"]
+
+
+@pytest.mark.parametrize("unfilled", [{}, {"caption": ""}])
+def test_a_boxs_caption_does_not_depend_on_the_rows_before_it(unfilled):
+    captions, box = Captions(Choice()), (1, 1, 9, 9)
+    for _ in range(1100):
+        assert captions.find("a.jpg", box, {"description": "a dog"} | unfilled) == ["a dog"]
+    assert captions.find("a.jpg", box, {"description": "a dog", "caption": "a pug"}) == ["a pug"]

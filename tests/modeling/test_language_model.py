@@ -145,6 +145,10 @@ def test_a_caption_is_whole_and_does_not_speak_of_the_picture(answer, phrase):
     assert whole_phrase(answer) == phrase
 
 
+def test_a_region_that_is_a_picture_keeps_its_name():
+    assert whole_phrase("A picture of a dog in this photo.", "picture") == "A picture of a dog"
+
+
 def test_a_crop_has_a_margin_and_is_neither_thin_nor_outside():
     picture = Image.new("RGB", (400, 300))
     assert crop(picture, [100, 100, 200, 200], 0.1).size == (120, 120)

@@ -47,8 +47,10 @@ class Captions:
     def __init__(self, choice: Choice) -> None:
         self.choice = choice
         self.used = Counter[str]()  # For each field, how many boxes got their captions from it.
-        # Set once a single field has given all of over `_SAMPLE` captions. It is then tried first.
+        # Set once a single field has given all of over `_SAMPLE` captions, and no field beside it
+        # could outrank it. Boxes that have the same fields are then read without any search.
         self.settled: str | None = None
+        self._settled_fields = set[str]()
         if choice.field:
             self._names = [plain(choice.field), plain(choice.field.split(".")[-1])]
         else:
@@ -69,17 +71,19 @@ class Captions:
     ) -> list[str]:
         """Return the captions among a box's `fields`, and update the statistics.
 
-        If no caption field is filled, the field named `label` is used, unless the user chose one.
+        `label` is the name of the box's class field, if it has one. That field is used when no
+        caption field is filled, unless the user named a field with --caption-field.
         """
-        if self.settled and isinstance(text := fields.get(self.settled), str) and is_filled(text):
-            self.used[self.settled] += 1  # The usual case, at the speed that millions need.
+        text = fields.get(self.settled or "") if fields.keys() == self._settled_fields else None
+        if self.settled and isinstance(text, str) and is_filled(text):
+            self.used[self.settled] += 1  # This fast path matters with millions of regions.
             return [text]
         texts = self._filled(fields)
         if name := self._best(texts):
             if len(self._sample) < _SAMPLE:
                 self._sample.append((picture, box, texts))
-            elif self.used.keys() == {name}:
-                self.settled = name
+            elif self.used.keys() == {name} and name == self._best(dict(_flatten(fields))):
+                self.settled, self._settled_fields = name, set(fields)
         else:
             for key, words in _in_words(texts).items():
                 self._uncaptioned[key] += words[: _SAMPLE - len(self._uncaptioned[key])]
@@ -147,7 +151,8 @@ class Captions:
             yield f"{name!r} may describe whole pictures, and not regions. Check with --preview."
 
     def _filled(self, fields: Mapping[str, Any]) -> dict[str, list[str]]:
-        pairs = ((name, _texts(value)) for name, value in _flatten(fields))
+        chosen = [(name, value) for name, value in fields.items() if name == self.choice.field]
+        pairs = ((name, _texts(value)) for name, value in [*_flatten(fields), *chosen])
         return {name: t for name, t in pairs if t and name not in self.choice.of_pictures}
 
     def _best(self, texts: Texts) -> str | None:
@@ -202,7 +207,8 @@ class Captions:
     def _something_tells_boxes_apart(self) -> bool:
         """Tell whether a possible caption field or a class field varies within a picture.
 
-        A plain class field must vary in two pictures, since two objects may well share a caption.
+        A class field that is not itself a possible caption must vary in at least two pictures. One
+        is too little evidence, since two objects of different classes may share a real caption.
         """
         rivals = self._rivals(with_classes=True)
         return any(
@@ -233,7 +239,8 @@ class Captions:
         """
         fields = self._uncaptioned
         wordy, varied = _wordy(fields), _varied(fields)
-        # Varied fields of several words beat labels. Any varied field beats one constant word.
+        # The class labels stay the captions unless another field is better. If they vary or have
+        # several words, a better field must do both. Otherwise, any field that varies is better.
         rivals = wordy & varied if self._labels & (varied | wordy) else varied
         if self._labels and rivals <= self._labels:
             return None

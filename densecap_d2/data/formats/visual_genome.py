@@ -148,7 +148,8 @@ def _add_regions(
         except MALFORMED as error:
             reading.drop(misfit(file, place, _LAYOUT, error))
             continue
-        if settled and isinstance(phrase := entry.get("phrase"), str) and is_filled(phrase):
+        phrase = entry.get("phrase") if settled and "caption" not in entry else None
+        if isinstance(phrase, str) and is_filled(phrase):
             record.regions.append((region_id, *box, phrase))
             usual += 1
         else:

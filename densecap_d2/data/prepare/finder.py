@@ -108,7 +108,8 @@ class _Finder:
             self.starts[mention.origin] = self._starts(self.source.labels[mention.origin])
         # File systems store accents in different Unicode forms.
         forms = normalize("NFC", mention.name), normalize("NFD", mention.name)
-        unquoted = unquote(mention.name, errors="surrogateescape")  # The reverse of `as_text`.
+        # Undo percent-encoding, which `as_text` applies to a name's bytes that are not UTF-8.
+        unquoted = unquote(mention.name, errors="surrogateescape")
         for name in dict.fromkeys([mention.name, *forms, unquoted]):
             for folder in self.starts[mention.origin]:
                 path = os.path.normpath(os.path.join(folder, name))  # noqa: PTH118 (pathlib is slow)

@@ -1,4 +1,4 @@
-"""The detailed model's decoder, in which a vision-language model rewords the default's captions."""
+"""The `detailed` model's decoder, which rewrites captions with a vision-language model."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -25,8 +25,8 @@ _OPTION = "MODEL.DENSECAP.LANGUAGE_MODEL"
 _WHOLE_PICTURE = 0.999  # A box with this share of the picture's area is the picture itself.
 
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr))[.!?]\"?(?=\s|$)|\n")
-# Where a clause begins. The words before such a place are whole without it.
-# After a colour, "and" or a comma only leads to the next colour.
+# `_CLAUSE` matches the start of a clause, where a sentence can be cut and still make sense. "and"
+# or a comma after a colour does not count, so that "a black and white dog" stays whole.
 _NOT_AFTER_A_COLOUR = "".join(f"(?<!{colour})" for colour in COLOURS)
 _CLAUSE = re.compile(
     r",? (?:with|while|which|that|wearing|holding|next to|in front of|on top of|near|beside|behind"
@@ -36,12 +36,16 @@ _CLAUSE = re.compile(
 _DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
 _PICTURE = r"(?:image|photo|photograph|picture)"
 _STYLE = r"(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
-_ABOUT_THE_PICTURE = re.compile(
+# Such as "This image shows" and "A close-up of".
+_OPENING = re.compile(
     rf"^(?:(?:in )?(?:this|the) {_PICTURE},? (?:shows|depicts|features|is of|(?:we|i) can see) "
     rf"|(?:this is |there (?:is|are) )"
-    rf"|(?:an? )?{_STYLE}(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+"
-    # Such as "in this old photo" and "on the right side of the image", anywhere in the text.
-    rf"|,? (?:is shown |is seen |is visible )?(?:in |(?:in|on|at|to) the (?:\w+ ){{1,3}}of )"
+    rf"|(?:an? )?{_STYLE}(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+",
+    re.IGNORECASE,
+)
+# Such as "in this old photo" and "on the right side of the image", after the first word.
+_ABOUT_THE_PICTURE = re.compile(
+    rf",? (?:is shown |is seen |is visible )?(?:in |(?:in|on|at|to) the (?:\w+ ){{1,3}}of )"
     rf"(?:this|the) {_STYLE}{_PICTURE}\b(?! frame)",
     re.IGNORECASE,
 )
@@ -62,10 +66,11 @@ class Answer(NamedTuple):
 
 @DECODER_REGISTRY.register()
 class LanguageModelDecoder(GroundedDecoder):
-    """Finds, names and scores regions with the weights of a `GroundedDecoder`, and has no others.
+    """A `GroundedDecoder` that has its captions rewritten. It adds no trained weights of its own.
 
-    A pretrained language model then sees each region's crop, and writes a sentence that must begin
-    with the region's name. config.py explains its keys, under MODEL.DENSECAP.LANGUAGE_MODEL.
+    A pretrained language model sees each region's crop, and writes a sentence that must begin with
+    an article, optional adjectives and the region's name. For the whole picture it writes freely.
+    config.py explains the options, under MODEL.DENSECAP.LANGUAGE_MODEL.
     """
 
     rewords = "GroundedDecoder"
@@ -78,7 +83,8 @@ class LanguageModelDecoder(GroundedDecoder):
     def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
         """Write a sentence for each region, or keep its caption where the answer is doubtful.
 
-        A new caption's confidence is that of the old one, times the answer's fluency.
+        A new caption's confidence is that of the old one times `Answer.fluency`. For a box that
+        covers the whole picture, it is the fluency alone.
         """
         picture = Image.fromarray(view.rgb.permute(1, 2, 0).byte().cpu().numpy())
         questions = [
@@ -93,7 +99,8 @@ class LanguageModelDecoder(GroundedDecoder):
         is_absent = (logits < self.options.ABSENT_LOGIT).tolist()
         captions, confidences = list(regions.pred_captions), regions.caption_scores.clone()
         for row, (question, answer) in enumerate(zip(questions, answers, strict=True)):
-            text = self._without_absent_things(whole_phrase(answer.text), question.name, is_absent)
+            text = whole_phrase(answer.text, question.name)
+            text = self._without_absent_things(text, question.name, is_absent)
             if len(text.split()) > 2 and answer.fluency >= self.options.LEAST_FLUENCY:
                 captions[row] = text
                 confidences[row] = answer.fluency * (confidences[row] if question.name else 1)
@@ -122,7 +129,7 @@ class LanguageModelDecoder(GroundedDecoder):
 
 
 class Writer:
-    """The pretrained language model. It is no module, so it stays out of model files."""
+    """Runs the language model. It is not an `nn.Module`, so checkpoints omit its weights."""
 
     def __init__(self, options: CfgNode) -> None:
         self.options = options
@@ -225,7 +232,8 @@ class Guide:
         self.is_done = False
         # The words that may come next, each with the tokens that it still needs.
         self.choices = self._spell(["A", "An", "The"] if name else [])
-        # "black" would be said twice before "black bear", and take the start of "blackboard".
+        # Drop adjectives with which a word of the name begins. "black" would allow "black black
+        # bear", and the first token of "blackboard" would be mistaken for that adjective.
         starts = name.split()
         self.adjectives = [
             word for word in options.ADJECTIVES if not any(s.startswith(word) for s in starts)
@@ -247,7 +255,10 @@ class Guide:
         return token
 
     def answer(self) -> Answer:
-        """Return the text so far. It ends in a full stop unless it ran out of tokens."""
+        """Return the text so far, or "" if the name is not complete yet, and its fluency.
+
+        A finished answer gets a full stop if it has no sentence end. One that was cut off does not.
+        """
         text = "" if self.choices else self._text(self.tokens)
         if self.is_done and not _SENTENCE_END.search(text):
             text += "."
@@ -256,7 +267,8 @@ class Guide:
     def _choose_freely(self, logits: Tensor) -> int:
         """Take the likeliest token, unless it ends the sentence too soon or says what to avoid."""
         allowed = self.spelling.word_breaks if self.must_end_word else range(len(logits))
-        self.must_end_word = False  # Or "snow" could become "snowboarder".
+        # Only the token after the name must be a word break, lest "snow" become "snowboarder".
+        self.must_end_word = False
         ranked = logits[allowed].topk(min(8, len(allowed))).indices.tolist()
         for token in (allowed[row] for row in ranked):
             text = self._text([*self.tokens, token])
@@ -267,7 +279,11 @@ class Guide:
         return token
 
     def _advance(self, token: int) -> None:
-        """Follow the words that go on with this token, and at a word's end offer the next ones."""
+        """Narrow `choices` to the words whose next token is `token`.
+
+        If that completes an article or an adjective, `choices` becomes the words that may follow.
+        If it completes the name, `choices` is emptied, and the rest is written freely.
+        """
         left = {word: tokens[1:] for word, tokens in self.choices.items() if tokens[0] == token}
         word = next((word for word, tokens in left.items() if not tokens), None)
         if word is None:
@@ -314,17 +330,20 @@ def crop(picture: Image.Image, box: Sequence[float], margin: float) -> Image.Ima
     return picture.crop((max(left, 0), max(top, 0), right, bottom))
 
 
-def whole_phrase(answer: str) -> str:
+def whole_phrase(answer: str, name: str = "") -> str:
     """Return an answer's first sentence, without its full stop or any talk of the picture.
 
-    If the answer was cut off, only its whole clauses are kept.
+    If the answer was cut off, only its whole clauses are kept. An answer about a region with a
+    `name` keeps its opening, since that name may be "picture".
     """
     if end := _SENTENCE_END.search(answer):
         text = answer[: end.start()] + '"' * ('"' in end[0])
     else:
         clauses = list(_CLAUSE.finditer(answer))
         text = answer[: clauses[-1].start()] if clauses else ""
-    text = _DANGLING.sub("", _ABOUT_THE_PICTURE.sub("", text.strip()).rstrip(",;: "))
+    text = _ABOUT_THE_PICTURE.sub("", text.strip())
+    text = text if name else _OPENING.sub("", text)
+    text = _DANGLING.sub("", text.rstrip(",;: "))
     text = re.sub(r'\."$', '"', text)  # The full stop may stand inside a quotation too.
     return text + '"' * (text.count('"') % 2)
 

@@ -107,11 +107,17 @@ class Retriever:
         return Thing(" ".join(words), None, False), []
 
     def _singular(self, word: str) -> str:
-        """Return the word's singular if that is a class name, since each object has its own box."""
-        forms = (_IRREGULAR_PLURALS.get(word), word.removesuffix("s"), word.removesuffix("es"))
-        if word in ("glasses", "shorts"):
-            return word
-        return next((f for f in forms if f and f != word and f in self.decoder.names.ids), word)
+        """Return the word's singular if that is a class name, and otherwise the word itself.
+
+        A box holds one object, so a search for "dogs" must find the regions classified as "dog".
+        """
+        ids, kinds = self.decoder.names.ids, self.decoder.kind_of_name
+        endings = (re.sub("ies$", "y", word), word.removesuffix("s"), word.removesuffix("es"))
+        forms = (_IRREGULAR_PLURALS.get(word), *endings)
+        singular = next((form for form in forms if form and form != word and form in ids), word)
+        # Some things are plural by name, such as "skis", which would lose against "ski".
+        is_own_name = word in ids and kinds[ids[word]] == kinds[ids[singular]]
+        return word if is_own_name or word in ("glasses", "shorts") else singular
 
     def _of_thing(self, candidates: Candidates, thing: Thing) -> Tensor:
         """Score (R,) a noun phrase by its class name and by its text, and take the maximum."""
@@ -123,7 +129,7 @@ class Retriever:
         return by_name.maximum(self._by_text(candidates, thing))
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
-        """Return ln(p / LEAST_CHANCE) (R,), for the probability p that a box has this class."""
+        """Return ln(p / LEAST_CHANCE) (R,), where p is a box's score times this class's chance."""
         extras, kinds = candidates.regions.extras, self.decoder.kind_of_name
 
         def chance(is_meant: Tensor) -> Tensor:
@@ -175,7 +181,11 @@ class Retriever:
         return F.logsigmoid(logits).mean(dim=1)
 
     def _embed(self, thing: Thing) -> Tensor:
-        """Return the phrase's embedding (C,), using the learned one for a fine-tuned name in it."""
+        """Return the phrase's SigLIP text embedding (C,), or the stored one for a bare name.
+
+        If fine-tuning added the phrase's name, the result is shifted by the difference between the
+        name's learned embedding and its text embedding.
+        """
         siglip, vectors = self.decoder.siglip, self.decoder.namer.vectors
         if thing.is_bare:
             return vectors[thing.name]
