@@ -1,7 +1,7 @@
 #!/usr/bin/env python
-"""What each checkpoint of a run has learned, on fixed boxes of `val` and without dropout.
+"""Measure what each checkpoint of a run has learned, on `val` and without dropout.
 
-The training log cannot show that: its boxes change as the RPN learns, and many are the true ones.
+The training log cannot show that: its boxes change as the RPN learns, and dropout adds noise.
 docs/experiments.md explains each measure.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from common import report
 from torch.nn import functional as F
+from torchvision.ops import box_iou
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.data.objects.objects_file import NO_OBJECTS, objects_file, read_objects
@@ -36,6 +37,7 @@ class Photo(NamedTuple):
 
 
 def draw_photos(index: Index, count: int) -> list[Photo]:
+    """Read the first photos of `val`, and draw their fixed boxes with a seed."""
     random, photos = np.random.default_rng(0), []
     objects = read_objects(objects_file(index.source.root))
     for image, path in [pair for pair in index.with_pictures() if pair[0].split == "val"][:count]:
@@ -56,6 +58,7 @@ def draw_photos(index: Index, count: int) -> list[Photo]:
 
 @torch.no_grad()
 def losses(captioner: DenseCaptioner, photo: Photo) -> dict[str, float]:
+    """Return the mean losses on the photo's fixed boxes, and controls that show their cause."""
     head, phrases = captioner.model.roi_heads, photo.truth.phrases
     given = np.vstack([photo.near, photo.background])
     sample, count = Sample(captioner.cfg, photo.picture, given, photo.objects), len(phrases)
@@ -79,6 +82,26 @@ def losses(captioner: DenseCaptioner, photo: Photo) -> dict[str, float]:
     }
 
 
+@torch.no_grad()
+def moves(captioner: DenseCaptioner, photo: Photo) -> np.ndarray:
+    """Return the box loss (2, R) of the model's own foreground proposals: unmoved, and moved."""
+    head, sample = (
+        captioner.model.roi_heads,
+        Sample(captioner.cfg, photo.picture, None, photo.objects),
+    )
+    boxes, encoded = encode(captioner.model, sample)
+    true = sample.to_model(photo.truth.boxes).tensor
+    overlaps, matches = box_iou(boxes.tensor, true).max(dim=1)
+    rows = (overlaps >= 0.5).nonzero().squeeze(1)
+    phrases = [photo.truth.phrases[match] for match in matches[rows]]
+    offsets = head.decoder.offsets_for(head.with_context(encoded, rows), phrases)
+    wanted = head.box2box_transform.get_deltas(boxes.tensor[rows], true[matches[rows]])
+    each = [
+        F.smooth_l1_loss(o, wanted, reduction="none").sum(dim=1) for o in (0 * offsets, offsets)
+    ]
+    return torch.stack(each).numpy()
+
+
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a dataset with an objects.json")
@@ -91,4 +114,6 @@ if __name__ == "__main__":
         captioner = DenseCaptioner.load(checkpoint, "cpu")
         each = [losses(captioner, photo) for photo in photos]
         results[checkpoint.stem] = {key: np.mean([row[key] for row in each]) for key in each[0]}
+        unmoved, moved = np.hstack([moves(captioner, photo) for photo in photos]).mean(axis=1)
+        results[checkpoint.stem] |= {"proposals": moved, "proposals_unmoved": unmoved}
     report(results, args.json)
