@@ -20,8 +20,10 @@ from densecap_d2.modeling.decoders.language_model import (
     Writer,
     crop,
     whole_phrase,
+    without_absent_things,
 )
 from densecap_d2.settings.reading import default_config
+from densecap_d2.structures import Names
 
 WRITER = "MODEL.DENSECAP.LANGUAGE_MODEL"
 OPTIONS = default_config().MODEL.DENSECAP.LANGUAGE_MODEL
@@ -139,6 +141,10 @@ def test_an_answer_keeps_to_its_name_and_is_one_sentence_that_says_enough(spelli
         ('A sign that says "Stop. Wait', 'A sign that says "Stop"'),
         ('A sign that says "library.".', 'A sign that says "library"'),
         ("A tag with 3.50 on it.", "A tag with 3.50 on it"),
+        ("The tail is fluffy and fluffy.", "The tail is fluffy"),
+        ("A knife, a plate, a bowl, a plate, a plate, a", "A knife, a plate, a bowl"),
+        ("A black cat that is white and black.", "A black cat that is white and black"),
+        ('A sign that says "Go, go, go".', 'A sign that says "Go, go, go"'),
     ],
 )
 def test_a_caption_is_whole_and_does_not_speak_of_the_picture(answer, phrase):
@@ -147,6 +153,13 @@ def test_a_caption_is_whole_and_does_not_speak_of_the_picture(answer, phrase):
 
 def test_a_region_that_is_a_picture_keeps_its_name():
     assert whole_phrase("A picture of a dog in this photo.", "picture") == "A picture of a dog"
+
+
+@pytest.mark.parametrize("text", ["An orange and white van", 'A van with the word "dog" on it'])
+def test_a_colour_or_a_quoted_word_is_no_absent_thing(text):
+    names, absent = Names(["dog", "orange", "van"]), {"dog", "orange"}
+    assert without_absent_things(text, names, absent) == text
+    assert without_absent_things("A white van next to a dog", names, absent) == "A white van"
 
 
 def test_a_crop_has_a_margin_and_is_neither_thin_nor_outside():

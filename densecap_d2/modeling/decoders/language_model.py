@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from ...checkpoint.hub import load_pretrained
 from ...errors import DenseCapError
-from ...structures import TOKENIZERS, Captions
+from ...structures import TOKENIZERS, Captions, Names
 from ..precision import frozen_dtype
 from .base import DECODER_REGISTRY, View
 from .grounded.decoder import GroundedDecoder
@@ -34,6 +34,8 @@ _CLAUSE = re.compile(
 )
 # The verbs and connectives that are left at the end when a clause is cut off.
 _DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
+_ITEM_END = r"(?=,| and |$)"
+_LIST_ITEM = re.compile(rf"(?:,? and |, )([^,]+?){_ITEM_END}")
 _PICTURE = r"(?:image|photo|photograph|picture)"
 _STYLE = r"(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
 # Such as "This image shows" and "A close-up of".
@@ -96,11 +98,11 @@ class LanguageModelDecoder(GroundedDecoder):
         answers = self.writer.answer(questions, view.rgb.device)
 
         logits = (view.features["detector_embeddings"].float() @ self.namer.queries.T).amax(dim=0)
-        is_absent = (logits < self.options.ABSENT_LOGIT).tolist()
+        absent = set(compress(self.names.names, (logits < self.options.ABSENT_LOGIT).tolist()))
         captions, confidences = list(regions.pred_captions), regions.caption_scores.clone()
         for row, (question, answer) in enumerate(zip(questions, answers, strict=True)):
             text = whole_phrase(answer.text, question.name)
-            text = self._without_absent_things(text, question.name, is_absent)
+            text = without_absent_things(text, self.names, absent - {question.name})
             if len(text.split()) > 2 and answer.fluency >= self.options.LEAST_FLUENCY:
                 captions[row] = text
                 confidences[row] = answer.fluency * (confidences[row] if question.name else 1)
@@ -114,18 +116,6 @@ class LanguageModelDecoder(GroundedDecoder):
         name = " ".join(words[self.names.subject(words)])
         prompt = self.options.PROMPT.replace("{name}", name)
         return Question(crop(picture, box, self.options.MARGIN), prompt, name)
-
-    def _without_absent_things(self, text: str, own_name: str, is_absent: list[bool]) -> str:
-        """Cut the text before the first clause that names something the detector does not see."""
-
-        def is_seen(beginning: str) -> bool:
-            words = TOKENIZERS["unicode"](beginning.partition('"')[0])
-            names = {" ".join(words[place]) for place in self.names.mentions(words)}
-            return not any(is_absent[self.names.ids[name]] for name in names - {own_name})
-
-        beginnings = [*(text[: clause.start()] for clause in _CLAUSE.finditer(text)), text]
-        seen = list(takewhile(is_seen, beginnings))
-        return _DANGLING.sub("", seen[-1]) if seen else ""
 
 
 class Writer:
@@ -341,11 +331,35 @@ def whole_phrase(answer: str, name: str = "") -> str:
     else:
         clauses = list(_CLAUSE.finditer(answer))
         text = answer[: clauses[-1].start()] if clauses else ""
-    text = _ABOUT_THE_PICTURE.sub("", text.strip())
+    text = _ABOUT_THE_PICTURE.sub("", _without_repeats(text.strip()))
     text = text if name else _OPENING.sub("", text)
     text = _DANGLING.sub("", text.rstrip(",;: "))
     text = re.sub(r'\."$', '"', text)  # The full stop may stand inside a quotation too.
     return text + '"' * (text.count('"') % 2)
+
+
+def without_absent_things(text: str, names: Names, absent: set[str]) -> str:
+    """Cut the text before the first clause that mentions one of the `absent` names.
+
+    Quoted words do not count, nor do colours: "an orange and white van" mentions no fruit.
+    """
+
+    def is_seen(beginning: str) -> bool:
+        words = TOKENIZERS["unicode"](beginning.partition('"')[0])
+        mentioned = {" ".join(words[place]) for place in names.mentions(words)}
+        return absent.isdisjoint(mentioned.difference(COLOURS))
+
+    beginnings = [*(text[: clause.start()] for clause in _CLAUSE.finditer(text)), text]
+    seen = list(takewhile(is_seen, beginnings))
+    return _DANGLING.sub("", seen[-1]) if seen else ""
+
+
+def _without_repeats(text: str) -> str:
+    """Cut a list before the first item that it already has, as in "fluffy and fluffy"."""
+    for item in _LIST_ITEM.finditer(text.partition('"')[0]):
+        if re.search(rf"\b{re.escape(item[1])}{_ITEM_END}", text[: item.start()], re.IGNORECASE):
+            return text[: item.start()]
+    return text
 
 
 def _as_sentence(phrase: str) -> str:
