@@ -57,9 +57,6 @@ class Options:
     nms_thresh: float  # NMS drops a region that overlaps a better one by more than this IoU.
     limit: int  # The most regions to return for each image, or negative for no limit.
     end_penalty: float = 0.0  # Subtracted from the end token's log-probability.
-    # Scores are multiplied by (box area / image area) to this power. Only the head's own options
-    # set it, and not those of one call.
-    size_exponent: float = 0.0
     # The next three filters apply after NMS and before `limit`.
     # Whether to drop regions whose caption fails `CaptionDecoder.is_readable`.
     readable_only: bool = False
@@ -91,7 +88,6 @@ class Options:
             nms_thresh=cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
             limit=cfg.TEST.DETECTIONS_PER_IMAGE,
             end_penalty=cfg.MODEL.DENSECAP.END_PENALTY,
-            size_exponent=cfg.MODEL.DENSECAP.SIZE_EXPONENT,
         )
 
 

@@ -80,6 +80,7 @@ class DenseCapROIHeads(ROIHeads):
         options: Options,
         source_weights: Sequence[float] = (),
         box_loss_type: str = "smooth_l1",
+        size_exponent: float = 0.0,
         **sampling: Any,
     ) -> None:
         """
@@ -97,6 +98,7 @@ class DenseCapROIHeads(ROIHeads):
             source_weights: if not empty, the scorer learns one score for each training set, and
                 averages the scores with these weights.
             box_loss_type: "smooth_l1" on the offsets, or "giou", "diou" or "ciou" on the boxes.
+            size_exponent: scores are multiplied by (box area / image area) to this power.
             sampling: the arguments of Detectron2's `ROIHeads`.
         """
         super().__init__(**sampling)
@@ -109,6 +111,7 @@ class DenseCapROIHeads(ROIHeads):
         self.box_loss_weight = box_loss_weight
         self.smooth_l1_beta = smooth_l1_beta
         self.box_loss_type = box_loss_type
+        self.size_exponent = size_exponent
         self.options = options
         self.register_load_state_dict_post_hook(forget_derived)
         if init_std > 0:
@@ -131,6 +134,7 @@ class DenseCapROIHeads(ROIHeads):
         return {
             **super().from_config(cfg),
             "num_classes": 1,
+            "size_exponent": options.SIZE_EXPONENT,
             "proposal_matcher": build_matcher(cfg),
             "encoder": build_encoder(cfg, input_shape),
             "context": build_context(cfg),
@@ -294,7 +298,7 @@ class DenseCapROIHeads(ROIHeads):
 
     def score(self, encoded: Encoded) -> Tensor:
         """Return each region's score (R,): its foreground probability times a power of its area."""
-        return self.scorer.score(encoded.fc7) * encoded.areas**self.options.size_exponent
+        return self.scorer.score(encoded.fc7) * encoded.areas**self.size_exponent
 
     def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
         """Return the scorer's loss, summed over the sampled proposals."""

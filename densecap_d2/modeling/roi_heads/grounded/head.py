@@ -143,7 +143,7 @@ class GroundedROIHeads(DenseCapROIHeads):
         return names, certainty, gather_cues(namer, regions, names, certainty, torch.cat(rivals))
 
     def score(self, encoded: Encoded) -> Tensor:
-        return encoded.extras.score_logit.sigmoid() * encoded.areas**self.options.size_exponent
+        return encoded.extras.score_logit.sigmoid() * encoded.areas**self.size_exponent
 
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
         losses = super()._losses(encoded, proposals)
