@@ -41,14 +41,14 @@ _STYLE = r"(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
 # Such as "This image shows" and "A close-up of".
 _OPENING = re.compile(
     rf"^(?:(?:in )?(?:this|the) {_PICTURE},? (?:shows|depicts|features|is of|(?:we|i) can see) "
-    rf"|(?:this is |there (?:is|are) )"
+    rf"|(?:this is |there (?:is|are) |in (?:an?|this) {_STYLE}{_PICTURE}, )"
     rf"|(?:an? )?{_STYLE}(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+",
     re.IGNORECASE,
 )
 # Such as "in this old photo" and "on the right side of the image", after the first word.
 _ABOUT_THE_PICTURE = re.compile(
     rf",? (?:is shown |is seen |is visible )?(?:in |(?:in|on|at|to) the (?:\w+ ){{1,3}}of )"
-    rf"(?:this|the) {_STYLE}{_PICTURE}\b(?! frame)",
+    rf"(?:(?:this|the) {_STYLE}{_PICTURE}\b(?! frame)|an? {_STYLE}{_PICTURE}$)",
     re.IGNORECASE,
 )
 
