@@ -85,10 +85,8 @@ def losses(captioner: DenseCaptioner, photo: Photo) -> dict[str, float]:
 @torch.no_grad()
 def moves(captioner: DenseCaptioner, photo: Photo) -> np.ndarray:
     """Return the box loss (2, R) of the model's own foreground proposals: unmoved, and moved."""
-    head, sample = (
-        captioner.model.roi_heads,
-        Sample(captioner.cfg, photo.picture, None, photo.objects),
-    )
+    head = captioner.model.roi_heads
+    sample = Sample(captioner.cfg, photo.picture, None, photo.objects)
     boxes, encoded = encode(captioner.model, sample)
     true = sample.to_model(photo.truth.boxes).tensor
     overlaps, matches = box_iou(boxes.tensor, true).max(dim=1)
@@ -114,6 +112,7 @@ if __name__ == "__main__":
         captioner = DenseCaptioner.load(checkpoint, "cpu")
         each = [losses(captioner, photo) for photo in photos]
         results[checkpoint.stem] = {key: np.mean([row[key] for row in each]) for key in each[0]}
-        unmoved, moved = np.hstack([moves(captioner, photo) for photo in photos]).mean(axis=1)
+        moving = np.hstack([moves(captioner, photo) for photo in photos])
+        unmoved, moved = moving.mean(axis=1).tolist()
         results[checkpoint.stem] |= {"proposals": moved, "proposals_unmoved": unmoved}
     report(results, args.json)

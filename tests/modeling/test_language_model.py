@@ -154,6 +154,11 @@ def test_a_caption_is_whole_and_does_not_speak_of_the_picture(answer, phrase):
     assert whole_phrase(answer) == phrase
 
 
+def test_a_definition_is_no_caption():
+    assert whole_phrase("A collar is a piece of clothing worn around the neck.", "collar") == ""
+    assert whole_phrase("The collar is a bright red.", "collar") == "The collar is a bright red"
+
+
 def test_a_region_that_is_a_picture_keeps_its_name():
     assert whole_phrase("A picture of a dog in this photo.", "picture") == "A picture of a dog"
 

@@ -324,8 +324,11 @@ def whole_phrase(answer: str, name: str = "") -> str:
     """Return an answer's first sentence, without its full stop or any talk of the picture.
 
     If the answer was cut off, only its whole clauses are kept. An answer about a region with a
-    `name` keeps its opening, since that name may be "picture".
+    `name` keeps its opening, since that name may be "picture". Nothing is kept of one that only
+    defines the name, as in "A collar is a piece of clothing".
     """
+    if re.match(rf"An? {re.escape(name)} is (?:an?|used) ", answer):
+        return ""
     if end := _SENTENCE_END.search(answer):
         text = answer[: end.start()] + '"' * ('"' in end[0])
     else:
