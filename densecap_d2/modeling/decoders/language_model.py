@@ -202,7 +202,8 @@ class Spelling:
         self._before = self.encode("a")  # Some tokenizers spell the start of a text differently.
         texts = tokenizer.batch_decode([[*self._before, i] for i in range(len(tokenizer))])
         start = len(tokenizer.decode(self._before))
-        self.word_breaks = [i for i, text in enumerate(texts) if re.match(r"[ ,.]", text[start:])]
+        breaks = [i for i, text in enumerate(texts) if re.match(r"[ ,.]", text[start:])]
+        self.word_breaks = torch.tensor(breaks)
 
     def next_word(self, word: str) -> list[int]:
         """Return the tokens of a word that follows another."""
@@ -256,11 +257,10 @@ class Guide:
 
     def _choose_freely(self, logits: Tensor) -> int:
         """Take the likeliest token, unless it ends the sentence too soon or says what to avoid."""
-        allowed = self.spelling.word_breaks if self.must_end_word else range(len(logits))
+        tokens = self.spelling.word_breaks if self.must_end_word else torch.arange(len(logits))
         # Only the token after the name must be a word break, lest "snow" become "snowboarder".
         self.must_end_word = False
-        ranked = logits[allowed].topk(min(8, len(allowed))).indices.tolist()
-        for token in (allowed[row] for row in ranked):
+        for token in tokens[logits[tokens].topk(min(8, len(tokens))).indices].tolist():
             text = self._text([*self.tokens, token])
             is_end = self._is_finished([*self.tokens, token])
             is_short = len(text.split()) < self.options.MIN_WORDS and '"' not in text
