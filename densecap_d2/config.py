@@ -201,6 +201,10 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Any other name's log-probability is lowered by this factor times the gap between its SigLIP
     # logit and the lowest of those best names' logits. A high value leads to odd phrases.
     naming.DOUBT = 0.5
+    # Whether captions are sentences, not short phrases. If so, none ends on a word such as "and",
+    # and GroundedDecoder learns to say a second name that it has not detected, as in "the fence is
+    # made of metal". `finetune` sets this for long labels.
+    naming.SENTENCES = False
     # For GroundedDecoder, a region's detector embedding is a weighted mean of the detections'. The
     # weights are the softmax of each detection's logit plus this factor times its IoU with the box.
     naming.LOGITS_PER_IOU = 15.0

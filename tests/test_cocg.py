@@ -25,8 +25,9 @@ CUP, SPOON, WOMAN = [170, 15, 410, 305], [322, 65, 425, 328], [20, 15, 365, 512]
 
 @pytest.fixture(scope="module")
 def captioner(tmp_path_factory):
-    """Its detector runs only once on each photo."""
-    captioner = DenseCaptioner.load(device="cpu")
+    """It computes in float32, as every machine can, and detects only once in each photo."""
+    exact = ["MODEL.VIT.BFLOAT16", False, "MODEL.DENSECAP.DETECTOR.BFLOAT16", False]
+    captioner = DenseCaptioner.load(device="cpu", overrides=exact)
     captioner.model.detector.use_cache(tmp_path_factory.mktemp("detections"))
     return captioner
 

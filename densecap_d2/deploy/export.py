@@ -118,8 +118,10 @@ def _check_parts(model: DenseCapRCNN) -> None:
     ):
         raise _refusal("decoder", head.decoder, "it has its own generate but no generate_tokens")
     if head.options.beam_size > 1:
-        cause = "only greedy search can be traced, and MODEL.DENSECAP.BEAM_SIZE is not 1"
-        raise _refusal("decoder", head.decoder, cause)
+        raise DenseCapError(
+            "Beam search cannot be exported to ONNX. To export the model with greedy search, add "
+            "MODEL.DENSECAP.BEAM_SIZE 1 to the command."
+        )
 
 
 def _refusal(name: str, part: object, cause: str) -> DenseCapError:

@@ -23,7 +23,7 @@ from ..modeling.roi_heads.parts import refuse_rewording
 from ..settings.choices import check_choices
 from ..settings.reading import override
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
-from .settings import CACHE, TRAIN, VAL, make_room_for, set_schedule, starting_config
+from .settings import CACHE, TRAIN, VAL, set_schedule, starting_config, suit_phrases
 from .trainer import FineTuner
 from .verdict import in_words, judge, predict_held_out, write_comparison
 
@@ -61,8 +61,8 @@ def finetune(args: Namespace) -> str:
     pictures = split_pictures(cfg, index)
     held_out = pictures.val + pictures.test
     old_cfg = cfg.clone()  # The old model keeps its own limit on a caption's length.
-    set_schedule(cfg, len(pictures.train), len(pictures.val))
-    make_room_for(cfg, (p for image in pictures.train for p in regions_of(image).phrases))
+    set_schedule(cfg, len(pictures.train))
+    suit_phrases(cfg, (p for image in pictures.train for p in regions_of(image).phrases))
     override(cfg, args.opts)  # Again, so that they win over the schedule.
     output.mkdir(parents=True, exist_ok=True)
     logger.info(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -17,9 +18,9 @@ CACHE = ".finetune_cache"  # In the output folder, until the run is over.
 
 _RATES = {"AdamW": 3e-4, "SGD": 1e-3}
 _MOST_WORDS = 30  # The most words in a label. The "detailed" model's sentences must fit.
-_ROUNDS = 3  # How many times the model is scored and saved during a run.
-# With fewer validation pictures, the best checkpoint would win by chance, so the last is used.
-_ENOUGH_TO_PICK = 10
+_SENTENCE_WORDS = 7  # Labels of this mean length are sentences. Visual Genome's have five words.
+_SENTENCE_BEAM_SIZE = 4  # Greedy search begins sentences that it cannot finish.
+_ROUNDS = 3  # How many checkpoints a run saves.
 
 
 def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = ()) -> CfgNode:
@@ -58,22 +59,25 @@ def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = (
     return cfg
 
 
-def make_room_for(cfg: CfgNode, phrases: Iterable[str]) -> None:
-    """Raise MODEL.DENSECAP.MAX_TOKENS, in place, to allow the longest phrase that is trained on."""
-    options = cfg.INPUT.DENSECAP
+def suit_phrases(cfg: CfgNode, phrases: Iterable[str]) -> None:
+    """Change `cfg` in place, so that the model can say phrases as long as those it trains on."""
+    options, head = cfg.INPUT.DENSECAP, cfg.MODEL.DENSECAP
     lengths = (len(TOKENIZERS[options.TOKENIZER](phrase)) for phrase in phrases)
-    longest = max((length for length in lengths if length <= options.MAX_WORDS), default=0)
-    cfg.MODEL.DENSECAP.MAX_TOKENS = max(cfg.MODEL.DENSECAP.MAX_TOKENS, longest + 1)
+    kept = [length for length in lengths if length <= options.MAX_WORDS]
+    head.MAX_TOKENS = max(head.MAX_TOKENS, max(kept) + 1)
+    if fmean(kept) >= _SENTENCE_WORDS:
+        head.NAMING.SENTENCES = True
+        head.BEAM_SIZE = max(head.BEAM_SIZE, _SENTENCE_BEAM_SIZE)
 
 
-def set_schedule(cfg: CfgNode, training: int, validation: int) -> None:
-    """Set the batch size, the number of steps, and the checkpoint and evaluation periods in `cfg`.
+def set_schedule(cfg: CfgNode, pictures: int) -> None:
+    """Set the batch size, the number of steps and the checkpoint period in `cfg`.
 
-    `training` and `validation` are numbers of pictures. The number of steps grows with the square
-    root of `training`.
+    The number of steps grows with the square root of the number of training pictures. Only the
+    last model is scored: mAP on a few pictures would often prefer a half-trained one.
     """
     solver = cfg.SOLVER
-    solver.IMS_PER_BATCH = 4 if training < 500 else 8
-    period = max(math.ceil(8 * math.sqrt(training)), 40)
+    solver.IMS_PER_BATCH = 4 if pictures < 500 else 8
+    period = max(math.ceil(8 * math.sqrt(pictures)), 40)
     solver.MAX_ITER, solver.CHECKPOINT_PERIOD = _ROUNDS * period, period
-    cfg.TEST.EVAL_PERIOD = period if validation >= _ENOUGH_TO_PICK else 0
+    cfg.TEST.EVAL_PERIOD = 0

@@ -2,7 +2,9 @@
 
 import textwrap
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from sys import maxsize
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from ..evaluation.scoring import Predicted, Truth, score
 from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
 from ..io.pictures import read_picture
-from ..structures import TOKENIZERS, Regions
+from ..structures import TOKENIZERS, RegionFilter, Regions
 from ..visualization.report import rows, write_page
 from .pictures import count_own_boxes, describe
 
@@ -24,6 +26,9 @@ _WORDS_LISTED = 5
 # If a larger share of the labelled boxes are copies of the old model's, the labels are assumed to
 # be its corrected predictions.
 _MOST_COPIED = 0.05
+
+# The protocol "plain" leaves out phrases of over ten words, but the model learns from those too.
+_ANY_LENGTH = replace(PROTOCOLS["plain"], ground_truth=lambda _: RegionFilter(max_words=maxsize))
 
 _words = TOKENIZERS["unicode"]
 
@@ -90,7 +95,7 @@ def judge(
                 truth.image_id: said.of_labelled if boxes_given else said.every
                 for truth, said in zip(truths, answers, strict=True)
             },
-            PROTOCOLS["plain"],
+            _ANY_LENGTH,
             split="held out",
         )
         for answers in (before, after)

@@ -108,7 +108,7 @@ def shifting(self, *arguments, predict=DenseCapROIHeads.predict):
     ("options", "change", "message"),
     [
         ({}, None, "detector, ObjectDetector, .* open-vocabulary"),
-        (JIVC | {"MODEL.DENSECAP.BEAM_SIZE": 2}, None, "decoder, .* MODEL.DENSECAP.BEAM_SIZE"),
+        (JIVC | {"MODEL.DENSECAP.BEAM_SIZE": 2}, None, "add MODEL.DENSECAP.BEAM_SIZE 1"),
         (JIVC, (ImageContext, "forward", unknown_to_onnx), "ImageContext, .* 'aten::sinc'"),
         (JIVC, (ImageContext, "forward", constant_for_the_tracer), "context source, ImageContext"),
         (JIVC | {"MODEL.DENSECAP.DECODER.NAME": "Shouting"}, None, "Shouting, .* generate_tokens"),

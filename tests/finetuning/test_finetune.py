@@ -25,7 +25,7 @@ from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint.model_file import ModelFile, save_model
 from densecap_d2.evaluation.scoring import Predicted
 from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
-from densecap_d2.finetuning.settings import TRAIN, set_schedule, starting_config
+from densecap_d2.finetuning.settings import TRAIN, set_schedule, starting_config, suit_phrases
 from densecap_d2.finetuning.trainer import FineTuner
 from densecap_d2.finetuning.verdict import Predictions, in_words, judge
 from densecap_d2.settings.reading import load_config
@@ -148,9 +148,13 @@ def test_labels_from_the_old_model_are_judged_by_captions(finetune, start, tmp_p
     ("old", "new", "outcome"),
     [("dog", "a blorp", "Better"), ("a dog", "a dog", "No clear"), ("a blorp", "cat", "Worse")],
 )
-def test_the_old_models_own_boxes_do_not_decide_the_verdict(old, new, outcome, quick_meteor):
+@pytest.mark.parametrize("repeats", [1, 6], ids=["short", "over ten words"])
+def test_the_old_models_own_boxes_do_not_decide_the_verdict(
+    old, new, outcome, repeats, quick_meteor
+):
     own, near = [10, 10, 50, 50], [18, 18, 58, 58]
-    label = {"bbox": own, "bbox_mode": BoxMode.XYXY_ABS, "caption": "a blorp"}
+    old, new, phrase = (" ".join([text] * repeats) for text in (old, new, "a blorp"))
+    label = {"bbox": own, "bbox_mode": BoxMode.XYXY_ABS, "caption": phrase}
     empty = label | {"bbox": [5, 5, 5, 5]}
     image = {"width": 100, "height": 80, "annotations": [label, empty]}
 
@@ -269,12 +273,21 @@ def test_rows_deleted_from_another_models_table_stay_deleted(boxes_given, finetu
     assert (most > 1) == boxes_given
 
 
-def test_the_schedule_grows_with_the_data_and_few_pictures_pick_no_model():
+def test_the_schedule_grows_with_the_data():
     small, large = tiny_config(), tiny_config()
-    set_schedule(small, training=16, validation=2)
-    set_schedule(large, training=1600, validation=200)
-    assert (small.SOLVER.MAX_ITER, small.TEST.EVAL_PERIOD) == (120, 0)
-    assert (large.SOLVER.MAX_ITER, large.TEST.EVAL_PERIOD) == (960, 320)
+    set_schedule(small, pictures=16)
+    set_schedule(large, pictures=1600)
+    assert (small.SOLVER.MAX_ITER, large.SOLVER.MAX_ITER) == (120, 960)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "expected"),
+    [("a dog on the grass", (False, 1)), ("The dog is brown and has a red collar.", (True, 4))],
+)
+def test_sentences_are_learned_and_decoded_as_such(phrase, expected):
+    cfg = tiny_config()
+    suit_phrases(cfg, [phrase])
+    assert expected == (cfg.MODEL.DENSECAP.NAMING.SENTENCES, cfg.MODEL.DENSECAP.BEAM_SIZE)
 
 
 @pytest.mark.parametrize(

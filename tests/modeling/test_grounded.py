@@ -23,6 +23,7 @@ from densecap_d2.structures import Vocabulary
 
 DETECTOR = "MODEL.DENSECAP.DETECTOR"
 DECODER = "MODEL.DENSECAP.DECODER"
+SENTENCES = "MODEL.DENSECAP.NAMING.SENTENCES"
 VOCABULARY = {
     "tokenizer": "unicode",
     "words": ["<name>", "a", "on", "<other>", "red"],
@@ -67,10 +68,10 @@ def small_config(networks, options=None):
 
 
 @torch.no_grad()
-def small_model(networks, options=None):
+def small_model(networks, options=None, vocabulary=VOCABULARY):
     """It says "<name> on <other>" if it has an object to mention, and otherwise "<name> on"."""
     torch.manual_seed(0)
-    model = DenseCapRCNN(small_config(networks, options), vocabulary=VOCABULARY)
+    model = DenseCapRCNN(small_config(networks, options), vocabulary=vocabulary)
     decoder = model.roi_heads.decoder
     decoder.namer.vectors.normal_(std=0.02)
     decoder.namer.queries.normal_(std=0.3)
@@ -202,6 +203,32 @@ def test_every_part_learns_from_a_batch(networks, storage, regions):
     parts = "scorer.cues", "decoder.namer.trust", "decoder.chooser.layout"
     learning = [model.roi_heads.get_submodule(part).bias.grad.any().item() for part in parts]
     assert learning == [True, regions > 0, regions > 0]
+
+
+@pytest.mark.parametrize(("sentences", "uses_slot"), [(False, True), (True, False)])
+def test_a_sentence_spells_out_an_undetected_name(networks, storage, sentences, uses_slot):
+    options = {f"{DECODER}.MENTION_THRESH": 1.0, SENTENCES: sentences}
+    model = small_model(networks, options).train()
+    truth = Instances(
+        (200, 260),
+        gt_boxes=random_boxes(1, 200, 260),
+        gt_classes=torch.zeros(1, dtype=torch.long),
+        gt_captions=Captions(["a man on a table"]),
+    )
+    model([picture() | {"instances": truth}])["loss_caption"].backward()
+    decoder = model.roi_heads.decoder
+    assert decoder.embedding.weight.grad[decoder.vocabulary.ids["<other>"]].any() == uses_slot
+
+
+@pytest.mark.parametrize(("sentences", "last"), [(False, "and"), (True, "red")])
+@torch.no_grad()
+def test_a_sentence_does_not_end_on_a_conjunction(networks, sentences, last):
+    vocabulary = VOCABULARY | {"words": ["<name>", "a", "and", "<other>", "red"]}
+    options = {f"{DECODER}.MENTION_THRESH": 1.0, SENTENCES: sentences}
+    model = small_model(networks, options, vocabulary)
+    model.roi_heads.decoder.classifier.bias[-1] = 3  # "red" comes next after the end.
+    captions = model([picture()])[0]["instances"].pred_captions
+    assert {caption.split()[-1] for caption in captions} == {last}
 
 
 def test_background_names_are_held_to_those_of_the_first_step(networks, storage):

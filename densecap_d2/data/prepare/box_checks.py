@@ -8,6 +8,7 @@ from ...structures import ImageId, to_bbox
 from .report import Report
 
 _CONVENTION = "Write boxes as x, y, width, height in pixels, from the top left corner."
+_ROUNDING = 0.02  # How far x + width can pass the edge when each is rounded to two decimals.
 # Thresholds on the log-odds that boxes are in pixels rather than thousandths.
 _SURE_OF_PIXELS, _SURE_OF_THOUSANDTHS = 2, -7
 
@@ -67,7 +68,7 @@ def check_boxes(
     tiny = ((start >= 0) & (start <= 1) & (extent > 0) & (extent <= 1)).all(axis=1)
     normalised = tiny & (in_whole_image(tiny) | (extent < 1).all(axis=1))
     empty = ((extent <= 0) | (end <= 0)).any(axis=1) | (known & (start >= size).any(axis=1))
-    crossing = known & ~empty & ((start < 0) | (end > size)).any(axis=1)
+    crossing = known & ~empty & ((start < 0) | (end > size + _ROUNDING)).any(axis=1)
     # Find boxes that lie inside the image if read as x1, y1, x2, y2, but not as x, y, w, h.
     could_be_corners = ((extent > start) & (extent <= size + 1)).all(axis=1)
     corners = in_whole_image(could_be_corners) & (end > 1.05 * size).any(axis=1)

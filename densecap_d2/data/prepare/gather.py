@@ -25,6 +25,11 @@ from .report import Report
 from .source import Source
 from .splits import assign_splits
 
+_LONG_PHRASES = (
+    f"phrases of over {RegionFilter.max_words} words: dropped if over INPUT.DENSECAP.MAX_WORDS, "
+    "which `finetune` raises"
+)
+
 
 class Prepared(NamedTuple):
     images: list[Entry]
@@ -229,8 +234,8 @@ class _Labels:
                 with suppress(OverflowError, TypeError, ValueError):  # Only numbers are checked.
                     region_ids.append(int(region_id))
             if not 0 < (length := len(split_words(phrase))) <= max_words:
-                kind = f"phrases of over {max_words} words" if length else "empty phrases"
-                self.reading.report.add(f"{kind}: dropped", f"image {name}: {phrase[:80]!r}")
+                reason = _LONG_PHRASES if length else "empty phrases: dropped"
+                self.reading.report.add(reason, f"image {name}: {phrase[:80]!r}")
         if record.relative:
             self.relative.add(len(self.images))
         if record.maybe_thousandths:

@@ -167,9 +167,20 @@ class GroundedDecoder(NamingDecoder):
         )
 
     def _forced(self, regions: RegionCodes, centred: Tensor, texts: Sequence[str]) -> Forced:
-        others = self._mentions(texts)
-        told = self._with_mention(regions, others, self._mentioned_object(regions, others))
-        return super()._forced(told, centred, texts)
+        """Run teacher forcing, with each text's true name and second name as inputs.
+
+        With NAMING.SENTENCES, a second name that no context object has stays a word of the
+        template. <other> could never say it, since only a context object can fill that slot.
+        """
+        (names, captions), others = self._split(texts), self._mentions(texts)
+        chosen = self._mentioned_object(regions, others)
+        if self.sentences:
+            is_detected = chosen.any(dim=1)
+            others = others.where(is_detected, -1)
+            for row in (~is_detected).nonzero().squeeze(1).tolist():
+                captions[row] = self._token_ids(super()._frame(self._words(texts[row])))
+        told = self._with_mention(regions, others, chosen)
+        return self(self._with_name_and_embedding(told, centred, names), captions)
 
     def _with_mention(self, regions: RegionCodes, others: Tensor, chosen: Tensor) -> RegionCodes:
         """Return the regions with the mentioned object's name, position and hint added.

@@ -29,6 +29,7 @@ from .siglip import Siglip
 
 NAME = "<name>"  # The slot for the class name, which saves the LSTM from learning every name.
 _REPEATABLE = ("a", "an", "the")
+_NEVER_LAST = (*_REPEATABLE, "and", "are", "has", "is", "its", "of", "with")  # In a sentence.
 # How a name begins if it takes "an": "an hourglass", but "a urinal" and "a ewe".
 _VOWEL_SOUND = re.compile("hour|[ai]|e(?!u|w)|o(?!ne)|u(?!ni|k|[rst][aeiou]|sb)")
 # For these two-word names, the penalty of `Namer.doubts` applies to the first word.
@@ -111,7 +112,7 @@ class NamingDecoder(HintedDecoder):
         groups = [line.split(", ") for line in options.DECODER.KINDS]
         self.kinds = {name: group[0] for group in groups for name in group}
         super().__init__(cfg, vocabulary)
-        self.learning = options.NAMING.TRAINING
+        self.learning, self.sentences = options.NAMING.TRAINING, options.NAMING.SENTENCES
         self.siglip = Siglip.from_config(cfg)
         self.namer = self._build_namer(cfg)
         # Projects the embeddings of the region and its name into the LSTMs' inputs.
@@ -227,12 +228,17 @@ class NamingDecoder(HintedDecoder):
         """Run `LSTMNetwork.step`, and subtract `extras.costs` from the log-probabilities.
 
         The costs are updated in the returned states, so that only articles can occur twice, and a
-        caption cannot end before <name>. `among` is ignored.
+        caption cannot end before <name>. With NAMING.SENTENCES, it cannot end on a word such as
+        "and" either. `among` is ignored.
         """
         states, log_probs = super().step(states, tokens)
         ids = self.vocabulary.ids
         costs = states.extras.costs.scatter(1, tokens[:, None], torch.inf)
-        costs[:, END] = torch.where(costs[:, ids[NAME]].isinf(), 0, torch.inf)
+        may_end = costs[:, ids[NAME]].isinf()
+        if self.sentences:
+            never_last = tokens.new_tensor([ids[word] for word in _NEVER_LAST if word in ids])
+            may_end = may_end & (tokens[:, None] != never_last).all(dim=1)
+        costs[:, END] = torch.where(may_end, 0, torch.inf)
         log_probs -= costs
         costs[:, [ids[word] for word in _REPEATABLE if word in ids]] = 0
         return states._replace(extras=states.extras.adding(costs=costs)), log_probs
@@ -319,11 +325,15 @@ class NamingDecoder(HintedDecoder):
 
     def _split(self, texts: Iterable[str]) -> tuple[Tensor, list[list[int]]]:
         """Return the index (R,) of each text's subject name or -1, and its template's token ids."""
-        ids, names, captions = self.vocabulary.ids, [], []
+        names, captions = [], []
         for words in map(self._words, texts):
             names.append(self.names.ids.get(" ".join(words[self.names.subject(words)]), -1))
-            captions.append([ids.get(word, ids[UNKNOWN]) for word in self._frame(words)])
+            captions.append(self._token_ids(self._frame(words)))
         return self.namer.prior.new_tensor(names, dtype=torch.long), captions
+
+    def _token_ids(self, frame: list[str]) -> list[int]:
+        ids = self.vocabulary.ids
+        return [ids.get(word, ids[UNKNOWN]) for word in frame]
 
     def _with_name_and_embedding(
         self, regions: RegionCodes, centred: Tensor, names: Tensor
