@@ -66,14 +66,14 @@ def test_prepare_counts_what_it_drops_or_mends(tmp_path, capsys):
     assert len(list((tmp_path / "preview").glob("*.jpg"))) == 6
 
 
-@pytest.mark.parametrize(
-    ("box", "message"), [((0.2, 0.2, 0.5, 0.5), "normalised"), ((50, 40, 90, 70), "corners")]
-)
 def test_a_rounded_box_at_the_edge_is_not_reported(tmp_path):
     write_dataset(tmp_path, {1: [(0.92, 10, 99.09, 30, "a wall")]})
     assert not index_of(tmp_path).report.counts
 
 
+@pytest.mark.parametrize(
+    ("box", "message"), [((0.2, 0.2, 0.5, 0.5), "normalised"), ((50, 40, 90, 70), "corners")]
+)
 def test_a_dataset_in_another_box_convention_is_refused(box, message, tmp_path):
     write_dataset(tmp_path, {i: [(*box, "a dog")] for i in range(4)})
     assert message in refusal("prepare", tmp_path)
