@@ -1,6 +1,6 @@
 """A plain PyTorch implementation of SigLIP-base, the trunk of the `cocg` and `general` models.
 
-Other vision transformers run through `transformers`. Importing that library would add a third to
+Other vision transformers run through `transformers`. Importing that library would add seconds to
 the time to the first caption. In bfloat16 it also rounds the residual stream, which stays in
 float32 here.
 """
