@@ -34,6 +34,7 @@ _CLAUSE = re.compile(
 )
 # The verbs and connectives that are left at the end when a clause is cut off.
 _DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
+# `_LIST_ITEM` matches each item of a list but the first, with the comma or "and" before it.
 _ITEM_END = r"(?=,| and |$)"
 _LIST_ITEM = re.compile(rf"(?:,? and |, )([^,]+?){_ITEM_END}")
 _PICTURE = r"(?:image|photo|photograph|picture)"
