@@ -74,7 +74,7 @@ def set_schedule(cfg: CfgNode, pictures: int) -> None:
     """Set the batch size, the number of steps and the checkpoint period in `cfg`.
 
     The number of steps grows with the square root of the number of training pictures. Only the
-    last model is scored: mAP on a few pictures would often prefer a half-trained one.
+    last model is scored: mAP on a few pictures can prefer a half-trained one.
     """
     solver = cfg.SOLVER
     solver.IMS_PER_BATCH = 4 if pictures < 500 else 8

@@ -273,11 +273,12 @@ def test_rows_deleted_from_another_models_table_stay_deleted(boxes_given, finetu
     assert (most > 1) == boxes_given
 
 
-def test_the_schedule_grows_with_the_data():
+def test_the_schedule_grows_with_the_data_and_picks_no_earlier_model():
     small, large = tiny_config(), tiny_config()
     set_schedule(small, pictures=16)
     set_schedule(large, pictures=1600)
-    assert (small.SOLVER.MAX_ITER, large.SOLVER.MAX_ITER) == (120, 960)
+    assert (small.SOLVER.MAX_ITER, small.TEST.EVAL_PERIOD) == (120, 0)
+    assert (large.SOLVER.MAX_ITER, large.TEST.EVAL_PERIOD) == (960, 0)
 
 
 @pytest.mark.parametrize(
