@@ -14,6 +14,7 @@ from ..errors import DenseCapError, is_out_of_memory, printable, system_message
 from ..logs import log_last_words, set_up_logging
 from ..plugins import import_plugins
 from .arguments import Parser, add_imports
+from .stopping import Terminated, sigterm_as_interrupt
 from .terminal import guarded_output
 
 COMMANDS = (
@@ -54,7 +55,7 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
     """
     set_up_logging()
     try:
-        with guarded_output():
+        with sigterm_as_interrupt(), guarded_output():
             import_plugins(args.imports)
             run(args)
     except DenseCapError as error:
@@ -71,10 +72,10 @@ def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace)
             log_last_words("The run has failed.", with_traceback=True)
             raise
         _fail("Out of memory. Close other programs, or use a smaller batch or smaller pictures.")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         log_last_words("Interrupted.")
         print("Interrupted.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(143 if isinstance(stop, Terminated) else 130)  # 128 plus the signal's number.
 
 
 def _fail(message: str) -> NoReturn:

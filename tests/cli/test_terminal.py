@@ -1,5 +1,7 @@
 import logging
+import multiprocessing
 import os
+import signal
 import sys
 from argparse import Namespace
 
@@ -57,6 +59,29 @@ def test_a_full_disk_is_one_line(monkeypatch):
         assert stop_of(lambda: print("x")) == (
             "error: standard output: No space left on device. Free some space, or write elsewhere."
         )
+
+
+def test_sigterm_stops_like_ctrl_c_and_a_second_one_spares_the_saving():
+    earlier, saved = signal.getsignal(signal.SIGTERM), []
+
+    def command():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            signal.raise_signal(signal.SIGTERM)
+            saved.append(True)
+            raise
+
+    assert stop_of(command) == 143 and saved
+    assert signal.getsignal(signal.SIGTERM) == earlier
+    assert stop_of(lambda: signal.default_int_handler(signal.SIGINT, None)) == 130
+
+
+def test_sigterm_still_ends_a_forked_process():
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=signal.raise_signal, args=[signal.SIGTERM])
+    execute(lambda _: (child.start(), child.join()), Namespace(imports=[]))
+    assert child.exitcode == -signal.SIGTERM
 
 
 def test_a_missing_package_is_named():
