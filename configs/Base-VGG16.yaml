@@ -9,6 +9,7 @@ MODEL:
     NAME: RoundedAnchorGenerator
     SIZES: [[64, 128, 256, 512]]
   PROPOSAL_GENERATOR:
+    NAME: CaffeRPN
     MIN_SIZE: 16
   RPN:
     IN_FEATURES: [conv5]
@@ -33,6 +34,7 @@ INPUT:
   DENSECAP:
     TOKENIZER: ascii
     EDGE_BOXES: drop
+    INCLUSIVE_CORNERS: True
     FLIP_WORDS: False
 DATASETS:
   TRAIN: ("vg_v1.2_train",)
@@ -41,6 +43,7 @@ SOLVER:
   IMS_PER_BATCH: 1
   BASE_LR: 0.001
   BIAS_LR_FACTOR: 2.0
+  OBJECTNESS_LR_FACTOR: 2.0
   MOMENTUM: 0.98
   WEIGHT_DECAY: 0.0
   WARMUP_ITERS: 0

@@ -66,6 +66,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.MODEL.DINOV2.NECK_BLOCKS = 2
     cfg.MODEL.DINOV2.NECK_COLOUR = False
 
+    # CaffeRPN's NMS threshold in training. Its MODEL.RPN.NMS_THRESH applies only to prediction.
+    cfg.MODEL.RPN.NMS_THRESH_TRAIN = 0.7
+
     head = cfg.MODEL.DENSECAP = CfgNode()
     # D: the size of the region code V, the word embedding and every LSTM.
     head.DIM = 512
@@ -369,6 +372,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     data.MAX_WORDS = 10
     # Boxes that reach the image's right or bottom edge, or cross any edge: "clip" or "drop".
     data.EDGE_BOXES = "clip"
+    # Whether a label's x + width is the last pixel inside its box, as in the JIVC authors' code.
+    # Boxes are then a pixel larger in training, and the evaluator takes that pixel off again.
+    data.INCLUSIVE_CORNERS = False
     # The vocabulary is <unk> and the commonest training words: at most this many together,
     data.VOCABULARY_SIZE = 10000
     # each seen at least this often.
@@ -390,6 +396,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
     # The multiple of the rate for the context source and the decoder.
     cfg.SOLVER.DECODER_LR_FACTOR = 1.0
+    # The multiple of the rate for the RPN's objectness layer. Caffe trains two logits for each
+    # anchor, whose difference moves twice as fast as Detectron2's single logit.
+    cfg.SOLVER.OBJECTNESS_LR_FACTOR = 1.0
     # A folder in which to keep the features of a trunk that never trains, or "". It pays when
     # images come back unchanged: with flips, but without random sizes or crops.
     cfg.SOLVER.FEATURE_CACHE = ""

@@ -79,6 +79,7 @@ HARMLESS: dict[str, Callable[[Any, Any], bool]] = {
     "DINOV2.NAME": _either_is_a_folder,
     "VIT.NAME": _either_is_a_folder,
     "DENSECAP.DETECTOR.NAME": _either_is_a_folder,
+    "PROPOSAL_GENERATOR.NAME": lambda trained, now: {trained, now} == {"RPN", "CaffeRPN"},
     "RESNETS.NORM": lambda trained, now: trained.endswith("BN") and now.endswith("BN"),
     "TIMM.NAME": lambda trained, now: trained.split(".")[0] == now.split(".")[0],
     "TIMM.STRIDES": lambda trained, now: sorted(trained) == sorted(now),

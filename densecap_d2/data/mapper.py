@@ -34,6 +34,7 @@ class DenseCapMapper:
     - "instances", if `with_regions`: `Instances` with `gt_boxes`, `gt_classes` and `gt_captions`.
     - "objects", if the dataset dict has context objects (an array (K, 4) of x1, y1, x2, y2): the
       non-empty ones as `Boxes`, or as `NamedBoxes` if "object_names" gives each one's class.
+    - "inclusive_corners": the option of that name, which the evaluator reads.
     """
 
     @configurable
@@ -45,6 +46,7 @@ class DenseCapMapper:
         image_format: str,
         keep: RegionFilter,
         flip_words: bool,
+        inclusive_corners: bool = False,
     ) -> None:
         """Create the mapper, from a config or from these arguments.
 
@@ -54,12 +56,14 @@ class DenseCapMapper:
             image_format: "RGB" or "BGR".
             keep: Selects the labelled regions to use.
             flip_words: Whether a horizontal flip also swaps "left" and "right" in the captions.
+            inclusive_corners: Whether a region's x2 and y2 are the last pixel inside its box.
         """
         self.with_regions = with_regions
         self.augmentations = T.AugmentationList(augmentations)
         self.image_format = image_format
         self.keep = keep
         self.flip_words = flip_words
+        self.inclusive_corners = inclusive_corners
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict:
@@ -73,6 +77,7 @@ class DenseCapMapper:
             "image_format": cfg.INPUT.FORMAT,
             "keep": region_filter(cfg),
             "flip_words": cfg.INPUT.DENSECAP.FLIP_WORDS,
+            "inclusive_corners": cfg.INPUT.DENSECAP.INCLUSIVE_CORNERS,
         }
 
     def __call__(self, image: DatasetDict) -> dict[str, Any]:
@@ -90,11 +95,14 @@ class DenseCapMapper:
 
         result = {key: value for key, value in image.items() if key != "annotations"}
         result["image"] = torch.from_numpy(picture.image.transpose(2, 0, 1).copy())
+        result["inclusive_corners"] = self.inclusive_corners
         if "objects" in image:
             objects = with_names(move(image["objects"]), image.get("object_names", ()))
             result["objects"] = objects[objects.nonempty()]
         if self.with_regions:
             boxes, phrases = self.keep(regions_of(image), *size)
+            if self.inclusive_corners:
+                boxes = boxes + np.array([0, 0, 1, 1])
             flips = sum(isinstance(t, T.HFlipTransform) for t in transforms.transforms)
             if self.flip_words and flips % 2:
                 phrases = [swap_left_and_right(phrase) for phrase in phrases]

@@ -42,9 +42,9 @@ _PREDICTING = """
     *.ZERO_SHOT_*  *.MENTION_*  *.NAMING.FLOOR  *.NAMING.IN_VIEW  *.NAMING.DOUBT
 """
 _DATA = "data"
-# The keys that decide where a run's context objects come from.
+# The keys that decide where a run's context objects come from, and what its boxes mean.
 _DETECTOR = "MODEL.DENSECAP.DETECTOR."
-_OBJECTS = "INPUT.DENSECAP.COCO_OBJECTS  MODEL.DENSECAP.CONTEXT.NUM_OBJECTS"
+_OBJECTS = "*.COCO_OBJECTS  *.CONTEXT.NUM_OBJECTS  *.INCLUSIVE_CORNERS"
 
 
 class DataRecord(TypedDict):
@@ -71,12 +71,12 @@ def describe_data(names: Sequence[str]) -> DataRecord:
 
 
 def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) -> None:
-    """Copy the settings for context objects from a model's stored config into `cfg`, in place.
+    """Copy a model's stored settings for context objects and box corners into `cfg`, in place.
 
     `set_keys`, the keys that the user set, keep their values. If the user chose another detector,
     none of the stored detector's settings are copied.
     """
-    earlier, now = dict(flatten(model.trained_with or {})), dict(flatten(cfg))
+    earlier, now = dict(flatten(model.config() if model.trained_with else {})), dict(flatten(cfg))
     name = _DETECTOR + "NAME"
     is_another = name in set_keys and now[name] != earlier.get(name)
     recalled = _OBJECTS if is_another else f"{_OBJECTS} {_DETECTOR}*"

@@ -27,16 +27,18 @@ def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
 
 
 def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
-    """Build SGD or AdamW, with separate learning rates for the backbone's trunk and the decoder.
+    """Build SGD or AdamW, with the learning rates that the keys SOLVER.*_LR_FACTOR give each part.
 
-    The context source shares the decoder's rate. Gradients are clipped as SOLVER.CLIP_GRADIENTS
-    says, where the type "full_model" clips the norm of all gradients together.
+    Gradients are clipped as SOLVER.CLIP_GRADIENTS says, where the type "full_model" clips the norm
+    of all gradients together.
     """
     check_choices(cfg, "SOLVER.CLIP_GRADIENTS.")
     solver = cfg.SOLVER
     decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]
     factors = {p: solver.TRUNK_LR_FACTOR for p in model.trunk.parameters() if p.requires_grad}
     factors |= dict.fromkeys(decoder, solver.DECODER_LR_FACTOR)
+    objectness = (p for name, p in model.named_parameters() if ".objectness_logits." in name)
+    factors |= dict.fromkeys(objectness, solver.OBJECTNESS_LR_FACTOR)
     groups = []
     for group in get_default_optimizer_params(
         model,

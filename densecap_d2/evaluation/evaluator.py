@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.data import MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
@@ -63,10 +64,13 @@ class DenseCapEvaluator(DatasetEvaluator):
     def process(self, inputs: Sequence[dict], outputs: Sequence[dict]) -> None:
         for image, output in zip(inputs, outputs, strict=True):
             found = output["instances"]
+            starts, ends = found.pred_boxes.tensor.chunk(2, dim=1)
+            if image.get("inclusive_corners"):  # The mapper added this pixel to the labels.
+                ends = (ends - 1).maximum(starts)
             self._predictions += prediction_dicts(
                 image["image_id"],
                 as_text(str(image["file_name"])),
-                found.pred_boxes.tensor.tolist(),
+                torch.cat([starts, ends], dim=1).tolist(),
                 found.scores.tolist(),
                 found.pred_captions,
             )

@@ -23,7 +23,7 @@ These terms have a special meaning in this package:
               the table"
 """
 
-from . import anchors, backbones
+from . import anchors, backbones, rpn
 from .decoders import DECODER_REGISTRY, CaptionDecoder
 from .decoders.language_model import LanguageModelDecoder
 from .meta_arch import DenseCapRCNN, load_for_inference
@@ -43,4 +43,5 @@ __all__ = [
     "anchors",
     "backbones",
     "load_for_inference",
+    "rpn",
 ]
