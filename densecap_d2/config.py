@@ -404,6 +404,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.SOLVER.FEATURE_CACHE = ""
     # Steps that begin a new stage: the rate returns to BASE_LR, and momentum is cleared.
     cfg.SOLVER.RESTARTS = ()
+    # How many of its latest numbered checkpoints a run keeps, or 0 for all. The best and the final
+    # model are kept besides.
+    cfg.SOLVER.CHECKPOINTS_KEPT = 3
     # Modules that never train, such as "proposal_generator".
     cfg.SOLVER.FROZEN_MODULES = []
     # Modules that a warm start does not take from MODEL.WEIGHTS, such as "roi_heads".
@@ -412,6 +415,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # How the evaluator scores: "jivc", "fcln" or "plain".
     cfg.TEST.PROTOCOL = "plain"
     # The arithmetic of predicting: "float32", or "auto" for bfloat16 on a GPU that has it.
+    # Evaluation takes "auto" as "float32", unless MODEL.VIT.BFLOAT16 is on.
     cfg.TEST.PRECISION = "auto"
     # Evaluate captions alone: the model is given the true boxes, and only METEOR is reported.
     cfg.TEST.TRUE_BOXES = False

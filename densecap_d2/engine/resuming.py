@@ -22,6 +22,7 @@ _HOUSEKEEPING = {
     "MODEL.DEVICE",
     "DATALOADER.NUM_WORKERS",
     "SOLVER.CHECKPOINT_PERIOD",
+    "SOLVER.CHECKPOINTS_KEPT",
     "SOLVER.FEATURE_CACHE",
 }
 # These keys cannot change on resuming, since the saved optimiser state would not be valid.
