@@ -20,6 +20,13 @@ def configure(parser: ArgumentParser) -> None:
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)")
     add("--port", type=int, default=8000, metavar="N", help="0 picks a free one (default: 8000)")
+    add(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="also answer to this name, as behind a reverse proxy; may be repeated, and may hold *",
+    )
     for flag, default, meaning in [
         ("--queue-size", 32, "requests that may wait for the model; one more gets 503"),
         ("--max-mb", 32, "the largest upload; all together may hold --queue-size times this"),
@@ -40,13 +47,15 @@ def run(args: Namespace) -> None:
 
     require_extra("serve")
 
+    from ..deploy.hosts import HostPolicy
     from ..deploy.server import create_server, free_port
     from ..deploy.worker import Worker, load_warm
 
-    port = free_port(args.host, args.port)  # Check the port before the model's slow loading.
+    # Check these before the model's slow loading.
+    port, hosts = free_port(args.host, args.port), HostPolicy(args.host, args.allow_host)
     worker = Worker(load_warm(args.model, args.device, args.opts), args.batch_size)
     name = Path(args.model or "cocg").name
-    limits = {"queue_size": args.queue_size, "max_mb": args.max_mb}
+    limits = {"queue_size": args.queue_size, "max_mb": args.max_mb, "hosts": hosts}
     server = create_server(
         worker, model_name=name, **limits, host=args.host, port=port, log_level="warning"
     )

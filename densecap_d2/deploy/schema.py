@@ -15,6 +15,12 @@ from ..visualization.report import data_url
 MAX_BEAM_SIZE = 8
 MAX_BOXES = 300
 _PREVIEW_SIDE = 2560
+_BEYOND_ANY_SCORE = 1e30  # Unlike larger numbers, it fits in the models' float32.
+
+# A score to compare with. One that no score can reach is limited, which changes no comparison.
+Threshold = Annotated[
+    float, AfterValidator(lambda score: min(max(score, -_BEYOND_ANY_SCORE), _BEYOND_ANY_SCORE))
+]
 
 
 def _read_bbox(text: str) -> list[float]:
@@ -22,7 +28,7 @@ def _read_bbox(text: str) -> list[float]:
         x, y, width, height = map(float, text.split(","))
     except ValueError:
         raise ValueError(f"{text!r} is no box. Give x,y,width,height in pixels") from None
-    if not all(map(math.isfinite, (x, y, width, height))) or min(width, height) < 0:
+    if not all(map(math.isfinite, (x + width, y + height))) or min(width, height) < 0:
         raise ValueError(
             f"{text!r} has a negative or endless size. Give x,y,width,height in pixels"
         )
@@ -56,7 +62,7 @@ class Describe(Task):
     bbox: list[Annotated[str, AfterValidator(_read_bbox)]] = Field(
         [], max_length=MAX_BOXES, description="Caption this x,y,width,height. It may be repeated."
     )
-    score_thresh: float | None = Field(None, description="The regions that score above this.")
+    score_thresh: Threshold | None = Field(None, description="The regions that score above this.")
     caption_thresh: float | None = Field(
         None, ge=0, le=1, description="Hide captions with less confidence."
     )
@@ -86,7 +92,7 @@ class Describe(Task):
 class Find(Task):
     phrase: str = Field(description='Such as "a red shirt".')
     top_k: int = Field(10, ge=1, description="At most so many regions.")
-    score_thresh: float | None = Field(
+    score_thresh: Threshold | None = Field(
         None, description="Only regions that score above this. By default, the model's own."
     )
     nms_thresh: float | None = Field(
@@ -116,7 +122,8 @@ class Health(BaseModel):
     model: str
     queued: int = Field(description="Requests that are waiting or running.")
     default_top_k: int = Field(description="Without options, /describe gives at most so many")
-    default_score_thresh: float = Field(description="regions, which score above this.")
+    default_score_thresh: Threshold = Field(description="regions, which score above this.")
+    default_search_thresh: Threshold = Field(description="The score that /find asks of a hit.")
 
 
 class Problem(BaseModel):

@@ -16,6 +16,7 @@ from PIL import EpsImagePlugin
 from .. import __version__
 from ..errors import DenseCapError
 from .connections import IsStopping, Lingering
+from .hosts import HostGuard, HostPolicy
 from .schema import Describe, Find, Health, Preview, Problem, Region, Task
 from .uploads import REQUEST_BODY, Uploads, busy
 from .worker import Worker
@@ -25,6 +26,7 @@ _LAST_SECONDS = 60  # How long the queue may take to finish when the server is s
 _WARNINGS_HEADER = {"description": "A JSON list of warnings, if any.", "schema": {"type": "string"}}
 _PROBLEMS = {
     400: "No picture came, or the form is malformed",
+    403: "The request names a host, or comes from a web page, that is not allowed",
     408: "The upload stalled, or is too slow",
     413: "The upload is too large",
     422: "The body is no picture, or the query cannot be used",
@@ -41,7 +43,13 @@ _TAKES_A_PICTURE: dict[str, Any] = {
 
 
 def create_server(
-    worker: Worker, *, model_name: str, queue_size: int, max_mb: int, **options: Any
+    worker: Worker,
+    *,
+    model_name: str,
+    queue_size: int,
+    max_mb: int,
+    hosts: HostPolicy,
+    **options: Any,
 ) -> uvicorn.Server:
     """Build the server, without starting it. It has one process, even if WEB_CONCURRENCY is set.
 
@@ -50,9 +58,16 @@ def create_server(
         model_name: the name that /health reports.
         queue_size: the most requests that may be waiting or running. Further ones get a 503.
         max_mb: the size limit of one upload, in MB.
+        hosts: decides which `Host` and `Origin` headers are answered.
         options: further arguments for `uvicorn.Config`, such as `host` and `port`.
     """
-    app = _create_app(worker, model_name, queue_size, max_mb, lambda: server.should_exit)
+
+    def is_stopping() -> bool:
+        return server.should_exit
+
+    app = _create_app(worker, model_name, queue_size, max_mb, is_stopping)
+    app.add_middleware(HostGuard, policy=hosts)
+    app.add_middleware(Lingering, is_stopping=is_stopping)  # The last one added is the outermost.
     config = uvicorn.Config(app, workers=1, timeout_graceful_shutdown=_LAST_SECONDS, **options)
     server: uvicorn.Server = uvicorn.Server(config)
     return server
@@ -64,7 +79,6 @@ def _create_app(
     """Build the web app. At most `queue_size` requests wait, each of up to `max_mb` MB."""
     EpsImagePlugin.gs_binary = False  # Pillow would run an uploaded PostScript program.
     app = FastAPI(title="densecap_d2", version=__version__, redoc_url=None)
-    app.add_middleware(Lingering, is_stopping=is_stopping)
     app.exception_handler(RequestValidationError)(_explain_query)
     html = files(__package__).joinpath("page.html").read_text("utf-8")
     uploads, queued = Uploads(max_mb, queue_size * max_mb, is_stopping), 0
@@ -114,6 +128,7 @@ def _create_app(
             queued=queued,
             default_top_k=shown.REGIONS,
             default_score_thresh=shown.SCORE_THRESH,
+            default_search_thresh=shown.SEARCH_THRESH,
         )
 
     @app.get("/", include_in_schema=False)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.deploy.hosts import HostPolicy
 from densecap_d2.deploy.server import create_server
 from densecap_d2.deploy.worker import Worker
 
@@ -29,7 +30,7 @@ def serve(worker):
     """Starts a real server on a free port, and returns its address."""
 
     def start(queue_size=16):
-        limits = {"queue_size": queue_size, "max_mb": 1}
+        limits = {"queue_size": queue_size, "max_mb": 1, "hosts": HostPolicy("127.0.0.1")}
         server = create_server(worker, model_name="tiny", **limits, log_config=None)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -1,3 +1,4 @@
+import asyncio
 import http.client
 import json
 import select
@@ -84,18 +85,30 @@ def test_each_refusal_gives_its_reason(client, photo):
         ("/describe?bbox=1,2,3", {"content": data}, 422, "x,y,width,height"),
         ("/describe?bbox=1,2,-3,4", {"content": data}, 422, "negative"),
         ("/describe?bbox=1,2,inf,4", {"content": data}, 422, "x,y,width,height"),
+        ("/describe?bbox=1e308,2,1e308,4", {"content": data}, 422, "x,y,width,height"),
         ("/describe?bbox=.1,.2,.3,.4", {"content": data}, 422, "in fractions"),
         ("/describe?bbox=9,9,0,4", {"content": data}, 422, "no size"),
         ("/describe?bbox=200,2,3,4", {"content": data}, 422, "outside it"),
         ("/describe", {"files": {"a": ("my.jpg", b"")}}, 400, "my.jpg is empty"),
         ("/describe", {"files": {"a": ("my.jpg", b"text")}}, 422, "my.jpg cannot be read"),
         ("/describe?all=1&top_k=2", {"content": data}, 422, "only one"),
+        ("/describe", {"content": data, "headers": {"host": "a.example"}}, 403, "--allow-host"),
+        ("/describe", {"content": data, "headers": {"origin": "http://a.example"}}, 403, "pages"),
         ("/find", {"content": data}, 422, "phrase: "),
         ("/find?phrase=zebra", {"content": data}, 422, "'zebra'"),
     ]:
         response = client.post(path, **request)
         assert response.status_code == status and reason in response.json()["detail"], response.text
     assert client.get("/health").json()["queued"] == 0
+
+
+def test_any_finite_threshold_keeps_all_or_nothing(client, photo):
+    def ask(path, threshold):
+        return client.post(f"{path}&score_thresh={threshold}", content=photo.read_bytes()).json()
+
+    for path in ("/describe?top_k=3", f"/find?phrase=a+dog&top_k={10**30}"):
+        assert ask(path, "-1e300") == ask(path, "-1e39") == ask(path, -1000) != []
+        assert ask(path, "1e300") == ask(path, "1e39") == []
 
 
 def test_too_much_is_refused_before_it_has_all_come(client):
@@ -110,9 +123,14 @@ def test_too_much_is_refused_before_it_has_all_come(client):
 
 def test_a_client_that_sends_all_before_it_listens_gets_its_refusal(client):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for path, status in [("/describe", 413), ("/describe?top_k=0", 422)]:
+    for path, headers, status in [
+        ("/describe", {}, 413),
+        ("/describe?top_k=0", {}, 422),
+        ("/describe", {"host": "a.example"}, 403),
+    ]:
+        request = urllib.request.Request(str(client.base_url.join(path)), bytes(2**25), headers)
         with pytest.raises(urllib.error.HTTPError) as refused:
-            opener.open(str(client.base_url.join(path)), bytes(2**25))
+            opener.open(request)
         assert refused.value.code == status and b"detail" in refused.value.read()
 
 
@@ -229,10 +247,13 @@ def test_the_command_is_one_process_for_this_machine_only(model_file, monkeypatc
     servers = []
     monkeypatch.setenv("WEB_CONCURRENCY", "2")
     monkeypatch.setattr(uvicorn.Server, "run", lambda server: servers.append(server))
-    run("serve", "--model", model_file, "--port", 0)
+    run("serve", "--model", model_file, "--port", 0, "--allow-host", "proxy.example")
     config = servers[0].config
     assert config.host == "127.0.0.1" and config.port > 0 and config.workers == 1
     assert f"http://127.0.0.1:{config.port}" in capsys.readouterr().err
+    for host, status in {"localhost": 200, "proxy.example": 200, "other.example": 403}.items():
+        in_process = httpx.AsyncClient(transport=httpx.ASGITransport(config.app))
+        assert asyncio.run(in_process.get(f"http://{host}/")).status_code == status
 
 
 def test_what_a_search_cannot_load_stops_the_server_at_its_start(model_file, worker, monkeypatch):
@@ -252,5 +273,6 @@ def test_the_command_says_why_it_cannot_start(monkeypatch):
             "serve", "--port", taken.getsockname()[1]
         )
     assert "0-65535" in refusal("serve", "--port", 70000)
+    assert "not one host's name" in refusal("serve", "--port", 0, "--allow-host", "a.org,b.org")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "`pip install uvicorn`" in refusal("serve")
