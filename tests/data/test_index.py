@@ -130,7 +130,7 @@ def test_the_seeded_split_is_announced_and_ignores_order(tmp_path):
         )
         for step in (1, -1)
     ]
-    assert [len(indexes[0].split(name)) for name in ("train", "val", "test")] == [24, 3, 3]
+    assert [len(indexes[0].split(name)) for name in ("train", "val", "test")] == [23, 3, 4]
     assert len({frozenset((i.id, i.split) for i in index.images) for index in indexes}) == 1
     assert "seed 0" in indexes[0].summary()
 

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -43,8 +43,11 @@ class Prepared(NamedTuple):
     refusal: str | None
 
 
-def prepare(source: Source) -> Prepared:
-    """Read a dataset's labels, find and check its pictures, and assign the splits."""
+def prepare(source: Source, drawn_before: Callable[[], list[Entry]]) -> Prepared:
+    """Read a dataset's labels, find and check its pictures, and assign the splits.
+
+    If splits have to be drawn, the images that `drawn_before` returns keep theirs.
+    """
     labels = _read_labels(source)
     arrays, mentions, reading = labels.arrays(), labels.mentions, labels.reading
     report = reading.report
@@ -64,7 +67,9 @@ def prepare(source: Source) -> Prepared:
     groups = group_by_picture(pictures)
     images, arrays = merge_images(images, groups, arrays, report)
     paths = [found[group[0]].path for group in groups]
-    images, notes = assign_splits(with_distinct_ids(images), paths, source.splits_file, report)
+    images, notes = assign_splits(
+        with_distinct_ids(images), paths, source.splits_file, drawn_before, report
+    )
 
     ids = [image.id for image in images]
     sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)

@@ -8,12 +8,14 @@ import atexit
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 import uuid
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -25,8 +27,10 @@ from filelock import FileLock
 from ... import __version__
 from ...errors import DenseCapError
 from ...io.files import cache_folder, digest, write_json
+from ...io.jsonio import MALFORMED
 from ...structures import Regions
 from ..records import SPLITS, Entry, RegionArrays
+from .drawn_splits import DRAWN
 from .finder import Mention, locate_pictures
 from .gather import Prepared, prepare
 from .report import Report
@@ -106,8 +110,9 @@ class Index:
 
     def picture_advice(self, image: Entry) -> str:
         """Return a message that says why an image has no usable picture, and how to fix that."""
+        named = re.compile(rf"/{re.escape(Path(image.file_name).name)}[ :]")
         for reason, examples in self.report.examples.items():
-            own = [example for example in examples if Path(image.file_name).stem in example]
+            own = list(filter(named.search, examples))
             if reason.startswith("unreadable pictures") and own:
                 return own[0]
         return (
@@ -121,7 +126,7 @@ def open_index(source: Source) -> Index:
 
     The index is written to the dataset's cache folder, or to a temporary folder if that fails.
     """
-    prepared = cache(partial(prepare, source))
+    prepared = cache(partial(prepare, source, partial(_drawn_before, source)))
     try:
         return _open_in(cache_folder(source.root), source, prepared)
     except OSError as error:
@@ -155,11 +160,34 @@ def _list_paths(paths: Sequence[Path], root: Path) -> str:
     return ", ".join(names) + f" and {len(paths) - 4:,} more" * (len(paths) > 4)
 
 
+def _label_names(source: Source) -> list[str]:
+    return [os.path.relpath(file, source.root) for file in source.files]
+
+
+def _index_name(source: Source) -> str:
+    names, pictures = _label_names(source), os.path.relpath(source.image_root, source.root)
+    return f"index-{digest(names[0], len(names) > 1, pictures, source.caption_field)}"
+
+
+def _drawn_before(source: Source) -> list[Entry]:
+    """Return the images of the folder's indexes whose splits were drawn, of any release.
+
+    A new export of the labels may have a new name, and so a new index. That is why all indexes
+    count, from the oldest to the newest, and the source's own last.
+    """
+    own, drawn = _index_name(source), []
+    for head in cache_folder(source.root).glob("index-*.json"):
+        with suppress(OSError, *MALFORMED):  # `_load` reports a damaged index.
+            content = json.loads(head.read_bytes())["content"]
+            if any(note.endswith(DRAWN) for note in content["notes"]):
+                images = [Entry(*values) for values in content["images"]]
+                drawn.append((head.stem == own, head.stat().st_mtime_ns, images))
+    return [image for *_, images in sorted(drawn, key=lambda d: d[:2]) for image in images]
+
+
 def _open_in(cache_dir: Path, source: Source, prepared: Callable[[], Prepared]) -> Index:
     cache_dir.mkdir(parents=True, exist_ok=True)
-    names = [os.path.relpath(file, source.root) for file in source.files]
-    pictures = os.path.relpath(source.image_root, source.root)
-    name = f"index-{digest(names[0], len(names) > 1, pictures, source.caption_field)}"
+    name, names = _index_name(source), _label_names(source)
     # The ctime also reveals an edit that preserved the file's size and mtime.
     stats = [file.stat() for file in filter(None, [*source.files, source.splits_file])]
     changes = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]

@@ -1,19 +1,16 @@
 """Assigning images to the training, validation and test splits."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ...errors import DenseCapError
-from ...io.files import digest
 from ...io.jsonio import expecting, read_json, to_id
 from ...structures import ImageId
 from ..records import SPLITS, Entry
-from .copies import group_copies
+from .drawn_splits import DRAWN, draw_splits
 from .report import Report
 
-SEED = 0
-MAX_HELD_OUT = 5000
 _SPELLINGS = re.compile(
     r"(?:(?P<train>train|training)|(?P<val>val|valid|validation|dev)|(?P<test>test[ab]?|testing))"
     r"(?:20\d\d)?"
@@ -40,7 +37,11 @@ def split_in(name: str) -> str | None:
 
 
 def assign_splits(
-    images: list[Entry], paths: Sequence[str | None], file: Path | None, report: Report
+    images: list[Entry],
+    paths: Sequence[str | None],
+    file: Path | None,
+    drawn_before: Callable[[], list[Entry]],
+    report: Report,
 ) -> tuple[list[Entry], list[str]]:
     """Give each image its split, from the splits file, from the labels, or at random.
 
@@ -50,6 +51,7 @@ def assign_splits(
     Args:
         paths: The path of each image's picture, or None if it is missing.
         file: The splits file, if there is one. Images that it does not list get no split.
+        drawn_before: Returns the images of earlier draws, which keep their splits.
 
     Returns:
         The images with `split` set, and a list with a note for the user if any splits were drawn.
@@ -62,31 +64,18 @@ def assign_splits(
         held_out = [split for split in ("val", "test") if split not in splits.values()]
         pool = [image for image in images if splits[image.id] == "train"]
         if "val" in held_out and pool:
-            # Unreadable pictures stay in the draw, so that a few do not shift the others' splits.
+            # Unreadable pictures stay in the draw, so that they have a split when they are back.
             # If most are unreadable, as in a sample of a dataset, only the readable ones are split.
             if 0 < len(usable := [image for image in pool if image.readable]) < len(pool) / 2:
                 pool = usable
                 splits = {image.id: image.split for image in images if image.split}
-            originals = _originals(pool, dict(zip((i.id for i in images), paths, strict=True)))
-            drawn = seeded_splits(list(set(originals.values())), held_out)
-            splits |= {image_id: drawn[original] for image_id, original in originals.items()}
-            copies = [image.file_name for image in pool if originals[image.id] != image.id]
-            report.add_many("copies of another picture: kept in its split", len(copies), copies)
+            by_id = dict(zip((image.id for image in images), paths, strict=True))
+            splits |= draw_splits(pool, by_id, held_out, drawn_before(), report)
             notes.append(
-                f"There is no splits.json, so {' and '.join(held_out)} got a tenth of the images, "
-                f"drawn with seed {SEED}."
+                f"There is no splits.json, so {' and '.join(held_out)} got about a tenth of the "
+                f"images, {DRAWN}"
             )
     return [image._replace(split=splits.get(image.id)) for image in images], notes
-
-
-def _originals(images: list[Entry], paths: dict[ImageId, str | None]) -> dict[ImageId, ImageId]:
-    """Map each image id to one representative id, which all duplicates of its picture share."""
-    readable = sorted((image.id for image in images if image.readable), key=str)
-    groups = group_copies([str(paths[image_id]) for image_id in readable])
-    originals, first = {image.id: image.id for image in images}, dict[int, ImageId]()
-    for image_id, group in zip(readable, groups, strict=True):
-        originals[image_id] = first.setdefault(group, image_id)
-    return originals
 
 
 def one_split(splits: Iterable[str | None], picture: str, report: Report) -> str | None:
@@ -133,17 +122,6 @@ def read_splits(file: Path) -> dict[ImageId, str]:
                         "Keep it in one."
                     )
     return splits
-
-
-def seeded_splits(ids: Sequence[ImageId], held_out: Sequence[str]) -> dict[ImageId, str]:
-    """Draw a tenth of the images for each of `held_out`, and leave the rest for training.
-
-    A hash of the id decides, so the order of the files does not matter.
-    """
-    ranked = sorted(ids, key=lambda image_id: digest(SEED, image_id))
-    size = min(max(len(ids) // 10, 1), MAX_HELD_OUT)
-    names = [split for split in held_out for _ in range(size)][: max(len(ids) - 1, 0)]
-    return dict(zip(ranked, names + ["train"] * (len(ids) - len(names)), strict=True))
 
 
 def compare_with_published(dataset: str, split: str, count: int) -> str | None:
