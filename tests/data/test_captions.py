@@ -164,3 +164,25 @@ def test_a_boxs_caption_does_not_depend_on_the_rows_before_it(unfilled):
     for _ in range(1100):
         assert captions.find("a.jpg", box, {"description": "a dog"} | unfilled) == ["a dog"]
     assert captions.find("a.jpg", box, {"description": "a dog", "caption": "a pug"}) == ["a pug"]
+
+
+@pytest.mark.parametrize("layout", ["coco", "visual genome"])
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        ({"occluded": False}, {"caption": "a pug"}),
+        (None, {"caption": "a pug"}),
+        ([], [{"name": "caption", "value": "a pug"}]),
+    ],
+)
+def test_a_caption_may_first_appear_late_inside_attributes(layout, early, late, tmp_path):
+    box = {"x": 1, "y": 1, "width": 9, "height": 9}
+    regions = [{"phrase": "a dog", "attributes": own} for own in [early] * 1100 + [late]]
+    if layout == "coco":
+        annotations = [region | {"image_id": 1, "bbox": box} for region in regions]
+        content = {"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": annotations}
+    else:
+        parts = enumerate([regions[:-1], regions[-1:]])
+        content = [{"id": i, "regions": [box | region for region in part]} for i, part in parts]
+    write(tmp_path, {"a.json": json.dumps(content)}, ["a.jpg", "0.jpg", "1.jpg"])
+    assert phrases(tmp_path) == ["a dog"] * 1100 + ["a pug"]

@@ -6,7 +6,7 @@ several fields could be the caption, the message lists them with an example each
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ class Captions:
         self.choice = choice
         self.used = Counter[str]()  # For each field, how many boxes got their captions from it.
         # Set once a single field has given all of over `_SAMPLE` captions, and no field beside it
-        # could outrank it. Boxes that have the same fields are then read without any search.
+        # could outrank it. Boxes with the same fields, nested ones too, then need no search.
         self.settled: str | None = None
         self._settled_fields = set[str]()
         if choice.field:
@@ -74,16 +74,14 @@ class Captions:
         `label` is the name of the box's class field, if it has one. That field is used when no
         caption field is filled, unless the user named a field with --caption-field.
         """
-        text = fields.get(self.settled or "") if fields.keys() == self._settled_fields else None
-        if self.settled and isinstance(text, str) and is_filled(text):
-            self.used[self.settled] += 1  # This fast path matters with millions of regions.
+        if text := self.settled_text(fields):
             return [text]
         texts = self._filled(fields)
         if name := self._best(texts):
             if len(self._sample) < _SAMPLE:
                 self._sample.append((picture, box, texts))
             elif self.used.keys() == {name} and name == self._best(dict(_flatten(fields))):
-                self.settled, self._settled_fields = name, set(fields)
+                self.settled, self._settled_fields = name, set(_names_in(fields))
         else:
             for key, words in _in_words(texts).items():
                 self._uncaptioned[key] += words[: _SAMPLE - len(self._uncaptioned[key])]
@@ -93,6 +91,18 @@ class Captions:
             self._labels.add(name := label)
         self.used[name] += 1
         return texts[name]
+
+    def settled_text(self, fields: Mapping[str, Any]) -> str | None:
+        """Return and count a box's caption if it needs no search, or else return None.
+
+        This fast path matters with millions of regions.
+        """
+        if self.settled and _names_in(fields) == self._settled_fields:
+            text = fields.get(self.settled)
+            if isinstance(text, str) and is_filled(text):
+                self.used[self.settled] += 1
+                return text
+        return None
 
     def are_among(self, fields: Mapping[str, Any]) -> bool:
         """Tell whether any of these fields would give a caption."""
@@ -295,6 +305,13 @@ def _varied(fields: Texts) -> set[str]:
         for name, texts in fields.items()
         if len(set(texts)) > 1 or (len(texts) < 3 and not _is_class(name))
     }
+
+
+def _names_in(fields: Mapping[str, Any]) -> Set[str]:
+    """Return the names of the fields, and of those nested in them."""
+    if "attributes" not in fields and dict not in map(type, fields.values()):
+        return fields.keys()
+    return fields.keys() | (name for name, _ in _flatten(fields))
 
 
 def _flatten(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

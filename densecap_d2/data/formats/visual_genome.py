@@ -8,7 +8,6 @@ from typing import Any
 from ...io.jsonio import MALFORMED, first_of, misfit, read_entries, to_id, to_number
 from ...structures import ImageId
 from ..records import Record
-from .captions import is_filled
 from .entries import as_objects, entries
 from .entry_picture import record_of
 from .reading import Reading
@@ -136,8 +135,7 @@ def _record(entry: dict[str, Any], reading: Reading, images: dict[ImageId, Recor
 def _add_regions(
     record: Record, regions: list[dict[str, Any]], reading: Reading, file: Path, place: str
 ) -> None:
-    """Append regions to `record`, with a fast path for "phrase", as Visual Genome has millions."""
-    usual, settled = 0, reading.captions.settled == "phrase"
+    """Append regions to `record`, by a fast path where it can, as Visual Genome has millions."""
     for entry in regions:
         try:
             region_id = entry.get("region_id", entry.get("id"))
@@ -148,11 +146,7 @@ def _add_regions(
         except MALFORMED as error:
             reading.drop(misfit(file, place, _LAYOUT, error))
             continue
-        phrase = entry.get("phrase") if settled and "caption" not in entry else None
-        if isinstance(phrase, str) and is_filled(phrase):
+        if phrase := reading.captions.settled_text(entry):
             record.regions.append((region_id, *box, phrase))
-            usual += 1
         else:
             reading.add(record, box, entry, region_id)
-    if usual:
-        reading.captions.used["phrase"] += usual
