@@ -17,6 +17,7 @@ from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
 from ..io.pictures import read_picture
 from ..structures import TOKENIZERS, RegionFilter, Regions
+from ..structures.names import FUNCTION_WORDS
 from ..visualization.report import rows, write_page
 from .pictures import count_own_boxes, describe
 
@@ -29,6 +30,16 @@ _MOST_COPIED = 0.05
 
 # The protocol "plain" leaves out phrases of over ten words, but the model learns from those too.
 _ANY_LENGTH = replace(PROTOCOLS["plain"], ground_truth=lambda _: RegionFilter(max_words=maxsize))
+
+# A model that has only seen short phrases lacks many words of grammar. A user teaches none of them.
+_GRAMMAR = FUNCTION_WORDS | set(
+    """all almost although amid amongst anyone anything beyond cannot could did do does doing
+    done either else even ever every everyone everything except few having herself himself how
+    however i if itself just least less many may me might more most much must neither never none nor
+    nothing now once only others ours own per perhaps quite rather same several shall should since
+    someone something such theirs themselves then though throughout thus unless until us via when
+    whereas whether whom why will would yet yours""".split()  # noqa: SIM905
+)
 
 _words = TOKENIZERS["unicode"]
 
@@ -75,7 +86,8 @@ def judge(
     Args:
         images: the held-out pictures, with their labels.
         before, after: the results of `predict_held_out` for the old and the new model.
-        new_words: the words that fine-tuning added to the vocabulary.
+        new_words: the words that fine-tuning added to the vocabulary. Words of grammar, such as
+            "they" and "if", are left out of the verdict.
 
     Returns:
         The content of verdict.json: both mAPs, their difference with its 95% interval, and how
@@ -101,6 +113,7 @@ def judge(
         for answers in (before, after)
     )
     change = new.minus(old)
+    new_words = new_words - _GRAMMAR
     labelled, said = Counter[str](), Counter[str]()
     for truth, answer in zip(truths, after, strict=True):
         for phrase, caption in zip(truth.regions.phrases, answer.of_labelled.captions, strict=True):
