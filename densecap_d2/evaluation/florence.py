@@ -1,5 +1,6 @@
 """Reading Florence-2's predictions, as parsed by its processor or as raw location tokens."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,8 @@ from ..data.formats.shapes import around_points, from_corners
 from ..data.records import Box
 from ..io.jsonio import expecting, key_paths, read_lines, to_box, to_id, to_number, to_text
 from .results import Frame, Row
+
+logger = logging.getLogger(__name__)
 
 FRACTIONS = Frame(0, 0)  # Marks a box that is in fractions of the picture's width and height.
 _MARK = re.compile(r"(.*\.)?(bboxes|quad_boxes|suffix|<[A-Z_]+>)")
@@ -39,7 +42,9 @@ def read_florence_rows(file: Path) -> Iterator[Row]:
     """Yield the predictions in a Florence-2 file.
 
     The file maps picture names to results, or has entries that each name their own picture.
+    Text that has no box cannot be scored, and gives one warning for the file.
     """
+    left_over: list[str] = []
     for number, entry in read_lines(file):
         with expecting(file, f"entry {number}", _LAYOUT):
             name = next((to_text(entry[key]) for key in _NAME_KEYS if entry.get(key)), "")
@@ -48,19 +53,32 @@ def read_florence_rows(file: Path) -> Iterator[Row]:
             rows = [
                 Row(image_id, picture, *region)
                 for picture, result in results.items()
-                for region in _regions(result)
+                for region in _regions(result, left_over)
             ]
         yield from rows
+    if left_over:
+        logger.warning(
+            "%s: ignoring text that has no box in %d answers, such as %.80r. Were they cut short?",
+            *(file, len(left_over), left_over[0]),
+        )
 
 
-def _regions(result: Any) -> Iterator[tuple[Box, float | None, str, Frame | None]]:
-    """Yield the box, score, caption and `Frame` of each region in a result, however nested."""
+def _regions(
+    result: Any, left_over: list[str]
+) -> Iterator[tuple[Box, float | None, str, Frame | None]]:
+    """Yield the box, score, caption and `Frame` of each region in a result, however nested.
+
+    The text of an answer that belongs to no box is appended to `left_over`.
+    """
     if not isinstance(result, dict):
         raise ValueError(f"{result!r:.40} is not a result with boxes")
     if "suffix" in result:
         task, answer = to_text(result.get("prefix")), to_text(result["suffix"])
         model = model_of(task + answer)
-        for phrase, tokens in model.split(task, answer):
+        pairs, text = model.split(task, answer)
+        if text:
+            left_over.append(text)
+        for phrase, tokens in pairs:
             yield from ((box, None, phrase, FRACTIONS) for box in model.boxes(task, tokens))
     elif result.keys() & _LABELS.keys():
         for kind in filter(result.get, _LABELS):
@@ -69,10 +87,10 @@ def _regions(result: Any) -> Iterator[tuple[Box, float | None, str, Frame | None
         for key, value in result.items():
             for inner in value if isinstance(value, list) else [value]:
                 if isinstance(inner, dict):
-                    yield from _regions(inner)
+                    yield from _regions(inner, left_over)
                 # A task token, such as <OD>, maps to the model's unparsed answer.
                 elif isinstance(inner, str) and key.startswith("<"):
-                    yield from _regions({"prefix": key, "suffix": inner})
+                    yield from _regions({"prefix": key, "suffix": inner}, left_over)
 
 
 def _parsed(result: Mapping[str, Any], kind: str) -> Iterator[tuple[Box, float | None, str, None]]:

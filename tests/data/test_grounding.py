@@ -94,3 +94,42 @@ def test_qwens_answer_may_be_a_suffix_and_a_shape_may_have_attributes(tmp_path):
 def test_florences_results_may_be_raw_or_in_a_list(result, tmp_path):
     rows = read_florence_rows(write_json(tmp_path / "results.json", {"a.jpg": result}))
     assert [row.caption for row in rows] == ["a dog"]
+
+
+FLORENCE = "<loc_100><loc_100><loc_400><loc_500>", "<loc_500><loc_500><loc_1000><loc_1000>"
+PALIGEMMA = "<loc0102><loc0102><loc0512><loc0409>", "<loc0512><loc0512><loc1024><loc1024>"
+
+
+@pytest.mark.parametrize(
+    ("tokens", "answer", "left_over"),
+    [
+        (FLORENCE, "a kettle{}two mugs{}.", None),
+        (FLORENCE, "<s>{}a kettle{}two mugs</s>", None),
+        (FLORENCE, "a kettle{}two mugs{}a spo", "a spo"),
+        (PALIGEMMA, "{} a kettle ; {} two mugs", None),
+        (PALIGEMMA, "a kettle {} ; two mugs {}<eos>", None),
+        (PALIGEMMA, "a kettle {} ; two mugs {}.", None),
+        (PALIGEMMA, "I see {} a kettle ; {} two mugs", "I see"),
+    ],
+)
+def test_an_answer_may_be_in_either_order_and_loses_no_text_in_silence(
+    tokens, answer, left_over, tmp_path, caplog
+):
+    write(tmp_path, {"a.jsonl": lines([{"image": "a.jpg", "suffix": answer.format(*tokens)}])})
+    assert_reads(tmp_path, [("a.jpg", BOX, "a kettle"), ("a.jpg", OTHER, "two mugs")])
+    reported = [f"a.jsonl, line 1: {left_over!r}"] if left_over else []
+    assert [
+        e for examples in opened(tmp_path).report.examples.values() for e in examples
+    ] == reported
+
+    rows = list(read_florence_rows(tmp_path / "a.jsonl"))
+    assert [(row.caption, round(row.box[0], 1)) for row in rows] == [
+        ("a kettle", 0.1),
+        ("two mugs", 0.5),
+    ]
+    assert (f"such as {left_over!r}" in caplog.text) == bool(left_over) == ("no box" in caplog.text)
+
+
+def test_scoring_warns_of_an_answer_that_has_no_box_at_all(tmp_path, caplog):
+    file = write_json(tmp_path / "results.json", {"a.jpg": {"<OD>": "a dog"}})
+    assert not list(read_florence_rows(file)) and "such as 'a dog'" in caplog.text

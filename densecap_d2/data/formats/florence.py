@@ -1,9 +1,9 @@
-"""Florence-2's answers: a phrase, then its boxes or polygons as <loc_N> tokens, x before y."""
+"""Florence-2's answers: phrases, and their boxes or polygons as <loc_N> tokens, x before y."""
 
 import re
-from collections.abc import Iterator
 
 from ..records import Box
+from .answers import Answer, pair_up
 from .shapes import around_points
 
 BINS = 1000
@@ -14,17 +14,17 @@ _PHRASE_IN_TASK = re.compile(
 )
 
 
-def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
-    """Yield (phrase, tokens) for each run of location tokens in an answer.
+def split(task: str, answer: str) -> Answer:
+    """Split an answer into its runs of location tokens, each with its phrase.
 
     `task` is the prompt. It supplies the phrase or the box if the answer lacks one.
     """
     if "<loc_" not in answer:  # The task may give the box, and ask for its text.
         answer += "".join(re.findall(r"<loc_\d+>", task))
     asked = found[1] if (found := _PHRASE_IN_TASK.search(task)) else ""
-    *pieces, _ = _RUN.split(re.sub(r"</?s>|<pad>", "", answer))
-    for phrase, tokens in zip(pieces[::2], pieces[1::2], strict=True):
-        yield phrase.strip() or asked.strip(), tokens
+    pieces = _RUN.split(re.sub(r"</?s>|<pad>", "", answer))
+    texts = [text.strip() for text in pieces[::2]]
+    return pair_up(texts, pieces[1::2], asked.strip(), boxes_lead=False)
 
 
 def boxes(task: str, tokens: str) -> list[Box]:

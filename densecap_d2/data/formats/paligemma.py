@@ -1,9 +1,9 @@
-"""PaliGemma's answers: four <loc0123> tokens, y before x and out of 1,024, then the phrase."""
+"""PaliGemma's answers: four <loc0123> tokens, y before x and out of 1,024, for each phrase."""
 
 import re
-from collections.abc import Iterator
 
 from ..records import Box
+from .answers import Answer, pair_up
 from .shapes import around_points
 
 BINS = 1024
@@ -12,17 +12,17 @@ _RUN = re.compile(r"((?:<loc\d{4}>\s*)+)")
 _ONE_THING = re.compile(r"(?:<image>)?\s*(?:detect|segment) ([^;<]+)")
 
 
-def split(task: str, answer: str) -> Iterator[tuple[str, str]]:
-    """Yield (phrase, tokens) for each run of location tokens in an answer, skipping mask tokens.
+def split(task: str, answer: str) -> Answer:
+    """Split an answer into its runs of location tokens, each with its phrase. Masks are skipped.
 
     `task` is the prompt. It supplies the phrase or the box if the answer lacks one.
     """
     if not TOKEN.search(answer):  # The task may give the box, and ask for its text.
         answer = "".join(TOKEN.findall(task)) + answer
     asked = found[1].strip() if (found := _ONE_THING.fullmatch(task)) else ""
-    _, *pieces = _RUN.split(re.sub(r"<seg\d+>|<eos>|<pad>", "", answer))
-    for tokens, phrase in zip(pieces[::2], pieces[1::2], strict=True):
-        yield phrase.strip().removesuffix(";").strip() or asked, tokens
+    pieces = _RUN.split(re.sub(r"<seg\d+>|<[be]os>|<pad>", "", answer))
+    texts = [text.strip().strip(";").strip() for text in pieces[::2]]
+    return pair_up(texts, pieces[1::2], asked, boxes_lead=True)
 
 
 def boxes(task: str, tokens: str) -> list[Box]:

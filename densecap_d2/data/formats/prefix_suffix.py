@@ -24,9 +24,13 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             record = record_of(entry, reading)
             record.relative = True
             model = model_of(task + answer)
-            if not (runs := list(model.split(task, answer))):
+            pairs, left_over = model.split(task, answer)
+            if not pairs:
                 reading.report.add("lines without a <loc> box: dropped", f"{file.name}, {place}")
-            for phrase, tokens in runs:
+            elif left_over:
+                example = f"{file.name}, {place}: {left_over!r:.80}"
+                reading.report.add("texts in an answer that have no box: dropped", example)
+            for phrase, tokens in pairs:
                 with reading.row(file, place, _LAYOUT):
                     for box in model.boxes(task, tokens):
                         reading.add(record, box, {"phrase": phrase})
