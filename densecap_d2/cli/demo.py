@@ -81,7 +81,7 @@ def _sink(output: Path | None, files: list[Path], read: list[Path], name: str = 
         read: other files that the run reads, which must not be overwritten either.
         name: the drawing's file name if `output` is a folder. The default follows the input's.
     """
-    from ..inference.batch.outputs import drawing_paths, drawing_sink
+    from ..inference.batch.drawings import drawing_paths, drawing_sink
 
     if output is None:
         return nullcontext(_window())

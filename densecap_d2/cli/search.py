@@ -35,12 +35,13 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     with long_lived():
-        from ..inference.batch import outputs
+        from ..inference.batch.drawings import drawing_paths, hits_sink
         from ..inference.batch.inputs import Batch, check_not_media, model_file, printer
         from ..inference.captioner import DenseCaptioner
+        from ..io.identity import identity_or_none
 
     batch, model = Batch(args.inputs, args.output), model_file(args)
-    drawings = outputs.drawing_paths(batch.files, args.output) if args.output else {}
+    drawings = drawing_paths(batch.files, args.output) if args.output else {}
     reports = [args.json, args.html]
     batch.protect([*reports, *drawings.values()], [model, *args.imports])
     check_not_media(reports)
@@ -66,7 +67,9 @@ def run(args: Namespace) -> None:
             )
         yield from found
 
-    sinks = batch.report_sinks(args, f"Search: {args.phrase}")
+    limits = args.top_k, args.score_thresh, args.nms_thresh, args.per_picture
+    settings = args.phrase, identity_or_none(model), args.opts, limits
+    sinks = batch.report_sinks(args, f"Search: {args.phrase}", settings)
     if str(args.json) != "-":
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))
-    batch.write(hits(), sinks, drawings and outputs.hits_sink(drawings))
+    batch.write(hits(), sinks, drawings and hits_sink(drawings, args.output))

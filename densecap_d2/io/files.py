@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import IO, Any
 
 from ..errors import DenseCapError
 from .cache import user_folder
+from .drafts import copy_permissions, create_draft, is_draft
 
 # A function that moves a finished temporary file (the "draft") to its final path.
 Publish = Callable[[Path, Path], None]
@@ -48,26 +48,28 @@ def naming(path: Path) -> Iterator[None]:
 def drafting(path: Path, publish: Publish = os.replace) -> Iterator[Path]:
     """Yield a temporary path to write to, and move that file to `path` if the block succeeds.
 
-    Missing parent folders are created, and the temporary file is deleted on an error. If `path` is
-    a pipe or a device, `path` itself is yielded.
+    Missing parent folders are created, and the temporary file is deleted on an error. The new file
+    gets the permissions of the one that it replaces. If `path` is a pipe, a device or itself such a
+    temporary file, `path` itself is yielded.
 
     Args:
         publish: Called as `publish(temporary, path)` to do the move. Pass `overwriting.publish` to
             avoid overwriting a user's file.
     """
-    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+    if is_draft(path) or (path.exists() and not path.is_file()):
         yield path
         return
     target = path.resolve()
-    if not target.parent.exists():
-        with naming(path):
+    with naming(path):
+        if not target.parent.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name:.40}.{secrets.token_hex(4)}.tmp")
+        draft = create_draft(target)
     try:
         yield draft
         with naming(path):
-            with draft.open("ab") as written:
+            with draft.open("r+b") as written:
                 os.fsync(written.fileno())
+            copy_permissions(target, draft)
             publish(draft, target)
     except OSError as error:
         if error.filename == str(draft):

@@ -21,6 +21,14 @@ def identity_of(file: str | os.PathLike) -> str:
     return identity
 
 
+def identity_or_none(file: str | os.PathLike) -> str | None:
+    """Return the file's identity, or None if the file cannot be read."""
+    try:
+        return identity_of(file)
+    except (OSError, ValueError):
+        return None
+
+
 def revision_of(stat: os.stat_result) -> tuple[int, ...]:
     """Return a file's size, mtime and ctime, which show a change without reading the file.
 

@@ -14,13 +14,18 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from .drafts import copy_permissions
 from .files import digest, digest_of_file
 from .notes import recall, remember
 
 logger = logging.getLogger(__name__)
 
+_NOT_OURS = "was not written by this command, or was changed since"
 
-def publish(draft: Path, path: Path, source: object = None) -> None:
+
+def publish(
+    draft: Path, path: Path, source: object = None, reason_to_keep: str | None = None
+) -> None:
     """Move a finished temporary file to `path`, and record it as this package's output.
 
     A user's file at `path` is first renamed to NAME.kept.EXT. Pass this function to `atomic_write`
@@ -29,10 +34,12 @@ def publish(draft: Path, path: Path, source: object = None) -> None:
     Args:
         source: Identifies the input that the file was made from, such as a model's path. An earlier
             output with a different `source` is renamed like a user's file.
+        reason_to_keep: If given, any earlier output is renamed too, and the warning says this.
     """
     contents = digest_of_file(draft)
-    if _is_users(path, source) and digest_of_file(path) != contents:
-        _keep(path, path)
+    reason = _NOT_OURS if _is_users(path, source) else reason_to_keep
+    if reason and _has_contents(path) and digest_of_file(path) != contents:
+        _keep(path, path, reason)
     draft.replace(path)
     remember(_subject(path, contents), digest(source))
 
@@ -45,15 +52,15 @@ def discard(path: Path) -> None:
         path.unlink()
 
 
-def discard_if_untouched(path: Path) -> None:
-    """Delete the file if it is empty or an unchanged output of this package, or else leave it."""
-    if is_untouched_output(path):
+def discard_if_untouched(path: Path, source: object = None) -> None:
+    """Delete the file if it is empty or an unchanged output of this `source`, or else leave it."""
+    if is_untouched_output(path, source):
         path.unlink()
 
 
-def is_untouched_output(path: Path) -> bool:
-    """Tell whether this file is empty, or an unchanged output written without a `source`."""
-    return path.is_file() and not _is_users(path)
+def is_untouched_output(path: Path, source: object = None) -> bool:
+    """Tell whether this file is empty, or an unchanged output written with this `source`."""
+    return path.is_file() and not _is_users(path, source)
 
 
 def prepare_to_append(path: Path, first_line: bytes) -> None:
@@ -81,7 +88,7 @@ def superseding(file: Path) -> Iterator[None]:
     stale = file.with_name(f"{file.name}.stale")
     is_users = _is_users(file)
     # An empty file stays in place, since standard output may be redirected to it.
-    if had_earlier := file.is_file() and file.stat().st_size > 0:
+    if had_earlier := _has_contents(file):
         discard(stale)
         file.replace(stale)
         if not is_users:
@@ -92,6 +99,8 @@ def superseding(file: Path) -> Iterator[None]:
         if had_earlier:
             logger.warning("The earlier %s is now %s.", file.name, stale)
         raise
+    if had_earlier:
+        copy_permissions(stale, file)
     if is_users and not (file.is_file() and digest_of_file(file) == digest_of_file(stale)):
         _keep(stale, file)
     elif had_earlier:
@@ -114,16 +123,17 @@ def name_to_keep(path: Path) -> Path:
     return next(name for name in names if not os.path.lexists(name))
 
 
-def _keep(file: Path, path: Path) -> None:
+def _keep(file: Path, path: Path, reason: str = _NOT_OURS) -> None:
     kept = file.rename(name_to_keep(path))
-    logger.warning(
-        "%s was not written by this command, or was changed since. It is kept as %s.",
-        *(path, kept.name),
-    )
+    logger.warning("%s %s. It is kept as %s.", path, reason, kept.name)
+
+
+def _has_contents(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
 
 
 def _is_users(path: Path, source: object = None) -> bool:
-    if not path.is_file() or not path.stat().st_size:
+    if not _has_contents(path):
         return False
     return recall(_subject(path, digest_of_file(path))) != digest(source)
 

@@ -9,6 +9,7 @@ from helpers import read_json, refusal, run, write_picture
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.inference import captioner
+from densecap_d2.io.identity import identity_of
 
 CAPTIONS = ["=1+1", "-5 degrees", "+ sign", "@home", "'=quoted", 'a "café", एक; b', "it's"]
 NAMES = ["=1.jpg", "a b, é.jpg", "1.jpg", "sub/1.jpg", "images/1.jpg"]
@@ -69,7 +70,8 @@ def test_a_table_beside_its_pictures_can_move_with_them(predict):
 
 def test_a_picture_without_regions_has_a_row(predict):
     run(*predict, "--score-thresh", 1, "--csv", "a.csv")
-    assert cells("a.csv")[1:] == [[f"photos/{name}", *[""] * 8] for name in sorted(NAMES)]
+    names = [f"photos/{name}" for name in sorted(NAMES)]
+    assert cells("a.csv")[1:] == [[name, *[""] * 7, identity_of(name), "1"] for name in names]
     run(*predict, "--boxes", "a.csv")
     assert read_json("out.json") == []
 

@@ -15,6 +15,8 @@ from filelock import FileLock
 from helpers import read_json, refusal, run, write_picture
 
 from densecap_d2.inference import captioner
+from densecap_d2.io.identity import identity_of
+from densecap_d2.io.video import read_video
 from densecap_d2.io.video_writer import write_video
 
 OUT = Path("out.jsonl")
@@ -63,6 +65,49 @@ def test_lines_hold_what_the_json_file_does_also_when_resuming(predict):
         assert flat == read_json("out.json") and len(lines()) == 6
 
 
+@pytest.mark.parametrize("flag", ["--json", "--csv", "--html"])
+def test_reports_are_built_from_the_lines_in_the_order_of_the_inputs(flag, predict, described):
+    add_video()
+    run(*predict, flag, "whole")
+    written = OUT.read_text().splitlines(keepends=True)
+    for kept in ([8, 1, 4, 6], range(9)):  # Lines 4 to 6 are the video's.
+        OUT.write_text("".join(written[i] for i in kept))
+        described.clear()
+        run(*predict, flag, "again")
+        assert len(described) == 9 - len(kept) and len(lines()) == 9
+        assert Path("again").read_text() == Path("whole").read_text()
+    run("predict", "in/2.jpg", *predict[2:], flag, "one")
+    assert "2.jpg" in Path("one").read_text() and "1.jpg" not in Path("one").read_text()
+
+
+def test_a_video_is_drawn_from_its_lines_without_the_model(predict, monkeypatch):
+    add_video()
+    command = "predict", "in/3.mp4", *predict[2:]
+    run(*command)
+    monkeypatch.delattr(captioner.DenseCaptioner, "load")
+    run(*command, "--output", "drawn")
+    assert len(list(read_video(Path("drawn/3.mp4"), 1))) == 3
+
+
+def test_a_photo_that_is_replaced_meanwhile_does_not_keep_the_old_captions(
+    predict, described, monkeypatch
+):
+    def replacing(model, samples, *options, original=captioner.predict):
+        if not described:  # The next picture is being read ahead.
+            for i in (0, 1):
+                write_picture(Path("new.jpg"), seed=10 + i).replace(f"in/{i}.jpg")
+        return original(model, samples, *options)
+
+    monkeypatch.setattr(captioner, "predict", replacing)
+    first = identity_of("in/0.jpg")
+    assert "1 of the inputs" in refusal(*predict, "--csv", "a.csv")
+    assert lines()[0]["picture"] == first and first in Path("a.csv").read_text()
+    assert "changed while it was read" in lines()[1]["error"]
+    run(*predict)
+    run(*predict[:-1], "fresh.jsonl")
+    assert sorted(lines(), key=lambda line: line["image_id"]) == lines(Path("fresh.jsonl"))
+
+
 def test_after_a_kill_nothing_is_lost_or_repeated(predict, described):
     def die_at_the_fifth(original=captioner.predict):
         torch.set_num_threads(1)  # The parent's threads do not survive a fork.
@@ -78,7 +123,7 @@ def test_after_a_kill_nothing_is_lost_or_repeated(predict, described):
     assert len(lines()) == 4
     Path("in/drawn/1.jpg").unlink()
     run(*predict, "--output", "in/drawn")
-    assert [stem for stem, _ in described] == ["1", "4", "5"]
+    assert [stem for stem, _ in described] == ["4", "5"]
     assert [line["image_id"] for line in lines()] == list(range(6))
     assert len(list(Path("in/drawn").glob("*.jpg"))) == 6
 
@@ -170,7 +215,12 @@ def test_other_runs_and_other_files_are_left_alone(predict):
         assert "another model, other options" in refusal(*predict, *change)
     assert OUT.read_bytes() == ours
     others = b"notes", b'{"file_name": "1.jpg"}', b"[1]\n", b"\xff\n"
-    for data in (*others, b"{\n" + ours, ours.replace(b"\n", b"\r")):
+    for data in (
+        *others,
+        b"{\n" + ours,
+        ours.replace(b"\n", b"\r"),
+        ours.replace(b"bbox", b"box", 1),
+    ):
         OUT.write_bytes(data)
         assert "line 1, is not a line of" in refusal(*predict)
         assert OUT.read_bytes() == data

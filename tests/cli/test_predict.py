@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from PIL import Image
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli import demo
-from densecap_d2.inference import captioner
+from densecap_d2.inference import captioner, runner
 
 
 @pytest.fixture
@@ -104,6 +105,65 @@ def test_an_interrupt_keeps_what_is_finished(predict, tmp_path, monkeypatch):
     assert len(read_json("out.json")) == Path("page.html").read_text().count('class="image"') == 4
     run(*command)
     assert not list(tmp_path.glob("*.partial.*"))
+
+
+def terminate_at(stem, monkeypatch):
+    def stopping(model, samples, *options, original=runner.predict):
+        if Path(samples[0].picture.file_name).stem == stem:
+            signal.raise_signal(signal.SIGTERM)
+        return original(model, samples, *options)
+
+    monkeypatch.setattr(captioner, "predict", stopping)
+
+
+def test_partial_reports_give_way_only_to_more_of_the_same_work(predict, monkeypatch):
+    for name in ("a/0.jpg", "a/1.jpg", "a/2.jpg", "b/3.jpg", "b/4.jpg"):
+        write_picture(Path(name))
+
+    def partial_after(folder, stem):
+        terminate_at(stem, monkeypatch)
+        with pytest.raises(SystemExit, match="143"):
+            run(*predict, folder, "--batch-size", 1, "--top-k", 1)
+        return [row["image_id"] for row in read_json("out.partial.json")]
+
+    assert [partial_after("a", stem) for stem in "121"] == [[0], [0, 1], [0, 1]]
+    run(*predict, "b", "--top-k", 1)
+    assert len(read_json("out.partial.json")) == 2 and not list(Path().glob("*kept*"))
+    assert partial_after("b", "4") == [3] and len(read_json("out.partial.kept.json")) == 2
+
+
+@pytest.mark.parametrize("command", [["predict"], ["search", "a dog"]])
+def test_unreadable_inputs_cost_no_earlier_result(command, predict):
+    one, two = (write_picture(Path(f"in/{i}.jpg"), seed=i) for i in (1, 2))
+    command = *command, "in", *predict[1:], "--html", "out.html", "--score-thresh", -99
+    run(*command)
+    whole = {file.suffix: file.read_bytes() for file in Path().glob("out.*")}
+    one.write_text("no picture")
+    for overlap in (0.1, 0.9):  # The second run lacks no picture that the first had.
+        assert "The rest are done" in refusal(*command, "--nms-thresh", overlap)
+    assert [file.read_bytes() == whole[file.suffix] for file in Path().glob("*kept*")] == [True] * 2
+    assert {row["image_id"] for row in read_json("out.json")} == {2}
+
+    before = {file: file.read_bytes() for file in Path().glob("out.*")}
+    two.write_text("no picture")
+    assert "there are no others" in refusal(*command)
+    assert {file: file.read_bytes() for file in Path().glob("out.*")} == before
+
+
+def test_a_search_leaves_only_its_own_hits_and_the_users_files(predict):
+    for seed, name in enumerate(("in/a/1.jpg", "in/b/2.jpg", "in/b/3.jpg", "in/4.jpg")):
+        write_picture(Path(name), seed=seed)
+
+    def drawn_after(*arguments, folder="hits"):
+        run("search", "a dog", *predict[1:], "--output", folder, "--score-thresh", -99, *arguments)
+        return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("[!.]*"))
+
+    assert len(drawn_after("in", "--per-picture", 1, folder="first")) == 6
+    Path("first").rename("hits")
+    for name in ("hits/b/2.jpg", "hits/mine.jpg"):
+        write_picture(Path(name), seed=9)
+    assert drawn_after("hits/b/3.jpg") == ["3.jpg", "b", "b/2.jpg", "b/3.jpg", "mine.jpg"]
+    assert drawn_after("in", "--score-thresh", 99) == ["b", "b/2.jpg", "mine.jpg"]
 
 
 def test_given_boxes(predict, tmp_path):

@@ -14,6 +14,7 @@ from ..formats import TABLE_SUFFIXES, Reading
 from ..formats.table import read_box_rows
 
 PICTURE_ID = "picture_id"  # The column of hashes. A name ending in _id is never read as a caption.
+PREDICTED = "predicted"
 CHANGED = "pictures that have changed since their boxes were predicted"
 
 # Used to skip hashes that a spreadsheet has reformatted as numbers.

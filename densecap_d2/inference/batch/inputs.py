@@ -14,12 +14,13 @@ from tqdm import tqdm
 
 from ...checkpoint import DEFAULT_MODEL, find_model
 from ...errors import DenseCapError
-from ...io.files import check_not_inputs
+from ...io.files import check_not_inputs, digest
 from ...io.listing import MEDIA_SUFFIXES, LeftOut
 from ...io.overwriting import is_untouched_output
 from .. import sources
 from ..result import Description
 from . import outputs
+from .ending import Ending
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +40,7 @@ class Batch:
         `drawings` is the output folder for drawings. If it lies inside an input folder, the earlier
         drawings in it are not listed.
         """
-        self.skipped = 0
-        self.ending = outputs.Ending()
+        self.ending = Ending()
         errors: list[DenseCapError] = []
         left_out = LeftOut()
         found = sources.expand(inputs, errors.append, left_out)
@@ -63,6 +63,7 @@ class Batch:
         self._remarks = [str(left_out)] if left_out else []  # The HTML page shows these.
         for error in errors:
             self.skip(error)
+        self._inputs = len(self.files) + len(errors)
         self.new_folder = drawings if drawings and not any(drawings.glob("*")) else None
 
     def protect(self, outputs: Iterable[Path | None], others: Iterable[str | Path | None]) -> None:
@@ -70,23 +71,36 @@ class Batch:
         check_not_inputs(outputs, chain(self.files, (Path(name) for name in others if name)))
 
     def skip(self, error: DenseCapError) -> None:
-        self.skipped += 1
+        self.ending.skipped.append(str(error))
         logger.error("skipped: %s", error)
         self._remarks.append(f"Skipped: {error}")
 
-    def report_sinks(self, args: Namespace, title: str) -> list[Any]:
-        """Return the sinks of --json and --html, where those are given."""
+    def report_sinks(self, args: Namespace, title: str, settings: object) -> list[Any]:
+        """Return the sinks of --json and --html, where those are given.
+
+        `settings` stands for everything but the inputs that decides the results.
+        """
+        self.ending.work = digest(settings, sorted(map(os.path.abspath, self.files)))
         sinks = [outputs.json_sink(args.json, self.ending)] if args.json else []
         return sinks + (
             [outputs.html_sink(args.html, title, self.ending, self._remarks)] if args.html else []
         )
 
     def write(self, results: Iterable[Description], sinks: list[Any], drawings: Any = None) -> None:
-        """Pass the results to `outputs.write_all`, and then raise if any input was skipped."""
-        outputs.write_all(self._marking(results), sinks, drawings, self.ending)
-        if self.skipped:
+        """Pass the results to `outputs.write_all`, and then raise if any input was skipped.
+
+        If no input could be read, no output is written.
+        """
+        outputs.write_all(self._unless_all_fail(results), sinks, drawings, self.ending)
+        if skipped := len(self.ending.skipped):
+            raise DenseCapError(f"{skipped} of the inputs could not be read. The rest are done.")
+
+    def _unless_all_fail(self, results: Iterable[Description]) -> Iterator[Description]:
+        yield from self._marking(results)
+        if not self.ending.finished and len(self.ending.skipped) >= self._inputs:
             raise DenseCapError(
-                f"{self.skipped} of the inputs could not be read. The rest are done."
+                f"{self._inputs} of the inputs could not be read, and there are no others. "
+                "Any earlier results are left as they were."
             )
 
     def _marking(self, results: Iterable[Description]) -> Iterator[Description]:

@@ -4,17 +4,26 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import DenseCapError
-from ...structures import Regions
+from ...io.identity import identity_or_none
+from ...structures import Regions, to_bbox, to_corners
 from ..captioner import DenseCaptioner
 from ..result import Description
 from ..sources import Picture, read_ahead
 from .startup import long_lived
+
+
+@dataclass(eq=False)
+class Identified(Description):
+    """A result, with the hash that its file had when the picture was read."""
+
+    identity: str | None = None  # None if no output needs it.
 
 
 class Failure(NamedTuple):
@@ -22,7 +31,7 @@ class Failure(NamedTuple):
     error: DenseCapError
 
 
-Outcome = Description | Failure
+Outcome = Identified | Failure
 Wanted = Callable[[Picture], bool]
 
 
@@ -37,6 +46,7 @@ class Job:
     boxes: dict[str, np.ndarray] | None  # The boxes (R, 4) to caption, by file name.
     objects: dict[str, Regions | None] | None  # The context objects, by file name.
     needs_pixels: bool  # Whether any output uses a result's `image`.
+    needs_identity: bool  # Whether any output uses a result's `identity`.
 
     def run(self, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
         """Yield a result for each picture or video frame, and a `Failure` for each unreadable file.
@@ -44,28 +54,40 @@ class Job:
         The outcomes are in the order of `files`. If `wanted` is given, only the pictures and frames
         for which it returns True are described.
         """
-        # Files are read ahead of the model. To keep the outcomes in order, this queue holds a None
-        # for each picture whose result is pending, and the failures in their places between them.
-        waiting: deque[Failure | None] = deque()
+        # Files are read ahead of the model. To keep the outcomes in order, this queue holds the
+        # identity of each picture whose result is pending, and the failures in their places.
+        waiting: deque[Failure | str | None] = deque()
+        identities: deque[str | None] = deque()  # One for each file that is being read ahead.
+
+        def identified() -> Iterator[Path]:
+            for file in files:
+                identities.append(identity_or_none(file) if self.needs_identity else None)
+                yield file
 
         def pictures() -> Iterator[Picture]:
-            for file, contents in read_ahead(files, self.frame_stride, self.batch_size):
+            for file, contents in read_ahead(identified(), self.frame_stride, self.batch_size):
+                identity = identities.popleft()
                 try:
-                    for picture in filter(wanted, contents):
-                        waiting.append(None)
+                    for picture in filter(wanted, unchanged(file, identity, contents)):
+                        waiting.append(identity)
                         yield picture
                 except DenseCapError as error:  # Copy it, as its traceback holds on to the pixels.
                     waiting.append(Failure(str(file), DenseCapError(str(error))))
 
         for result in self._describe(pictures()):
-            yield from iter(waiting.popleft, None)
-            yield result
-        yield from filter(None, waiting)
+            while isinstance(first := waiting.popleft(), Failure):
+                yield first
+            # Round the boxes as the journal does, so that a resumed run draws the same pixels.
+            boxes = to_corners([to_bbox(box) for box in result.boxes])
+            yield Identified(**vars(result) | {"boxes": boxes}, identity=first)
+        yield from (failure for failure in waiting if isinstance(failure, Failure))
 
-    def _describe(self, pictures: Iterable[Any]) -> Iterator[Description]:
+    def _describe(self, pictures: Iterator[Picture]) -> Iterator[Description]:
+        if (first := next(pictures, None)) is None:  # Then the model need not be loaded.
+            return iter(())
         boxes, objects = self.boxes, self.objects
         return self._captioner.describe_all(
-            pictures,
+            chain([first], pictures),
             boxes=None if boxes is None else boxes.__getitem__,
             objects=None if objects is None else objects.__getitem__,
             batch_size=self.batch_size,
@@ -76,3 +98,11 @@ class Job:
     def _captioner(self) -> DenseCaptioner:
         with long_lived():
             return DenseCaptioner.load(self.model, self.device, self.overrides)
+
+
+def unchanged(file: Path, identity: str | None, pictures: Iterable[Picture]) -> Iterator[Picture]:
+    """Yield the pictures that are read from `file`, and raise if it no longer has this identity."""
+    for picture in pictures:
+        if identity and identity_or_none(file) not in (identity, None):
+            raise DenseCapError(f"{file} changed while it was read. Run the command again.")
+        yield picture

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...errors import DenseCapError
+from ....errors import DenseCapError
+from .settings import Settings
 
 FORMAT = 1
 _START = b'{"file_name": '  # Every line begins so.
@@ -14,11 +15,11 @@ _LONGEST_LINE = 2**26  # In bytes. It keeps a huge unrelated file from being rea
 Line = dict[str, Any]
 
 
-def read_lines(path: Path, settings: str) -> Iterator[tuple[bytes, Line]]:
+def read_lines(path: Path, settings: Settings) -> Iterator[tuple[bytes, Line]]:
     """Yield each line of the file, as its raw bytes and as a parsed dict.
 
     A blank line parses as {}. A last line that an interrupted run left incomplete is skipped. A
-    line whose settings hash differs from `settings` is an error.
+    line whose hash is not among `settings` is an error.
     """
     with path.open("rb") as file:
         for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
@@ -33,17 +34,34 @@ def read_lines(path: Path, settings: str) -> Iterator[tuple[bytes, Line]]:
             yield text, line
 
 
-def _check(path: Path, number: int, line: Any, settings: str) -> None:
-    if not (isinstance(line, dict) and "settings" in line and type(line.get("path")) is str):
-        raise DenseCapError(
-            f"{path}, line {number}, is not a line of `predict --jsonl`. "
-            "Name a new file or, if this one is damaged, delete that line."
-        )
-    if (line["settings"], line.get("format")) != (settings, FORMAT):
+def _check(path: Path, number: int, line: Any, settings: Settings) -> None:
+    is_ours = isinstance(line, dict) and "settings" in line and type(line.get("path")) is str
+    if is_ours and (line["settings"] not in settings or line.get("format") != FORMAT):
         raise DenseCapError(
             f"{path} was begun with another model, other options or another version. "
             "Use the same to go on with it, or name a new file."
         )
+    if not (is_ours and ("error" in line or _holds_a_result(line))):
+        raise DenseCapError(
+            f"{path}, line {number}, is not a line of `predict --jsonl`. "
+            "Name a new file or, if this one is damaged, delete that line."
+        )
+
+
+def _holds_a_result(line: Line) -> bool:
+    regions = line.get("regions")
+    return (
+        type(line.get("frame", 0)) is int
+        and type(regions) is list
+        and all(map(_is_region, regions))
+    )
+
+
+def _is_region(region: Any) -> bool:
+    match region:
+        case {"bbox": [x, y, w, h], "caption": str(), "score": score, "caption_score": confidence}:
+            return {type(value) for value in (x, y, w, h, score, confidence)} <= {int, float}
+    return False
 
 
 def _is_torn(text: bytes, is_first: bool) -> bool:

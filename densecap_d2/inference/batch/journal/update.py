@@ -13,13 +13,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import unquote
 
-from ...errors import DenseCapError
-from ...io.files import as_text, atomic_write
-from ...io.identity import identity_of
-from ...io.overwriting import name_to_keep
-from ..result import image_id_of
-from ..sources import read_file
-from .journal_file import Line, read_lines
+from ....errors import DenseCapError
+from ....io.drafts import copy_permissions
+from ....io.files import as_text, atomic_write
+from ....io.identity import identity_or_none
+from ....io.overwriting import name_to_keep
+from ...result import image_id_of
+from ...sources import read_file
+from .lines import Line, read_lines
+from .settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -37,10 +39,7 @@ def names_of(file: str | Path) -> Line:
 
 def identity_at(place: str) -> str | None:
     """Return the content hash of the file at a line's "path", or None if it cannot be read."""
-    try:
-        return identity_of(_file_at(place))
-    except (OSError, ValueError):
-        return None
+    return identity_or_none(_file_at(place))
 
 
 class Update:
@@ -51,7 +50,7 @@ class Update:
     line is dropped once its file is gone, or is an input that can be read.
     """
 
-    def __init__(self, path: Path, settings: str) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
         self._path, self._settings = path, settings
         self._written_at = path.stat().st_mtime_ns
         self._described = set[str]()  # The paths that have an up-to-date result.
@@ -120,6 +119,7 @@ class Update:
             elif (then := line.get("picture")) and place not in self._displaced[then]:
                 self._displaced[then].append(place)
             is_current &= now is None or now == line.get("picture")
+            is_current &= line["settings"] == self._settings.current
         return is_current and length == self._path.stat().st_size
 
     def _describes(self, line: Line, identity: str) -> bool:
@@ -135,6 +135,7 @@ class Update:
                 if not line or ("error" in line and line["path"] not in self._failed):
                     continue
                 if revised := self._revised(line):
+                    revised["settings"] = self._settings.current
                     current.write(json.dumps(revised).encode() + b"\n")
                     continue
                 if not outdated:
@@ -144,6 +145,7 @@ class Update:
         if self._moved:
             logger.info("%d pictures have moved, and their lines have too.", len(self._moved))
         if outdated:
+            copy_permissions(self._path, kept)
             logger.warning(
                 "%d lines of %s were of pictures that have changed since. They are kept in %s.",
                 *(outdated, self._path, kept.name),

@@ -5,6 +5,7 @@ It has one JSON line for each picture, video frame or unreadable file.
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,25 +13,27 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
-from ...errors import DenseCapError
-from ...io.files import as_text, naming
-from ..sources import Picture
-from .job import Failure, Outcome
-from .journal_file import FORMAT, read_lines
-from .journal_update import Update, identity_at, names_of, place_of
+from ....errors import DenseCapError
+from ....io.files import as_text, naming
+from ...sources import Picture
+from ..job import Failure, Outcome
+from .lines import FORMAT, Line, read_lines
+from .settings import Settings
+from .update import Update, names_of, place_of
 
 _OF_THE_PICTURE = ("file_name", "image_id", "frame")
 
 
 class Journal:
-    def __init__(self, path: Path, settings: str) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
         """Set up a journal at `path`, where "-" means standard output.
 
-        `settings` is a hash of the model and the options. `open` refuses a file that was written
-        with another hash.
+        `open` refuses a file that was written with other `settings`.
         """
         self._path, self._settings = path, settings
-        self._done, self._failed = set[str](), set[str]()
+        self._done: dict[str, int] = {}  # Where each earlier result's line starts, by its `_key`.
+        self._frames: dict[str, set[int]] = defaultdict(set)  # The frames among them, by path.
+        self._failed = set[str]()
         self._file: IO[str] = sys.stdout
 
     @contextmanager
@@ -61,12 +64,22 @@ class Journal:
     def lacks(self, picture: Picture) -> bool:
         return _key(place_of(picture.file_name or ""), picture.frame) not in self._done
 
+    def lines_of(self, file: Path) -> Iterator[Line]:
+        """Yield the results that earlier runs wrote for a picture, or a video's frames in order."""
+        place = place_of(file)
+        for frame in [None, *sorted(self._frames.get(place, ()))]:
+            if (start := self._done.get(_key(place, frame))) is not None:
+                with self._path.open("rb") as lines:
+                    lines.seek(start)
+                    line = json.loads(lines.readline())
+                yield line
+
     def add(self, outcome: Outcome) -> None:
         """Append a line for this result or failure, unless an earlier run wrote one."""
         file = outcome.file_name or ""
         line, place = names_of(file), place_of(file)
         if isinstance(outcome, Failure):
-            if place in self._failed:
+            if place in self._failed or _key(place) in self._done:
                 return
             line["error"] = as_text(str(outcome.error))
         else:
@@ -78,9 +91,9 @@ class Journal:
                 {key: value for key, value in entry.items() if key not in _OF_THE_PICTURE}
                 for entry in outcome.to_dicts()
             ]
-        line |= {"path": place, "settings": self._settings, "format": FORMAT}
-        if "regions" in line:
-            line["picture"] = identity_at(place)
+        line |= {"path": place, "settings": self._settings.current, "format": FORMAT}
+        if not isinstance(outcome, Failure):
+            line["picture"] = outcome.identity
         with naming(self._path):
             print(json.dumps(line), file=self._file, flush=True)
 
@@ -102,11 +115,15 @@ class Journal:
 
     def _resume(self, files: Iterable[Path]) -> None:
         Update(self._path, self._settings).apply(files)
-        for _, line in read_lines(self._path, self._settings):
+        start = 0
+        for text, line in read_lines(self._path, self._settings):
             if "error" in line:
                 self._failed.add(line["path"])
             elif line:
-                self._done.add(_key(line["path"], line.get("frame")))
+                self._done[_key(line["path"], line.get("frame"))] = start
+                if "frame" in line:
+                    self._frames[line["path"]].add(line["frame"])
+            start += len(text)
 
 
 def _key(place: str, frame: int | None = None) -> str:
