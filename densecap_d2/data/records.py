@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DenseCapError
 from ..io.cells import is_spreadsheet_error
+from ..io.identity import IDENTITY
 from ..structures import ImageId
 
 SPLITS = ("train", "val", "test")
@@ -33,6 +34,12 @@ class Record:
     # Whether boxes may be pixels or thousandths of the picture's size. Preparation decides which.
     maybe_thousandths: bool = False
     unpacked: bool = False  # Whether the picture was embedded in the label file, and extracted.
+    identities: frozenset[str] = frozenset()  # The hashes that the labels state for its file.
+
+    def state_identity(self, value: object) -> None:
+        """Add `value` to `identities` if it is such a hash, and not another tool's id or name."""
+        if isinstance(value, str) and IDENTITY.fullmatch(value) and value not in self.file_name:
+            self.identities |= {value}
 
 
 class Entry(NamedTuple):

@@ -11,10 +11,12 @@ from detectron2.structures import BoxMode
 from tqdm import tqdm
 
 from ..data.catalog import DatasetDict, index_of, regions_of, register_densecap_dataset
+from ..data.formats import TABLE
 from ..data.mapper import region_filter
 from ..data.prepare.copies import group_copies
+from ..data.prepare.finder import Mention, locate_pictures
 from ..data.prepare.index import Index
-from ..data.prepare.own_table import listed_identities
+from ..data.prepare.own_table import predicted_names
 from ..data.records import SPLITS
 from ..engine.datasets import with_objects
 from ..errors import DenseCapError
@@ -23,7 +25,7 @@ from ..inference.box_faults import cover_something
 from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
 from ..io.files import digest
-from ..io.identity import identity_of
+from ..io.identity import identity_of, identity_or_none
 from ..io.pictures import read_picture
 from ..structures import Regions
 
@@ -107,9 +109,15 @@ def _without_leaks(given: Pictures) -> Pictures:
 
 
 def predicted_pictures(index: Index) -> set[str]:
-    """Return the content hashes of the pictures whose labels began as a `predict --csv` table."""
-    tables = map(listed_identities, index.source.labels)
-    return {identity for table in tables for listed in table.values() for identity in listed}
+    """Return the content hashes of the pictures whose boxes a `predict --csv` table predicted."""
+    tables = index.source.labels if index.source.format == TABLE else []
+    mentions = [
+        Mention(name, origin, None)
+        for origin, table in enumerate(tables)
+        for name in predicted_names(table)
+    ]
+    found, _ = locate_pictures(index.source, mentions)
+    return {identity for f in found if f.path and (identity := identity_or_none(f.path))}
 
 
 def rehearsed(

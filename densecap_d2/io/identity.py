@@ -1,10 +1,13 @@
 """Identifying a picture by a hash of its file's bytes, regardless of its name or date."""
 
 import os
+import re
 from pathlib import Path
 
 from .files import digest, digest_of_file
 from .notes import recall, remember
+
+IDENTITY = re.compile(r"[0-9a-f]{16}")
 
 
 def identity_of(file: str | os.PathLike) -> str:

@@ -8,6 +8,7 @@ from helpers import read_json, refusal, run, write_picture
 
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
+from densecap_d2.finetuning.pictures import predicted_pictures
 from densecap_d2.inference import captioner
 from densecap_d2.io.identity import identity_of
 
@@ -91,6 +92,45 @@ def test_rows_do_not_go_to_renumbered_pictures(predict, capsys):
         assert ("have changed" in capsys.readouterr().err) == is_edited
         assert ("have changed" in open_index(find_source("a.csv")).summary()) == is_edited
         write_picture(one, seed=3)
+
+
+def drop_columns(path, *dropped):
+    rows = cells(path)
+    kept = [i for i, name in enumerate(rows[0]) if name not in dropped]
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([row[i] for i in kept] for row in rows)
+
+
+@pytest.mark.parametrize("labels", ["a.csv", "given.csv", "a.jsonl"])
+def test_every_output_with_hashes_notices_swapped_pictures(labels, predict):
+    one, two = (write_picture(Path(f"trip/{i}.jpg"), seed=i) for i in (1, 2))
+    command = "predict", "trip", *predict[2:]
+    run(*command, "--top-k", 1, "--csv", "a.csv", "--jsonl", "a.jsonl")
+    run(*command, "--boxes", "a.csv", "--csv", "given.csv")
+    drop_columns("a.csv", "score", "caption_score", "predicted")
+    for old, new in [(one, "spare"), (two, one), (Path("spare"), two)]:
+        old.rename(new)
+    for message in (refusal(*command, "--boxes", labels), refusal("prepare", labels)):
+        assert "trip/1.jpg as trip/2.jpg" in message
+
+
+@pytest.mark.parametrize(
+    ("boxes_given", "dropped", "is_predicted"),
+    [
+        (False, ["score", "caption_score", "picture_id"], True),
+        (False, ["predicted"], True),  # As version 0.2 wrote it.
+        (True, [], False),
+        (True, ["score", "caption_score", "predicted"], False),
+    ],
+)
+def test_a_hash_does_not_make_a_row_a_prediction(boxes_given, dropped, is_predicted, predict):
+    command = "predict", "photos/sub", *predict[2:], "--csv"
+    run(*command, table := "a.csv", "--top-k", 1)
+    if boxes_given:
+        run(*command, table := "given.csv", "--boxes", "a.csv")
+    drop_columns(table, *dropped)
+    expected = {identity_of("photos/sub/1.jpg")} if is_predicted else set()
+    assert predicted_pictures(open_index(find_source(table))) == expected
 
 
 def test_a_table_beside_its_pictures_gives_no_boxes_to_their_namesakes(predict):

@@ -21,6 +21,7 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             named = {key: entry[key] for key in _OF_THE_PICTURE if key in entry}
             picture = shared_record_of(named, reading)
             record = records.setdefault(picture.file_name, picture)
+            record.state_identity(entry.get("picture"))
             for region in regions_in(entry):
                 with reading.row(file, place, _LAYOUT):
                     box = to_box(region["bbox"])

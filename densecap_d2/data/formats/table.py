@@ -18,6 +18,9 @@ from .rows import DELIMITERS, HEADER_WITHIN, Row, read_text_lines, split_header,
 from .shapes import around_points, around_turned, from_corners
 
 COLUMNS = ("file_name", "x", "y", "width", "height", "caption")
+# `predict --csv` adds these columns: the hash of the picture's file, and whether the model found
+# the box. Neither is ever read as a caption, since one ends in _id and the other holds numbers.
+PICTURE_ID, PREDICTED = "picture_id", "predicted"
 
 # The accepted names of columns, normalised by `plain`, best first.
 _PICTURE = (
@@ -47,6 +50,7 @@ _SIZES = (_PERCENT_OF, "imagewidth imageheight", "width height")
 _NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _HEADERLESS_COLUMNS = ["file_name", "x", "y", "width", "height", "english", "caption"]
 _YOLO = re.compile(r"\d+( [01](\.\d+)?){4,}\s*")
+_OBJECTS = re.compile(r"""(\[\s*)?\{\s*\\?["']""")  # The start of JSON, or of Python's repr.
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 
 _Line = tuple[int, str, list[str]]  # A line's number, a delimiter, and the cells that it gives.
@@ -79,6 +83,9 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
         if given and not split:
             reading.report.add("rows of an unknown split: taken to have none", f"{name}: {given}")
         record = records.setdefault((name, split), Record(name, *size, split=split))
+        for key in fields:
+            if plain(key) == plain(PICTURE_ID):
+                record.state_identity(fields[key])
         if box:
             reading.add(record, box, fields)
             check_region_count(file, name, len(record.regions))
@@ -151,6 +158,12 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
             "Export the labels as COCO or Pascal VOC."
         )
     needs = f"{', '.join(COLUMNS)}, in any order. Corners may be xmin, ymin, xmax, ymax"
+    if column := _column_of_regions(headers):
+        raise DenseCapError(
+            f"{file} has a picture's regions as JSON in its column {column!r:.40}, but a table "
+            f"needs a row for each region, with {needs}. Or save it as JSON Lines, each like "
+            "{file_name, regions: [{bbox: [x, y, width, height], caption}]}."
+        )
     worded = (h for _, _, h in headers if not any(re.fullmatch(r"[-\d.,]+", cell) for cell in h))
     header = max(([cell for cell in h if cell] for h in worded), key=len, default=[])
     if len(header) < 3:
@@ -162,6 +175,17 @@ def find_layout(file: Path, lines: list[str]) -> Layout:
         f"{file} has the columns {', '.join(header)!r:.200}, and none is known to give {lacking}. "
         f"Rename them to {needs}."
     )
+
+
+def _column_of_regions(rows: list[_Line]) -> str | None:
+    """Return the name of a column whose cells hold lists of objects, as pandas saves them."""
+    for delimiter in DELIMITERS:
+        table = [cells for _, d, cells in rows if d == delimiter and sum(map(bool, cells)) > 1]
+        for cells in table[1:]:
+            for name, cell in zip(table[0], cells, strict=False):
+                if _OBJECTS.match(cell):
+                    return name
+    return None
 
 
 def _supposed_header(rows: list[_Line]) -> list[_Line]:

@@ -17,10 +17,10 @@ from ..formats.reading import BAD_ROWS, Reading
 from ..records import Entry, Record, RegionArrays, check_caption, check_region_count
 from .box_checks import are_thousandths, check_boxes
 from .discovery import several_sets
-from .finder import Found, Mention, locate_pictures
+from .finder import Mention, locate_pictures
 from .frames import check_pictures
 from .identity import group_by_picture, id_from_name, merge_images, with_distinct_ids
-from .own_table import CHANGED, check_names
+from .renumbering import check_dataset, check_sizes
 from .report import Report
 from .source import Source
 from .splits import assign_splits
@@ -53,13 +53,18 @@ def prepare(source: Source, drawn_before: Callable[[], list[Entry]]) -> Prepared
     report = reading.report
 
     found, stamp = locate_pictures(source, mentions)
-    _check_names(source, mentions, found, report)
+    check_dataset(source, labels.images, labels.identities, found, arrays, report)
     # An image whose picture is missing is identified by its name and its label file.
     pictures = [f.path or m[:2] for f, m in zip(found, mentions, strict=True)]
     if source.maybe_versions:
         _check_not_versions(source, mentions, [f.path or f.name for f in found])
     images = check_pictures(
         labels.images, found, arrays.boxes, report, labels.relative, set(labels.maybe_thousandths)
+    )
+    sized = ((a, b) for a, b in zip(labels.images, images, strict=True) if b.readable)
+    check_sizes(
+        source.labels[0],
+        ((a.file_name, (a.width, a.height), (b.width, b.height)) for a, b in sized),
     )
     _settle_unit(source, [images[number] for number in labels.maybe_thousandths], arrays, reading)
     for number in labels.unnumbered:
@@ -103,18 +108,6 @@ def _read_labels(source: Source) -> "_Labels":
             raise
     labels.check_not_empty()
     return labels
-
-
-def _check_names(
-    source: Source, mentions: list[Mention], found: list[Found], report: Report
-) -> None:
-    by_file: dict[int, dict[str, str]] = defaultdict(dict)
-    for mention, picture in zip(mentions, found, strict=True):
-        if picture.path:
-            by_file[mention.origin][mention.name] = picture.path
-    for origin, pictures in by_file.items():
-        changed = check_names(source.labels[origin], pictures)
-        report.add_many(f"{CHANGED}: kept", len(changed), changed)
 
 
 def _check_not_versions(source: Source, mentions: list[Mention], pictures: list[str]) -> None:
@@ -161,6 +154,7 @@ class _Labels:
         self.reading = Reading(choice, lenient=True, unpack_to=source.unpacked)
         self.images: list[Entry] = []
         self.mentions: list[Mention] = []
+        self.identities: list[frozenset[str]] = []  # The `Record.identities` of each image.
         self.relative = set[int]()  # The positions in `images` of those whose boxes are fractions.
         self.maybe_thousandths: list[int] = []  # The images whose boxes may be thousandths.
         self.unnumbered: list[int] = []  # The images whose id will be their picture's stem.
@@ -241,6 +235,7 @@ class _Labels:
             if not 0 < (length := len(split_words(phrase))) <= max_words:
                 reason = _LONG_PHRASES if length else "empty phrases: dropped"
                 self.reading.report.add(reason, f"image {name}: {phrase[:80]!r}")
+        self.identities.append(record.identities)
         if record.relative:
             self.relative.add(len(self.images))
         if record.maybe_thousandths:

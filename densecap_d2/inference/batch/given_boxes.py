@@ -14,7 +14,7 @@ import numpy as np
 from ...data.formats import BOX_LIST, Format, Reading, recognise
 from ...data.prepare.finder import agreement, loosely, spellings
 from ...data.prepare.namesakes import could_have_moved
-from ...data.prepare.own_table import CHANGED, check_names
+from ...data.prepare.renumbering import CHANGED, Named, check_identities, check_sizes
 from ...data.records import Record, check_region_count
 from ...errors import DenseCapError
 from ...io.files import as_text
@@ -53,8 +53,12 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
     matches = _Inputs(pictures).match({record.file_name for record in found}, file)
     if layout is not BOX_LIST:  # A label file's paths are relative to its own folder.
         matches = {n: p for n, p in matches.items() if not _is_another(file.parent / n, p)}
-    if changed := check_names(file, matches):
+    named = [Named(r.file_name, r.identities, matches.get(r.file_name)) for r in found]
+    if changed := check_identities(file, named):
         logger.warning("%s has %d %s, such as %s.", file, len(changed), CHANGED, changed[0])
+    sizes = {picture: _size(picture) for picture in set(matches.values())}
+    sized = ((r, sizes[matches[r.file_name]]) for r in found if r.file_name in matches)
+    check_sizes(file, ((r.file_name, (r.width, r.height), size) for r, size in sized if size))
     records = defaultdict(list)
     for record in found:
         records[matches.get(record.file_name)].append(record)
@@ -67,7 +71,10 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
             len(strays),
             strays[0],
         )
-    return {str(picture): _boxes(file, picture, records[picture]) for picture in pictures}
+    return {
+        str(picture): _boxes(file, picture, sizes.get(picture), records[picture])
+        for picture in pictures
+    }
 
 
 class _Inputs:
@@ -144,9 +151,10 @@ def _format_of(file: Path) -> Format:
         raise
 
 
-def _boxes(file: Path, picture: Path, records: list[Record]) -> np.ndarray:
+def _boxes(
+    file: Path, picture: Path, size: tuple[int, int] | None, records: list[Record]
+) -> np.ndarray:
     check_region_count(file, picture, sum(len(record.regions) for record in records))
-    size = _size(picture) if records else None
     parts = [to_corners([])]
     for record in records:
         scale = _scale(file, record, size) if size else (1, 1)

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from ...data.prepare.own_table import PICTURE_ID, PREDICTED
+from ...data.formats.table import PICTURE_ID, PREDICTED
 from ...data.prepare.source import PICTURE_FOLDERS
 from ...io.cells import escape_cell
 from ...io.files import as_text, atomic_write
