@@ -14,6 +14,7 @@ from ..structures import Pixels
 from .caffemodel import read_caffemodel
 from .causes import raise_if_local
 from .detectron2_weights import load_detectron2_weights
+from .hub import PINNED
 from .locations import local_path
 from .model_file import ModelFile, State
 
@@ -117,7 +118,10 @@ def _download(name: str) -> State:
     import timm
 
     try:
-        return timm.create_model(name.removeprefix("timm/"), pretrained=True).state_dict()
+        known = timm.get_pretrained_cfg(model := name.removeprefix("timm/"))
+        repository = known.hf_hub_id if known else None
+        at = {"hf_hub_id": f"{repository}@{PINNED[repository]}"} if repository in PINNED else {}
+        return timm.create_model(model, pretrained=True, pretrained_cfg_overlay=at).state_dict()
     except Exception as error:  # timm and the hub's client raise many kinds.
         raise_if_local(error, name)
         raise DenseCapError(

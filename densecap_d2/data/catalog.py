@@ -4,72 +4,27 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.structures import BoxMode
 
 from ..config import NO_DATA
 from ..errors import DenseCapError
 from ..io.files import digest, write_json
-from ..structures import TOKENIZERS, ImageId, RegionFilter, Regions
-from .prepare.index import Index, open_index, read_regions
+from ..structures import TOKENIZERS, ImageId, RegionFilter
+from .dataset_dicts import Annotations, DatasetDict, regions_of
+from .prepare.index import Index, open_index
 from .prepare.source import Source, find_source, visual_genome_source
 from .prepare.splits import compare_with_published
 from .records import SPLITS
+from .registered import checked_records
 from .tally import Tally
 
 logger = logging.getLogger(__name__)
-
-DatasetDict = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Annotations(Sequence[dict]):
-    """The "annotations" list of a dataset dict, read lazily from the prepared index.
-
-    As plain dicts, Visual Genome's annotations would take gigabytes in every process.
-    """
-
-    folder: str
-    start: int
-    end: int
-
-    def regions(self) -> Regions:
-        return read_regions(self.folder, self.start, self.end)
-
-    def __len__(self) -> int:
-        return self.end - self.start
-
-    def __iter__(self) -> Iterator[dict]:
-        boxes, phrases = self.regions()
-        for box, phrase in zip(boxes.tolist(), phrases, strict=True):
-            yield {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0, "caption": phrase}
-
-    def __getitem__(self, item: Any) -> Any:
-        return list(self)[item]
-
-
-def regions_of(image: DatasetDict) -> Regions:
-    """Return the labelled regions of a dataset dict, without crowd annotations.
-
-    Args:
-        image: A Detectron2 dataset dict. Each of its annotations must have a "caption".
-
-    Returns:
-        The boxes (R, 4) as x1, y1, x2, y2 in pixels, and their R phrases.
-    """
-    annotations = image.get("annotations", ())
-    if isinstance(annotations, Annotations):
-        return annotations.regions()
-    kept = [a for a in annotations if not a.get("iscrowd")]
-    boxes = [BoxMode.convert(list(a["bbox"]), a["bbox_mode"], BoxMode.XYXY_ABS) for a in kept]
-    return Regions(np.array(boxes, dtype=float).reshape(-1, 4), [a["caption"] for a in kept])
 
 
 def register_densecap_dataset(
@@ -100,7 +55,11 @@ def index_of(name: str) -> Index | None:
     return opener() if opener else None
 
 
-def load_dataset(name: str) -> list[DatasetDict]:
+def load_dataset(name: str, scored: bool = False) -> list[DatasetDict]:
+    """Return a registered dataset's dicts. Those that a user's own function gives are checked.
+
+    `scored` says that the dataset will be scored, and so may list each picture only once.
+    """
     if name == NO_DATA:
         raise DenseCapError(
             "The config names no dataset. Pass --data DIR, or call register_densecap_dataset and "
@@ -111,7 +70,8 @@ def load_dataset(name: str) -> list[DatasetDict]:
             f"The dataset {name!r} is not registered. Use one such as vg_v1.2_train, pass "
             "--data DIR, or call register_densecap_dataset."
         )
-    return DatasetCatalog.get(name)
+    images = DatasetCatalog.get(name)
+    return images if index_of(name) else checked_records(name, images, scored)
 
 
 class Census(NamedTuple):

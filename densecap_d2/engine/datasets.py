@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
 from ..data.catalog import DatasetDict, count_words, index_of, load_dataset, regions_of
 from ..data.mapper import region_filter
@@ -17,6 +18,7 @@ from ..data.objects.coco import read_coco_objects
 from ..data.objects.objects_file import NO_OBJECTS, detect_objects, objects_file, read_objects
 from ..data.objects.origin import Origin
 from ..data.prepare.index import Index
+from ..data.registered import check_contents
 from ..data.tally import Tally
 from ..errors import DenseCapError, choose
 from ..evaluation.protocols import PROTOCOLS
@@ -27,6 +29,14 @@ from ..modeling.roi_heads.parts import decoder_class
 from ..structures import Corpus, ImageId, RegionFilter
 
 logger = logging.getLogger(__name__)
+
+
+def check_datasets(names: Iterable[str]) -> None:
+    """Check the pictures and boxes of the datasets that were not prepared by this package."""
+    for name in dict.fromkeys(names):
+        images = load_dataset(name)
+        if not index_of(name):
+            check_contents(name, images)
 
 
 def build_vocabulary(cfg: CfgNode) -> Any:
@@ -70,7 +80,7 @@ def report_scored(cfg: CfgNode, name: str) -> None:
     """Log how many of the dataset's regions the config's protocol scores against."""
     protocol = choose("TEST.PROTOCOL", cfg.TEST.PROTOCOL, PROTOCOLS)
     keep, tally = protocol.ground_truth(()), Tally()
-    for image in load_dataset(name):
+    for image in load_dataset(name, scored=True):
         tally.add(keep, regions_of(image), image["width"], image["height"])
     logger.info("Scoring %s by the protocol %s counts %s.", name, protocol.name, tally)
 
@@ -116,7 +126,8 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
         return images
     file = objects_file(index.source.root)
     if detect and cfg.MODEL.DENSECAP.DETECTOR.NAME:
-        detect_objects(index, ObjectDetector.from_config(cfg), file)
+        detector = ObjectDetector.from_config(cfg)
+        detect_objects(index, detector, file, quiet=not comm.is_main_process())
     if not file.exists():
         return images
     stale = _stale_images(cfg, index, file)

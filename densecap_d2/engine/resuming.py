@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from detectron2.config import CfgNode
 
@@ -12,6 +12,7 @@ from ..checkpoint import ModelFile
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..io.identity import identity_of
 from ..settings.reading import default_config, flatten, matches, override
+from .scaling import scale_to
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ _HOUSEKEEPING = {
     "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.CHECKPOINTS_KEPT",
     "SOLVER.FEATURE_CACHE",
+    "SOLVER.REFERENCE_WORLD_SIZE",
 }
 # These keys cannot change on resuming, since the saved optimiser state would not be valid.
 _FIXED = ("SOLVER.OPTIMIZER", "SOLVER.FROZEN_MODULES", "MODEL.BACKBONE.FREEZE_AT")
@@ -87,6 +89,25 @@ def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) ->
             override(cfg, [key, repr(value)])
 
 
+def scaled_as(cfg: CfgNode, checkpoint: ModelFile) -> CfgNode:
+    """Scale `cfg` to the number of processes that wrote the checkpoint, so that the two compare.
+
+    A checkpoint stores the scaled config, which has that number as SOLVER.REFERENCE_WORLD_SIZE.
+    """
+    processes = dict(flatten(checkpoint.trained_with or {})).get("SOLVER.REFERENCE_WORLD_SIZE")
+    return scale_to(cfg, processes) if processes else cfg
+
+
+def differences(cfg: CfgNode, earlier_cfg: dict[str, Any]) -> dict[str, str]:
+    """Return a description of each key that the two configs give different values, by key."""
+    earlier = dict(flatten(earlier_cfg))
+    return {
+        key: f"{key} is {value!r} and was {earlier[key]!r}"
+        for key, value in flatten(cfg)
+        if earlier.get(key, value) != value
+    }
+
+
 def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
     """Return a description of each difference between this run and the checkpoint's run.
 
@@ -97,10 +118,9 @@ def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, 
     if checkpoint.trained_with:
         earlier = dict(flatten(default_config())) | dict(flatten(checkpoint.trained_with))
         found = {
-            key: f"{key} is {value!r} and was {earlier[key]!r}"
-            for key, value in flatten(cfg)
+            key: text
+            for key, text in differences(cfg, earlier).items()
             if key.startswith(_LEARNING) and key not in _HOUSEKEEPING
-            if earlier.get(key, value) != value
         }
     recorded = data | (checkpoint.contents.get(_DATA) or {})
     if (recorded["digest"], recorded["pictures"]) != (data["digest"], data["pictures"]):

@@ -1,6 +1,7 @@
 """A training or evaluation run, in one process or many, from the arguments of `train`."""
 
 import logging
+import multiprocessing
 import os
 from argparse import Namespace
 from contextlib import ExitStack, suppress
@@ -31,10 +32,11 @@ from ..settings.choices import check_choices
 from ..settings.origin import users_keys
 from ..settings.reading import find_config, load_config
 from ..settings.usage import ONLY_TRAINING, Usage
-from .datasets import report_scored
+from .datasets import check_datasets, report_scored
 from .device import describe_device, log_device
+from .evaluating import evaluation_folder
 from .resuming import recall_objects
-from .trainer import DenseCapTrainer, evaluation_folder
+from .trainer import DenseCapTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +64,10 @@ def run(args: Namespace) -> None:
             args=(args,),
             timeout=_TIMEOUT,
         )
+    except KeyboardInterrupt:
+        if several:
+            _stop_processes()
+        raise
     except torch.multiprocessing.ProcessRaisedException as error:  # It carries a traceback as text.
         folder = Path(load_config(args.config_file, args.opts).OUTPUT_DIR)
         if args.machine_rank == 0 and (folder / "log.txt").exists():
@@ -69,6 +75,15 @@ def run(args: Namespace) -> None:
         if f"{DenseCapError.__name__}: " in str(error):
             raise DenseCapError(str(error)) from error
         raise
+
+
+def _stop_processes() -> None:
+    """Send SIGTERM to the training processes, and wait while they save a checkpoint."""
+    processes = multiprocessing.active_children()
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join()
 
 
 def _check_launch(args: Namespace) -> None:
@@ -137,6 +152,7 @@ def _evaluate(cfg: CfgNode, set_keys: set[str]) -> Any:
         model = load_for_inference(usage.cfg)
         # Users often add --eval-only to a training command, so do not warn of training keys.
         usage.warn_of_unused(model, but=f"{ONLY_TRAINING} {_OF_EVALUATING}")
+        check_datasets(cfg.DATASETS.TEST)
         for name in cfg.DATASETS.TEST:
             report_scored(cfg, name)
         results = DenseCapTrainer.test(cfg, model)

@@ -1,7 +1,9 @@
 """Building the optimiser and the learning-rate schedule."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -104,3 +106,21 @@ def build_schedule(cfg: CfgNode, optimizer: Optimizer) -> torch.optim.lr_schedul
         length = min(solver.WARMUP_ITERS / solver.MAX_ITER, 1.0)
         rate = WarmupParamScheduler(rate, solver.WARMUP_FACTOR, length, solver.WARMUP_METHOD)
     return LRMultiplier(optimizer, rate, solver.MAX_ITER)
+
+
+def change_solver(
+    state: dict[str, Any], earlier: Optimizer, optimizer: Optimizer, scheduler: Any
+) -> None:
+    """Edit a checkpoint's trainer `state` in place, to use this optimiser's and schedule's rates.
+
+    Each parameter's own state, such as its momentum, is kept. It is read through `earlier`, an
+    optimiser built from the checkpoint's config, since the parameter groups may differ.
+    """
+    earlier.load_state_dict(state["_trainer"]["optimizer"])
+    optimizer.state.update(earlier.state)
+    scheduler.last_epoch = state["iteration"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch warns that the optimiser has not stepped yet.
+        scheduler.step()
+    state["_trainer"]["optimizer"] = optimizer.state_dict()
+    state.setdefault("hooks", {})["LRScheduler"] = scheduler.state_dict()

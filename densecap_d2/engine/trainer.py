@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import warnings
 import weakref
 from collections.abc import Iterable
 from functools import partial
@@ -16,10 +15,17 @@ from detectron2.data import (
     build_detection_test_loader,
     build_detection_train_loader,
 )
-from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase
+from detectron2.engine import (
+    AMPTrainer,
+    DefaultTrainer,
+    EvalHook,
+    HookBase,
+    SimpleTrainer,
+    TrainerBase,
+)
 from detectron2.modeling import META_ARCH_REGISTRY
-from detectron2.structures import Instances
 from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -38,11 +44,23 @@ from ..settings.choices import check_choices
 from ..settings.origin import users_keys
 from ..settings.reading import check_device
 from ..settings.usage import Usage, note_idle
-from .datasets import build_vocabulary, report_scored, training_images, with_objects
+from .batches import Batches
+from .datasets import build_vocabulary, check_datasets, report_scored, training_images, with_objects
+from .evaluating import as_evaluated, build_evaluator
 from .hooks import KeepBest, KeepStatistics, Stages
 from .pictures import ShowPictures
-from .resuming import AT_THE_START, DataRecord, check_changes, describe_data, is_same_run
-from .solver import build_optimizer, build_schedule, needs_loss_scaling
+from .resuming import (
+    AT_THE_START,
+    DataRecord,
+    check_changes,
+    describe_data,
+    differences,
+    is_same_run,
+    scaled_as,
+)
+from .scaling import rescale_steps, scale_to, warn_of_late_stages
+from .solver import build_optimizer, build_schedule, change_solver, needs_loss_scaling
+from .stopping import SaveBeforeStopping
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +68,8 @@ logger = logging.getLogger(__name__)
 # must not be reported as unused before then.
 _READ_LATE = """
     MODEL.WEIGHTS  MODEL.BACKBONE.*WEIGHTS  SOLVER.FRESH_MODULES  SOLVER.FEATURE_CACHE
-    TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  TEST.PROTOCOL  TEST.TRUE_BOXES
+    SOLVER.CHECKPOINT*  SOLVER.IMS_PER_BATCH  TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  TEST.PROTOCOL
+    TEST.TRUE_BOXES
 """
 # The keys that are read before the trainer is built, or after it has trained.
 _READ_OUTSIDE = "SEED  CUDNN_BENCHMARK  SOLVER.REFERENCE_WORLD_SIZE  TEST.EXPECTED_RESULTS"
@@ -60,7 +79,7 @@ class DenseCapTrainer(DefaultTrainer):
     """A `DefaultTrainer` for dense captioning: build it, call `resume_or_load`, then `train`."""
 
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str] | None = None) -> None:
-        """Build the vocabulary, the model, the optimiser and the data loader.
+        """Check the data, and build the vocabulary, the model and the optimiser.
 
         Args:
             cfg: the config, with DATASETS.TRAIN.
@@ -73,18 +92,13 @@ class DenseCapTrainer(DefaultTrainer):
             if not logging.getLogger(name).isEnabledFor(logging.INFO):
                 setup_logger(name=name, distributed_rank=comm.get_rank()).setLevel(logging.INFO)
         set_keys = users_keys(cfg) if set_keys is None else set_keys
+        self._unscaled_cfg = cfg.clone()
         cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        warn_of_late_stages(self._unscaled_cfg)
         self._usage = Usage(cfg, set_keys if comm.is_main_process() else ())
         self.cfg = cfg = self._usage.cfg
         self.max_iter = cfg.SOLVER.MAX_ITER
-        for key in ("MAX_ITER", "CHECKPOINT_PERIOD", "IMS_PER_BATCH"):
-            if cfg.SOLVER[key] < 1:
-                raise DenseCapError(f"SOLVER.{key} is {cfg.SOLVER[key]}. Make it 1 or more.")
-        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
-            raise DenseCapError(
-                f"SOLVER.IMS_PER_BATCH is {cfg.SOLVER.IMS_PER_BATCH}. "
-                f"Make it a multiple of the number of processes, {comm.get_world_size()}."
-            )
+        self.check_datasets()
         self.bare_model = model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
@@ -97,7 +111,9 @@ class DenseCapTrainer(DefaultTrainer):
             model, "MODEL.* SOLVER.* TEST.*", f"{_READ_LATE} {_READ_OUTSIDE}"
         )
         loop = AMPTrainer if needs_loss_scaling(cfg, model.device) else SimpleTrainer
-        self._trainer = loop(_distributed(model), self.build_train_loader(cfg), optimizer)
+        self._batches = Batches(partial(self.build_train_loader, cfg))
+        self._stopping = SaveBeforeStopping(cfg.TEST.EVAL_PERIOD)
+        self._trainer = loop(_distributed(model), self._stopping.guard(self._batches), optimizer)
         self._data = self.describe_data()
         self.checkpointer = Checkpointer(cfg, model, self._data, trainer=weakref.proxy(self))
         self.register_hooks(self.build_hooks())
@@ -118,8 +134,13 @@ class DenseCapTrainer(DefaultTrainer):
                     'Set SOLVER.UNFREEZE_TRUNK_AT to -1, or the cache to "".'
                 )
             self.bare_model.use_feature_cache(Path(folder))
+        self._batches.open()
         read_before = AT_THE_START if file else ()
         self._usage.warn_of_unused(self.bare_model, but=" ".join([_READ_OUTSIDE, *read_before]))
+
+    def before_train(self) -> None:
+        self._batches.open()  # Now, while Ctrl-C still acts at once.
+        super().before_train()
 
     def run_step(self) -> None:
         try:
@@ -130,12 +151,19 @@ class DenseCapTrainer(DefaultTrainer):
                 "SOLVER.BASE_LR or tighten SOLVER.CLIP_GRADIENTS, and start again. Earlier "
                 f"checkpoints in {self.cfg.OUTPUT_DIR} are untouched."
             ) from error
+        except OSError as error:  # A checkpoint is saved here if the run is told to stop.
+            raise DenseCapError(system_message(error)) from error
 
     def after_step(self) -> None:
         try:
             super().after_step()
         except OSError as error:  # Detectron2's loop would print its traceback.
             raise DenseCapError(system_message(error)) from error
+
+    def after_train(self) -> None:
+        if self.iter < self.max_iter:  # Detectron2 would evaluate a run that its last step stopped.
+            self._hooks = [hook for hook in self._hooks if not isinstance(hook, EvalHook)]
+        super().after_train()
 
     def state_dict(self) -> dict[str, Any]:
         # Detectron2 0.6 leaves out the inner loop, and with it the optimiser.
@@ -158,6 +186,8 @@ class DenseCapTrainer(DefaultTrainer):
             KeepStatistics(frozen),
             *super().build_hooks(),
         ]
+        evaluation = next(i for i, hook in enumerate(hooks) if isinstance(hook, EvalHook))
+        hooks.insert(evaluation, self._stopping)
         # A model is never picked on the test split.
         validation = [name for name in tests if MetadataCatalog.get(name).get("split") != "test"]
         if comm.is_main_process():
@@ -218,28 +248,24 @@ class DenseCapTrainer(DefaultTrainer):
 
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DenseCapEvaluator:
-        settings = {
-            "proposals": cfg.MODEL.RPN.POST_NMS_TOPK_TEST,
-            "proposal NMS": cfg.MODEL.RPN.NMS_THRESH,
-            "final NMS": cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST,
-        }
-        true_boxes = cfg.TEST.TRUE_BOXES
-        return _PatientEvaluator(
-            dataset_name,
-            cfg.TEST.PROTOCOL,
-            evaluation_folder(cfg, dataset_name),
-            settings={} if true_boxes else settings,
-            true_boxes=true_boxes,
-        )
+        return build_evaluator(cfg, dataset_name)
 
     @classmethod
     def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> dict:
-        if isinstance(model, DistributedDataParallel):
-            # Unwrap DDP: the ranks have different numbers of images, so they must not synchronise.
-            model = model.module
-            for buffer in model.buffers():  # Evaluate with rank 0's buffers, which get saved.
-                torch.distributed.broadcast(buffer, 0)
-        return super().test(cfg, _OnTrueBoxes(model) if cfg.TEST.TRUE_BOXES else model, evaluators)
+        with as_evaluated(cfg, model) as evaluated:
+            return super().test(cfg, evaluated, evaluators)
+
+    @staticmethod
+    def auto_scale_workers(cfg: CfgNode, num_workers: int) -> CfgNode:
+        """Return the config with its batch, rate and schedule fitted to this many processes."""
+        scaled = scale_to(cfg, num_workers)
+        if changed := differences(scaled, cfg).values():
+            logger.info("Scaled to %d processes: %s.", num_workers, "; ".join(changed))
+        return scaled
+
+    def check_datasets(self) -> None:
+        """Check the datasets that the user registered with Detectron2 directly."""
+        check_datasets([*self.cfg.DATASETS.TRAIN, *self.cfg.DATASETS.TEST])
 
     def describe_data(self) -> DataRecord:
         """Return hashes of the training data, to compare with a checkpoint's on resuming."""
@@ -249,12 +275,15 @@ class DenseCapTrainer(DefaultTrainer):
         if not self.checkpointer.has_checkpoint():
             return None
         file = ModelFile.read(Path(self.checkpointer.get_checkpoint_file()))
-        if self.checkpointer.started_anew() and not is_same_run(self.cfg, self._data, file):
+        cfg = scaled_as(self._unscaled_cfg, file)
+        if self.checkpointer.started_anew() and not is_same_run(cfg, self._data, file):
             logger.warning("%s is of an earlier run, so this one starts at step 0.", file.path)
             return None
         return file
 
     def _resume(self, file: ModelFile) -> None:
+        cfg = scaled_as(self._unscaled_cfg, file)
+        is_rescaled = cfg.SOLVER.IMS_PER_BATCH != self.cfg.SOLVER.IMS_PER_BATCH
         try:
             if "trainer" not in file.contents:
                 raise ValueError("it is no checkpoint")
@@ -262,11 +291,13 @@ class DenseCapTrainer(DefaultTrainer):
                 raise ValueError(difference)
             if not file.state[WORDS_KEY].equal(self.bare_model.get_buffer(WORDS_KEY).cpu()):
                 raise ValueError("it has another vocabulary than these data give")
-            changed = check_changes(self.cfg, self._data, file)
+            changed = check_changes(cfg, self._data, file)
             self.bare_model.load_state_dict(file.state)
             state = copy.deepcopy(file.contents["trainer"])
-            if any(key.startswith("SOLVER.") for key in changed):
-                self._apply_solver(state, file.config())
+            state["iteration"] = rescale_steps(state["iteration"] + 1, cfg, self.cfg) - 1
+            if is_rescaled or any(key.startswith("SOLVER.") for key in changed):
+                earlier = self.build_optimizer(file.config(), self.bare_model)
+                change_solver(state, earlier, self.optimizer, self.scheduler)
             self.load_state_dict(state)
         except (KeyError, RuntimeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
@@ -275,61 +306,16 @@ class DenseCapTrainer(DefaultTrainer):
                 "or start from it with MODEL.WEIGHTS and a new OUTPUT_DIR."
             ) from error
         self.start_iter = self.iter + 1
-        self.checkpointer.continue_run()
-        logger.info("Resuming from %s", file.path)
+        self.checkpointer.continue_run(file)
+        if cfg.SEED >= 0:  # Otherwise every resumed run would begin with the same images.
+            seed_all_rng(cfg.SEED + self.start_iter * comm.get_world_size() + comm.get_rank())
+        logger.info("Resuming from %s, at step %d of %d", file.path, self.start_iter, self.max_iter)
         if changed:
             logger.warning(
                 "These changes apply from step %d on: %s.",
                 self.start_iter,
                 "; ".join(changed.values()),
             )
-
-    def _apply_solver(self, state: dict[str, Any], earlier_cfg: CfgNode) -> None:
-        """Edit a checkpoint's trainer `state` in place, to use the current SOLVER settings.
-
-        The optimiser's per-parameter state, such as momentum, is kept. `earlier_cfg` is the config
-        that the checkpoint was saved with.
-        """
-        # Rebuild the earlier optimiser to load the state, since its parameter groups may differ.
-        earlier = self.build_optimizer(earlier_cfg, self.bare_model)
-        earlier.load_state_dict(state["_trainer"]["optimizer"])
-        self.optimizer.state.update(earlier.state)
-        self.scheduler.last_epoch = state["iteration"]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # PyTorch warns that the optimiser has not stepped yet.
-            self.scheduler.step()
-        state["_trainer"]["optimizer"] = self.optimizer.state_dict()
-        state.setdefault("hooks", {})["LRScheduler"] = self.scheduler.state_dict()
-
-
-def evaluation_folder(cfg: CfgNode, dataset_name: str) -> Path:
-    return Path(cfg.OUTPUT_DIR, dataset_name + "_true_boxes" * cfg.TEST.TRUE_BOXES)
-
-
-class _PatientEvaluator(DenseCapEvaluator):
-    """Synchronises the ranks in the main process group, which has a long timeout, then evaluates.
-
-    Rank 0 may still be scoring the previous dataset. Without this barrier, the other ranks would
-    wait for it in the gloo group that Detectron2 gathers with, which times out after 30 minutes.
-    """
-
-    def evaluate(self) -> dict[str, dict[str, float]]:
-        comm.synchronize()
-        return super().evaluate()
-
-
-class _OnTrueBoxes(nn.Module):
-    """Makes a model caption each input's true boxes."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        self.training = model.training
-
-    def forward(self, inputs: list[dict]) -> list[dict]:
-        regions = [x["instances"] for x in inputs]
-        given = [Instances(r.image_size, pred_boxes=r.gt_boxes) for r in regions]
-        return self.model.inference(inputs, given)
 
 
 def _distributed(model: DenseCapRCNN) -> nn.Module:

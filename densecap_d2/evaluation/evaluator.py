@@ -92,7 +92,7 @@ class DenseCapEvaluator(DatasetEvaluator):
             write_json(settings_file(file), self._settings, publish)
         truths = [
             Truth(image["image_id"], image["width"], image["height"], regions_of(image))
-            for image in load_dataset(self._dataset_name)
+            for image in load_dataset(self._dataset_name, scored=True)
         ]
         index = index_of(self._dataset_name)
         try:

@@ -27,6 +27,14 @@ class FineTuner(DenseCapTrainer):
         self.checkpointer.start_anew()
         self.resume_or_load(resume=True)
 
+    def train(self) -> None:
+        """Train, and then delete the numbered checkpoints, which served only for resuming."""
+        super().train()
+        self.checkpointer.delete_numbered()
+
+    def check_datasets(self) -> None:
+        """Do nothing, since `finetune` takes its images from a prepared dataset."""
+
     def describe_data(self) -> DataRecord:
         return self._given_data
 

@@ -9,6 +9,7 @@ from detectron2.structures import Boxes
 from helpers import WORDS, flat, reference, tiny_config
 
 from densecap_d2 import DenseCapError
+from densecap_d2.checkpoint.hub import PINNED
 from densecap_d2.checkpoint.imagenet import load_imagenet
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.settings.reading import load_config
@@ -38,8 +39,9 @@ def test_vgg16_gives_the_source_librarys_own_output(library, tmp_path, monkeypat
         fc = lambda x: source.classifier[:5](x.flatten(1))  # noqa: E731
     else:
         source = timm.create_model("vgg16")
+        hub = {f"timm/vgg16.tv_in1k@{PINNED['timm/vgg16.tv_in1k']}": source}
         monkeypatch.setattr(
-            timm, "create_model", lambda name, pretrained: {"vgg16.tv_in1k": source}[name]
+            timm, "create_model", lambda _, **how: hub[how["pretrained_cfg_overlay"]["hf_hub_id"]]
         )
         fc = lambda x: source.pre_logits(x).flatten(1)  # noqa: E731
     for layer in source.eval().features:

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from detectron2.structures import Boxes, Instances
@@ -12,8 +15,9 @@ from helpers import (
     write_picture,
 )
 
-from densecap_d2 import Captions, DenseCapError, register_densecap_dataset
-from densecap_d2.data.objects.objects_file import read_objects
+from densecap_d2 import Captions, DenseCapError, DenseCapTrainer, register_densecap_dataset
+from densecap_d2.data.catalog import index_of
+from densecap_d2.data.objects.objects_file import detect_objects, read_objects
 from densecap_d2.engine.datasets import training_images, with_objects
 from densecap_d2.inference.batch.given_objects import read_given_objects
 from densecap_d2.modeling.detectors import ObjectDetector
@@ -138,17 +142,72 @@ def test_one_bad_picture_does_not_end_detection(dataset, calls, monkeypatch):
     calls += [None] * 3
     detect = ObjectDetector.__call__
 
+    def after_damage(self, bgr):
+        (dataset / "images/2.jpg").write_bytes(b"no picture")
+        return detect(self, bgr)
+
+    monkeypatch.setattr(ObjectDetector, "__call__", after_damage)
+    assert "lacks 1 of 5 pictures" in refusal("detect-objects", dataset)
+    assert [row["image_id"] for row in read_json(dataset / "objects.json")] == [1, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("error", "fix"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory."), "Free some memory"),
+        (MemoryError(), "Free some memory"),
+        (RuntimeError("no kernel image is available"), "Check the device"),
+        (ValueError("unknown backbone"), "Check the device"),
+    ],
+)
+def test_a_failing_detector_stops_training_and_keeps_its_results(
+    dataset, calls, monkeypatch, error, fix
+):
+    calls += [None] * 3
+    detect = ObjectDetector.__call__
+
     def fragile(self, bgr):
-        if len(calls) == 3:
-            (dataset / "images/2.jpg").write_bytes(b"no picture")
-        if len(calls) == 4:
+        if len(calls) == 5:
             calls.append(bgr)
-            raise RuntimeError("too thin")
+            raise error
         return detect(self, bgr)
 
     monkeypatch.setattr(ObjectDetector, "__call__", fragile)
-    assert "lacks 2 of 5 pictures" in refusal("detect-objects", dataset)
-    assert [row["image_id"] for row in read_json(dataset / "objects.json")] == [1, 4, 5]
+    with pytest.raises(DenseCapError, match=rf"detector some .* failed on .*3\.jpg .*{fix}"):
+        training_images(detector_config("some"))
+    assert not (dataset / "objects.json").exists()
+    assert all(len(image["objects"]) for image in training_images(detector_config("some")))
+    assert len(calls) == 6 + 3
+
+
+def test_callers_share_the_pictures_out(dataset, calls):
+    """Neither gets past its first picture until the other has one too."""
+    calls += [None] * 3
+    index, both_busy, workers = index_of("mine_train"), threading.Barrier(2, timeout=60), set()
+
+    class Waiting(ObjectDetector):
+        def __call__(self, bgr):
+            if threading.get_ident() not in workers:
+                workers.add(threading.get_ident())
+                both_busy.wait()
+            return super().__call__(bgr)
+
+    def detect(_):
+        detect_objects(index, Waiting("some", "", 0, 0, 0, "cpu"), dataset / "objects.json")
+        return [row["image_id"] for row in read_json(dataset / "objects.json")]
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(detect, range(2))) == [[1, 2, 3, 4, 5]] * 2
+    assert len(calls) == 3 + 5
+
+
+@pytest.mark.parametrize("key", ["MODEL.BACKBONE.WEIGHTS", "MODEL.WEIGHTS"])
+def test_the_weights_are_loaded_before_any_object_is_detected(dataset, calls, key):
+    options = {"DATASETS.TRAIN": ("mine_train",), "MODEL.DENSECAP.DETECTOR.NAME": "some"}
+    cfg = tiny_config(options | {key: dataset / "absent.pth", "OUTPUT_DIR": dataset / "out"})
+    with pytest.raises(DenseCapError, match=r"absent\.pth"):
+        DenseCapTrainer(cfg).resume_or_load()
+    assert not calls
 
 
 def test_detection_does_not_write_over_the_labels(dataset):

@@ -7,6 +7,7 @@ import torch
 from helpers import TINY, flat, read_json, train
 
 from densecap_d2.data.scenes import write_scenes
+from densecap_d2.settings.reading import load_config
 
 NORMALIZED = {"MODEL.DENSECAP.NORMALIZE_CODES": True}  # Each rank gathers its own statistics.
 
@@ -14,8 +15,10 @@ NORMALIZED = {"MODEL.DENSECAP.NORMALIZE_CODES": True}  # Each rank gathers its o
 def test_two_processes_train_and_evaluate_as_one(tmp_path, quick_meteor):
     """The two score with the real METEOR. For the one, equal predictions are enough."""
     write_scenes(data := tmp_path / "data", train=8, val=5, test=1)
-    options = {"SOLVER.MAX_ITER": 6, "SOLVER.UNFREEZE_TRUNK_AT": 3, "SOLVER.CHECKPOINT_PERIOD": 1}
-    options |= {"OUTPUT_DIR": tmp_path, **NORMALIZED}
+    # These are for one image a step, so two processes take 6 steps and unfreeze the trunk at 3.
+    options = {"SOLVER.IMS_PER_BATCH": 1, "SOLVER.MAX_ITER": 12, "SOLVER.UNFREEZE_TRUNK_AT": 6}
+    options |= {"SOLVER.CHECKPOINT_PERIOD": 2}
+    options |= {"OUTPUT_DIR": tmp_path, "SOLVER.CHECKPOINTS_KEPT": 0, **NORMALIZED}
     torchrun = [
         sys.executable,
         "-m",
@@ -28,6 +31,9 @@ def test_two_processes_train_and_evaluate_as_one(tmp_path, quick_meteor):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert len(list(tmp_path.glob("prepared*"))) == 1
+    assert result.stderr.count("Stopping after") == 1 and "at step 2 of 6" in result.stderr
+    assert load_config(tmp_path / "config.yaml").SOLVER.MAX_ITER == 12
+    assert torch.load(tmp_path / "model_final.pth")["iteration"] == 5
 
     first, second = (torch.load(tmp_path / f"rank{rank}.pth") for rank in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)

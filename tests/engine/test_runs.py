@@ -1,7 +1,11 @@
 """Several runs in one folder, and resuming with something changed."""
 
 import errno
+import multiprocessing
+import os
 import shutil
+import signal
+import subprocess
 from urllib.error import URLError
 
 import pytest
@@ -10,7 +14,7 @@ from detectron2.structures import Boxes, Instances
 from helpers import TINY, flat, read_json, run, train, write_dataset, write_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from densecap_d2 import DenseCapError, DenseCapTrainer
+from densecap_d2 import DenseCapError, DenseCapMapper, DenseCapTrainer
 from densecap_d2.checkpoint import find_model
 from densecap_d2.modeling.detectors import ObjectDetector
 from densecap_d2.visualization.drawing import draw
@@ -28,18 +32,20 @@ def go(few_scenes, tmp_path, forget, monkeypatch):
     def counted(self):
         if self.iter == plan["kill_at"]:
             raise KeyboardInterrupt
-        plan["steps"].append(self.iter)
         step(self)
+        plan["steps"].append(self.iter)
+        for number in plan["signals"].get(self.iter, ()):
+            signal.raise_signal(number)
 
     monkeypatch.setattr(DenseCapTrainer, "run_step", counted)
 
-    def start(*flags, options=None, data=few_scenes, kill_at=None):
+    def start(*flags, options=None, data=few_scenes, kill_at=None, signals=None):
         forget()
-        plan.update(steps=[], kill_at=kill_at)
+        plan.update(steps=[], kill_at=kill_at, signals=signals or {})
         try:
             train(data, tmp_path / "out", SHORT | (options or {}), *flags)
         except SystemExit as stop:
-            if stop.code != 130:
+            if stop.code not in (130, 143):
                 raise
         return plan["steps"]
 
@@ -73,6 +79,78 @@ def test_a_killed_run_neither_takes_over_nor_destroys_the_run_before_it(go, copi
     go()
     assert {name: (out / f"earlier_{name}").read_bytes() for name in first} == first
     assert (out / "earlier_2_model_final.pth").exists()
+
+
+def checkpoints(folder):
+    return sorted(int(file.stem[-7:]) for file in folder.glob("model_0*.pth"))
+
+
+def test_a_run_keeps_its_last_checkpoints_and_all_of_the_run_before(go, tmp_path):
+    out, options = tmp_path / "out", {"SOLVER.MAX_ITER": 7, "SOLVER.CHECKPOINT_PERIOD": 1}
+    go(options=options, kill_at=5)
+    assert checkpoints(out) == [2, 3, 4]
+    shutil.copy(out / "model_0000002.pth", out / "model_0000000.pth")  # Not the run's own.
+    go("--resume", options=options)
+    assert checkpoints(out) == [0, 4, 5, 6]
+    first = {file.name: file.read_bytes() for file in out.glob("*.pth")}
+    go(options=options | {"SEED": 2, "SOLVER.CHECKPOINTS_KEPT": 1})
+    assert checkpoints(out) == [6]
+    assert {name: (out / f"earlier_{name}").read_bytes() for name in first} == first
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_run_after_saving_its_step(go, tmp_path, number):
+    options = {"SOLVER.MAX_ITER": 4, "SOLVER.CHECKPOINT_PERIOD": 99, "DATASETS.TEST": ("data_val",)}
+    handlers = list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)))
+    assert go(options=options, signals={0: [number]}) == [0]
+    assert go("--resume", options=options, signals={2: [number]}) == [1, 2]
+    assert go("--resume", options=options, signals={3: [number]}) == [3]
+    assert checkpoints(tmp_path / "out") == [0, 2] and not (tmp_path / "out/data_val").exists()
+    assert go("--resume", options=options) == [] and (tmp_path / "out/model_best.pth").exists()
+    saved = torch.load(tmp_path / "out/model_final.pth")["trainer"]["_trainer"]["optimizer"]
+    assert {state["step"].item() for state in saved["state"].values()} == {4}
+    assert list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD))) == handlers
+
+
+def test_a_signal_that_also_kills_the_loaders_workers_loses_no_step(go, tmp_path, monkeypatch):
+    """The process that signals is not the workers' parent, as with Slurm and torchrun."""
+    others, step = set(multiprocessing.active_children()), torch.optim.AdamW.zero_grad
+
+    def signalled(optimizer):
+        (worker,) = set(multiprocessing.active_children()) - others
+        subprocess.run(f"kill -TERM {os.getpid()} {worker.pid}", shell=True, check=True)
+        multiprocessing.connection.wait([worker.sentinel])
+        step(optimizer)
+
+    monkeypatch.setattr(torch.optim.AdamW, "zero_grad", signalled)
+    assert go(options={"DATALOADER.NUM_WORKERS": 1}) == checkpoints(tmp_path / "out") == [0]
+
+
+def test_a_second_ctrl_c_stops_at_once(go, tmp_path):
+    assert go(signals={0: [signal.SIGINT] * 2}) == [0]
+    assert checkpoints(tmp_path / "out") == []
+
+
+def test_a_signal_ends_an_evaluation_and_loses_no_step(go, monkeypatch):
+    def test(*_):
+        signal.raise_signal(signal.SIGTERM)
+        pytest.fail("the evaluation went on")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DenseCapTrainer, "test", test)
+        assert go(options={"TEST.EVAL_PERIOD": 1}) == [0]
+    assert go("--resume") == [1, 2]
+
+
+def test_a_resumed_run_with_a_seed_goes_on_to_other_images(go, monkeypatch):
+    seen, mapper = [], DenseCapMapper.__call__
+    monkeypatch.setattr(
+        DenseCapMapper, "__call__", lambda self, x: seen.append(x["image_id"]) or mapper(self, x)
+    )
+    options = {"SOLVER.MAX_ITER": 4, "SEED": 1}
+    go(options=options, kill_at=2)
+    go("--resume", options=options)
+    assert len(seen) == 8 and seen[:4] != seen[4:]
 
 
 def test_an_earlier_runs_model_never_passes_for_the_killed_runs(go, copied, tmp_path, capsys):

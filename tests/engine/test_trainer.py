@@ -21,6 +21,7 @@ STAGED = {
     "SOLVER.RESTARTS": (4,),
     "SOLVER.UNFREEZE_TRUNK_AT": 4,
     "SOLVER.CHECKPOINT_PERIOD": 1,
+    "SOLVER.CHECKPOINTS_KEPT": 0,
     "MODEL.BACKBONE.FREEZE_AT": 1,
 }
 
@@ -90,7 +91,8 @@ def test_the_published_schedules(name, rates):
     base = rate("roi_heads.encoder.fc6.weight")
     assert rate("roi_heads.encoder.fc6.bias") == pytest.approx(2 * base)
     assert rate("roi_heads.decoder.lstms.caption.lstm.bias_ih_l0") == base
-    assert rate("backbone.features.9.weight") == pytest.approx(0.1 * base)
+    trunk_factor = 1 if name == "cocg" else 0.1
+    assert rate("backbone.features.9.weight") == pytest.approx(trunk_factor * base)
 
 
 def test_clipping_is_of_the_global_norm():
@@ -289,3 +291,23 @@ def test_fine_tuning_keeps_the_words_in_common(model_file):
 )
 def test_bad_arguments(arguments, message):
     assert message in refusal("train", *arguments)
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_a_model_is_scored_in_the_precision_that_is_recorded(
+    few_scenes, tmp_path, monkeypatch, in_bfloat16
+):
+    """Only a model with a bfloat16 backbone keeps its faster arithmetic."""
+    monkeypatch.setattr("densecap_d2.modeling.precision.has_native_bfloat16", lambda: True)
+    register_densecap_dataset("scenes", few_scenes)
+    options = {"DATASETS.TEST": ("scenes_val",), "MODEL.VIT.BFLOAT16": in_bfloat16}
+    model, seen = tiny_model(), set()
+
+    def shortcuts():
+        return model.mixed_inference, torch.backends.cudnn.allow_tf32
+
+    model.backbone.register_forward_hook(lambda *_: seen.add(shortcuts()))
+    DenseCapTrainer.test(tiny_config(options | {"OUTPUT_DIR": tmp_path}), model)
+    assert seen == {(in_bfloat16, in_bfloat16)} and shortcuts() == (True, True)
+    recorded = read_json(tmp_path / "scenes_val/score.json")["settings"]["precision"]
+    assert recorded == ("bfloat16" if in_bfloat16 else "float32")

@@ -1,5 +1,6 @@
 """`finetune` on a tiny model. benchmarks/finetune.py measures what the shipped ones learn."""
 
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -106,15 +107,27 @@ def test_the_same_command_resumes_and_other_labels_start_anew(finetune, tmp_path
     assert (tmp_path / "my model é/earlier_model_best.pth").read_bytes() == finished
 
 
+def test_sigterm_loses_no_step_and_leaves_no_checkpoint_behind(finetune, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        step = FineTuner.run_step
+        patch.setattr(
+            FineTuner, "run_step", lambda self: (step(self), signal.raise_signal(signal.SIGTERM))
+        )
+        with pytest.raises(SystemExit, match="143"):
+            finetune()
+    assert finetune() == [1, 2, 3]
+    assert not list(tmp_path.glob("my model é/*model_0*"))
+
+
 def test_the_users_files_in_the_output_folder_are_kept(finetune, tmp_path):
     names = "config.yaml", "metrics.json", "log.txt", "verdict.json", "before_after.html"
-    names += ("model_0000001.pth",)
-    for name in names:
+    for name in (*names, "model_0000001.pth"):
         write_json(tmp_path / "mine" / name, {"my": name})
     for steps in (1, 2):
         finetune("SOLVER.MAX_ITER", steps, output=tmp_path / "mine")
     kept = {file.name: read_json(file) for file in tmp_path.glob("mine/**/*.kept*")}
     assert kept == {name.replace(".", ".kept."): {"my": name} for name in names}
+    assert read_json(tmp_path / "mine/earlier_model_0000001.pth") == {"my": "model_0000001.pth"}
 
 
 def test_a_rerun_keeps_an_edited_score_and_needs_no_notes(finetune, tmp_path, monkeypatch):
