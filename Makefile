@@ -50,14 +50,20 @@ ifeq ($(BUILD)$(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU),cuda)
 export CONDA_OVERRIDE_CUDA ?= 12.9
 endif
 
-$(ENV)/.created: environment.yml
-	rm -rf $(ENV) && mkdir -p build
-	sed 's/ cpu\*/ $(BUILD)*/' environment.yml > build/environment.yml
 ifneq ($(CONDA),)
-	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --prefix "$(CURDIR)/$(ENV)" --file build/environment.yml
+CREATE = CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --prefix "$(CURDIR)/$(ENV)" --file build/environment.yml
 else
-	python3 -m venv build/rattler
-	build/rattler/bin/pip install --quiet py-rattler pyyaml
-	build/rattler/bin/python tools/create_env.py build/environment.yml $(ENV)
+CREATE = python3 -m venv build/rattler && build/rattler/bin/pip install --quiet py-rattler pyyaml \
+	&& build/rattler/bin/python tools/create_env.py build/environment.yml $(ENV)
 endif
-	touch $@
+# An environment works only where it was made. So the earlier one waits here, and goes back if the
+# new one cannot be solved or downloaded.
+EARLIER := build/earlier-env
+RESTORE = if test -d $(EARLIER); then rm -rf $(ENV) && mv $(EARLIER) $(ENV) && echo "$(ENV) is as it was."; fi
+
+$(ENV)/.created: environment.yml
+	mkdir -p build
+	sed 's/ cpu\*/ $(BUILD)*/' environment.yml > build/environment.yml
+	if test -f $@; then rm -rf $(EARLIER) && mv $(ENV) $(EARLIER); else rm -rf $(ENV); fi
+	trap 'test -f $@ || $(RESTORE)' EXIT; trap 'exit 1' HUP INT TERM; $(CREATE) && touch $@
+	rm -rf $(EARLIER)

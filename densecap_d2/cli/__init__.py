@@ -25,6 +25,7 @@ COMMANDS = (
     "train",
     "prepare",
     "detect-objects",
+    "coco-without-vg",
     "score",
     "export",
     "import-caffe",

@@ -1,7 +1,9 @@
 """The road to a GPU, as far as it can be walked without one."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 from argparse import Namespace
 
@@ -77,6 +79,41 @@ def test_make_rebuilds_only_for_another_kind_of_device(
     plan = subprocess.check_output([*command, *arguments], cwd=tmp_path, text=True)
     assert f"/ {builds}*/" in plan if builds else "rm -rf" not in plan
     assert ("override=12.9." in plan) == ((builds or made) == "cuda")
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="no make")
+@pytest.mark.parametrize(("end", "left"), [("", "new"), ("exit 1", "old"), ("kill $PPID", "old")])
+def test_make_keeps_the_environment_until_the_new_one_is_made(nvidia_smi, tmp_path, end, left):
+    nvidia_smi("")
+    (client := tmp_path / "micromamba").write_text(f'#!/bin/sh\nmkdir -p "$4/new"\n{end}\n')
+    client.chmod(0o755)
+    (tmp_path / ".conda/old").mkdir(parents=True)
+    for name in ("environment.yml", ".conda/.created"):
+        (tmp_path / name).touch()
+    command = ["make", "-f", ROOT / "Makefile", ".conda/.created", "BUILD=cuda"]
+    assert bool(subprocess.run(command, cwd=tmp_path).returncode) == bool(end)
+    assert {file.name for file in (tmp_path / ".conda").iterdir()} == {".created", left}
+    assert not (tmp_path / "build/earlier-env").exists()
+
+
+def test_an_interrupted_launcher_waits_while_its_processes_save(tmp_path, monkeypatch):
+    def save_on_sigterm(ready):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        ready.set()
+        signal.sigwait([signal.SIGTERM])
+        (tmp_path / "saved").touch()
+
+    def launch(*_, **__):
+        forking = multiprocessing.get_context("fork")
+        forking.Process(target=save_on_sigterm, args=[ready := forking.Event()]).start()
+        ready.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "launch", launch)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(KeyboardInterrupt):
+        run.run(Namespace(num_gpus=2, num_machines=1, machine_rank=0, dist_url="auto"))
+    assert (tmp_path / "saved").exists()
 
 
 def test_the_processes_of_num_gpus_tear_their_groups_down(tmp_path, monkeypatch):
