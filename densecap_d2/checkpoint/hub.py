@@ -1,11 +1,20 @@
 """Pretrained models from huggingface.co."""
 
+import logging
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from ..errors import DenseCapError, first_line
 from .causes import raise_if_local
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_PAUSES = (1, 4, 15)  # The seconds to wait before each new try, after a dropped connection.
 
 # The commits that the shipped models were trained on.
 PINNED = {
@@ -54,9 +63,11 @@ def load_pretrained(kind: str, name: str, option: str, revision: str = "", **mor
             return load(local_files_only=True)
         if shows_bars:  # Show the progress of a download.
             logs.enable_progress_bar()
-        return load()
-    except (ImportError, OSError, ValueError) as error:
-        _refuse(name, option, error)
+        return _retrying(load, name)
+    except Exception as error:
+        if isinstance(error, ImportError | OSError | ValueError) or _dropped_connection(error):
+            _refuse(name, option, error)
+        raise
     finally:
         logs.set_verbosity(verbosity)
         if shows_bars:
@@ -77,14 +88,38 @@ def hub_file(name: str, file: str, option: str, revision: str = "") -> str:
     try:
         with suppress(OSError):
             return fetch(local_files_only=True)
-        return fetch()
+        return _retrying(fetch, name)
     except Exception as error:  # The hub's client raises many kinds.
         _refuse(name, option, error)
 
 
+def _retrying(download: Callable[[], T], name: str) -> T:
+    """Call `download`, and again if its connection drops. Any other error is raised at once."""
+    for pause in _PAUSES:
+        try:
+            return download()
+        except Exception as error:
+            if not _dropped_connection(error):
+                raise
+        logger.warning("The download of %s broke off. Trying again in %d s.", name, pause)
+        time.sleep(pause)
+    return download()
+
+
+def _dropped_connection(error: BaseException | None) -> BaseException | None:
+    """Return the error of a dropped connection that led to `error`, or None if none did."""
+    import httpx  # The hub's client is built on it.
+
+    dropped = httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError
+    while error and not isinstance(error, dropped):
+        error = error.__cause__ or error.__context__
+    return error
+
+
 def _refuse(name: str, option: str, error: Exception) -> NoReturn:
     raise_if_local(error, name)
+    cause = first_line(_dropped_connection(error) or error)
     raise DenseCapError(
-        f"Cannot load {name} ({first_line(error)}). It is downloaded from huggingface.co on "
+        f"Cannot load {name} ({cause}). It is downloaded from huggingface.co on "
         f"first use: check the name and the network, or set {option} to a folder with a copy."
     ) from error

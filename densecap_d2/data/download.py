@@ -2,10 +2,11 @@
 
 import hashlib
 import shutil
+import time
 import urllib.error
 import urllib.request
 import zipfile
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse, IncompleteRead
 from pathlib import Path
 
 from tqdm import tqdm
@@ -21,6 +22,8 @@ SPLITS_FILE = "densecap_splits.json"
 SPLITS_SHA256 = "b8994337972228a57a401f63c5cc7f10b13f4b87261483222185968ef04f4742"
 PICTURE_ARCHIVES = {"images.zip": "VG_100K", "images2.zip": "VG_100K_2"}
 TIMEOUT = 60
+_TRIES = 4  # A download fails once so many connections in a row have brought it no further.
+_DROPPED = (ConnectionResetError, ConnectionAbortedError, IncompleteRead, TimeoutError)
 
 
 def download_visual_genome(root: Path, version: str, mirror: str | None = None) -> None:
@@ -59,40 +62,73 @@ def download_visual_genome(root: Path, version: str, mirror: str | None = None) 
 
 
 def download(url: str, file: Path) -> Path:
-    """Download `url` to `file` unless that exists, resuming a partial download. Return `file`."""
+    """Download `url` to `file` unless that exists, and return `file`.
+
+    It goes on from where an earlier run, or a dropped connection, left off.
+    """
     if file.exists():
         return file
     part = file.with_name(f"{file.name}.part")
-    have = part.stat().st_size if part.exists() else 0
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-    try:
-        with urllib.request.urlopen(request, timeout=TIMEOUT) as response:
-            have = have if response.status == 206 else 0  # A server may ignore the range.
-            total = None if response.length is None else have + response.length
-            bar = {"desc": file.name, "total": total, "initial": have}
-            with (
-                part.open("ab" if have else "wb") as raw,
-                tqdm.wrapattr(raw, "write", **bar) as out,
-            ):
-                while chunk := response.read1(2**20):
-                    out.write(chunk)
-        if total not in (None, part.stat().st_size):
-            raise ConnectionError("the connection closed early")
-    except (urllib.error.URLError, HTTPException, ConnectionError, TimeoutError) as error:
-        # The range starts beyond the end of the remote file, so start over.
-        if have and getattr(error, "code", None) == 416:
-            part.unlink()
-            return download(url, file)
-        raise DenseCapError(
-            f"Cannot download {url} ({error}). Run the command again to go on from there, "
-            f"or fetch the file yourself and save it as {file}."
-        ) from error
+    furthest, failures = _size(part), 0
+    while True:
+        try:
+            _complete(url, part)
+            break
+        except (urllib.error.URLError, HTTPException, ConnectionError, TimeoutError) as error:
+            failures = 0 if _size(part) > furthest else failures + 1
+            furthest = max(furthest, _size(part))
+            if failures == _TRIES or not isinstance(getattr(error, "reason", error), _DROPPED):
+                raise DenseCapError(
+                    f"Cannot download {url} ({error}). Run the command again to go on from there, "
+                    f"or fetch the file yourself and save it as {file}."
+                ) from error
+            time.sleep(failures)
     if file.suffix == ".zip" and not zipfile.is_zipfile(part):
         part.unlink()
         raise DenseCapError(
             f"{url} is not a zip archive. Fetch the file yourself and save it as {file}."
         )
     return part.replace(file)
+
+
+def _complete(url: str, part: Path) -> None:
+    """Append to `part` what it lacks of the file at `url`."""
+    have = _size(part)
+    response = _open_from(url, have)
+    if response is None:  # The remote file has no byte beyond those of `part`.
+        if last_byte := _open_from(url, have - 1):
+            last_byte.close()
+            return
+        part.unlink()  # It is longer than the remote file, and so is of another one.
+        _complete(url, part)
+        return
+    with response:
+        if response.status != 206:  # A server may ignore the range.
+            if have and response.length == have:
+                return
+            have = 0
+        total = None if response.length is None else have + response.length
+        bar = {"desc": part.stem, "total": total, "initial": have}
+        with part.open("ab" if have else "wb") as raw, tqdm.wrapattr(raw, "write", **bar) as out:
+            while chunk := response.read1(2**20):
+                out.write(chunk)
+    if total not in (None, _size(part)):
+        raise ConnectionResetError("the connection closed early")
+
+
+def _open_from(url: str, start: int) -> HTTPResponse | None:
+    """Request a file from this byte on. Return None if the server says that it ends before that."""
+    request = urllib.request.Request(url, headers={"Range": f"bytes={start}-"} if start else {})
+    try:
+        return urllib.request.urlopen(request, timeout=TIMEOUT)
+    except urllib.error.HTTPError as error:
+        if start and error.code == 416:
+            return None
+        raise
+
+
+def _size(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
 
 
 def _unpack(archive: Path, folder: Path) -> None:

@@ -126,6 +126,7 @@ def test_after_a_kill_nothing_is_lost_or_repeated(predict, described):
     assert [stem for stem, _ in described] == ["4", "5"]
     assert [line["image_id"] for line in lines()] == list(range(6))
     assert len(list(Path("in/drawn").glob("*.jpg"))) == 6
+    assert sorted(Path().iterdir()) == [Path("in"), OUT]
 
 
 def test_a_file_cut_at_any_byte_is_finished_to_the_same_bytes(predict, described):

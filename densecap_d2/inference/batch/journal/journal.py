@@ -7,7 +7,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -104,14 +104,19 @@ class Journal:
             yield
             return
         real = self._path.resolve()
+        file = real.with_name(f".{real.name}.lock")
         try:
-            lock = FileLock(real.with_name(f".{real.name}.lock")).acquire(timeout=0)
+            lock = FileLock(file).acquire(timeout=0)
         except Timeout as error:
             raise DenseCapError(
                 f"Another run is writing {self._path}. Wait for it, or stop it."
             ) from error
         with lock:
-            yield
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    file.unlink()
 
     def _resume(self, files: Iterable[Path]) -> None:
         Update(self._path, self._settings).apply(files)
