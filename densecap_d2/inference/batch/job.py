@@ -78,8 +78,8 @@ class Job:
             while isinstance(first := waiting.popleft(), Failure):
                 yield first
             # Round the boxes as the journal does, so that a resumed run draws the same pixels.
-            boxes = to_corners([to_bbox(box) for box in result.boxes])
-            yield Identified(**vars(result) | {"boxes": boxes}, identity=first)
+            result.boxes = to_corners([to_bbox(box) for box in result.boxes])
+            yield Identified(**vars(result), identity=first)
         yield from (failure for failure in waiting if isinstance(failure, Failure))
 
     def _describe(self, pictures: Iterator[Picture]) -> Iterator[Description]:

@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
@@ -45,24 +46,17 @@ def describe(args: Namespace) -> None:
         files = _left_to_do(batch.files, journal) if journal else batch.files
         total = None if any(map(is_video, files)) else len(files)
         has_bar = total != 1 and (args.jsonl or sys.stderr.isatty())
-        running = parallel.run(job, files, journal and journal.lacks)
+        running = parallel.run(job, files, journal.lacks if journal else None)
         outcomes: Iterable[Outcome] = tqdm(
             running, total=total, unit=" pictures", delay=2, disable=not has_bar
         )
         if journal and (sinks or drawings):
-            drawings = {
-                name: path
-                for name, path in drawings.items()
-                if not (journal.has(Path(name)) and is_drawn(Path(name), path))
-            }
+            drawings = _left_to_draw(drawings, journal)
             # The reports are written in full, so they need the finished pictures too.
-            earlier = (
-                outcome
-                for file in batch.files
-                if sinks or str(file) in drawings
-                for outcome in recall(
-                    journal, file, job.frame_stride, bool(args.html) or str(file) in drawings
-                )
+            needed = (file for file in batch.files if sinks or str(file) in drawings)
+            earlier = chain.from_iterable(
+                recall(journal, file, job.frame_stride, bool(args.html) or str(file) in drawings)
+                for file in needed
             )
             outcomes = _in_order(batch.files, earlier, outcomes)
         batch.write(_results(outcomes, batch, journal), sinks, drawings and drawing_sink(drawings))
@@ -95,6 +89,14 @@ def _left_to_do(files: list[Path], journal: Journal) -> list[Path]:
     if done := len(files) - len(left):
         logger.info("%d of the %d inputs are done already.", done, len(files))
     return left
+
+
+def _left_to_draw(drawings: dict[str, Path], journal: Journal) -> dict[str, Path]:
+    return {
+        name: path
+        for name, path in drawings.items()
+        if not (journal.has(Path(name)) and is_drawn(Path(name), path))
+    }
 
 
 def _in_order(files: list[Path], *parts: Iterable[Outcome]) -> Iterable[Outcome]:

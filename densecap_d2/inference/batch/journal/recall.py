@@ -30,8 +30,9 @@ def recall(journal: Journal, file: Path, frame_stride: int, with_pixels: bool) -
         for result in results:
             pictures = pictures or unchanged(file, result.identity, read_file(file, frame_stride))
             if picture := next((p for p in pictures if p.frame == result.frame), None):
-                seen = {"fps": picture.fps, "time": picture.time, "size": picture.size}
-                yield replace(result, image=picture.bgr, **seen)
+                yield replace(
+                    result, image=picture.bgr, fps=picture.fps, time=picture.time, size=picture.size
+                )
     except DenseCapError as error:
         yield Failure(str(file), error)
 
