@@ -18,7 +18,7 @@ LAYERS = [
     {"io", "settings"},
     {"data", "checkpoint"},
     {"modeling", "evaluation"},
-    {"visualization", "model_zoo"},
+    {"visualization", "conversion", "model_zoo"},
     {"engine"},
     {"inference"},
     {"deploy", "finetuning"},

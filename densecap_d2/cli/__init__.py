@@ -24,6 +24,7 @@ COMMANDS = (
     "finetune",
     "train",
     "prepare",
+    "convert",
     "detect-objects",
     "coco-without-vg",
     "score",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.formats import TABLE_SUFFIXES
-from ..data.formats.prefix_suffix import model_of
+from ..data.formats.prefix_suffix import answer_of, model_of
 from ..data.formats.shapes import around_points, from_corners
 from ..data.records import Box
 from ..io.jsonio import expecting, key_paths, read_lines, to_box, to_id, to_number, to_text
@@ -75,7 +75,7 @@ def _regions(
     if "suffix" in result:
         task, answer = to_text(result.get("prefix")), to_text(result["suffix"])
         model = model_of(task + answer)
-        pairs, text = model.split(task, answer)
+        pairs, text = answer_of(result)
         if text:
             left_over.append(text)
         for phrase, tokens in pairs:

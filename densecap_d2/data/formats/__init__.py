@@ -66,7 +66,9 @@ _FLAT = Format(
 
 # Maps patterns of key paths to formats. The first key in a file that matches one decides its
 # format. In a key path, "item" stands for an element of a list.
-_LABEL_STUDIO = r"((annotations|completions)\.item\.result|drafts|result\.item\.(from_name|value))"
+_LABEL_STUDIO = (
+    r"((annotations|completions|predictions)\.item\.result|drafts|result\.item\.(from_name|value))"
+)
 _BY_KEY = {
     r"images\.item\.(id|file_name)|annotations\.item\.(image_id|bbox)": COCO,
     r"shapes|imagePath": Format("LabelMe JSON", labelme.read, True),

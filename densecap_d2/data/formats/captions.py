@@ -86,7 +86,9 @@ class Captions:
             for key, words in _in_words(texts).items():
                 self._uncaptioned[key] += words[: _SAMPLE - len(self._uncaptioned[key])]
                 self._uncaptioned_counts[key] += 1
-            if self.choice.field or label is None or label not in _in_words(texts):
+            # A label without a letter is a class number, unless the box has no other field.
+            usable = texts if len(fields) == 1 else _in_words(texts)
+            if self.choice.field or label is None or label not in usable:
                 return []
             self._labels.add(name := label)
         self.used[name] += 1

@@ -38,6 +38,10 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
             # A file from a target storage is one annotation, with its task inside.
             if "result" in entry:
                 data, annotations = entry["task"]["data"], [entry]
+            # An export lists every task's annotations, even if there are none. This is an import.
+            elif "predictions" in entry and not entry.keys() & {"annotations", "completions"}:
+                data, annotations = entry["data"], entry["predictions"][:1]
+                reading.note("The tasks have no annotations, so their predictions are read.")
             else:
                 data, annotations = entry["data"], first_of(entry, "annotations", "completions")
             done = [a for a in annotations if not a.get("was_cancelled") and not a.get("skipped")]

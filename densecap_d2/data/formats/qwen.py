@@ -21,6 +21,9 @@ _LAYOUT = (
 # The members of a JSON object, which may nest one more object, such as "attributes".
 _MEMBERS = r"[^{}]*(?:\{[^{}]*\}[^{}]*)*"
 _SHAPE = re.compile(rf"\{{{_MEMBERS}(?:bbox|point)_2d{_MEMBERS}(?:\}}|$)")
+_TEXT_VALUE = re.compile(r'"\s*:\s*"(?:[^"\\\n]|\\.)*"')  # From the quote that ends its key.
+_BRACES = {ord("{"): "\\u007b", ord("}"): "\\u007d"}
+_NOTHING = re.compile(r"\s*(```json)?\s*\[\s*\]\s*(```)?\s*")
 _ASKED = re.compile(r"Locate (.+?) in (?:this|the) image")  # The question in Qwen's own examples.
 
 
@@ -31,8 +34,9 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
 
 
 def read_entry(entry: dict[str, Any], reading: Reading, file: Path, place: str) -> Iterator[Record]:
-    """Yield the record of one conversation, if its answers have any shapes."""
-    if not (shapes := list(_shapes(entry))):
+    """Yield the record of one conversation, if its answers have shapes or are an empty list."""
+    shows_nothing = (answers and _NOTHING.fullmatch(text) for answers, text in chat.turns(entry))
+    if not (shapes := list(_shapes(entry))) and not any(shows_nothing):
         reading.report.add("lines without a bbox_2d: dropped", f"{file.name}, {place}")
         return
     record, *others = chat.pictures(entry, reading)
@@ -48,7 +52,8 @@ def read_entry(entry: dict[str, Any], reading: Reading, file: Path, place: str) 
                 reading.leave_out("a point", record.file_name)
                 continue
             box = from_corners(*(value / (unit or 1) for value in to_box(item["bbox_2d"])))
-            reading.add(record, box, item | {"label": item.get("label") or asked}, label="label")
+            fields = {key: value for key, value in item.items() if key != "bbox_2d"}
+            reading.add(record, box, fields | {"label": item.get("label") or asked}, label="label")
     yield record
 
 
@@ -57,6 +62,8 @@ def _shapes(entry: dict[str, Any]) -> Iterator[tuple[Any, str]]:
     asked = ""
     for is_answer, text in chat.turns(entry):
         if is_answer:
+            # Braces in a label are escaped, so that they do not count as those of a shape.
+            text = _TEXT_VALUE.sub(lambda value: value[0].translate(_BRACES), text)
             yield from ((shape, asked) for shape in _SHAPE.findall(text))
         else:
             asked = found[1] if (found := _ASKED.search(text)) else ""

@@ -19,6 +19,8 @@ from .splits import split_in, split_named
 LABEL_DEPTH = 3  # How many levels of subfolders are searched for label files.
 MAX_FOLDERS = 20_000  # A search gives up here, in case it was started in a home folder.
 SHARD = re.compile(r"-\d+-of-\d+.*")  # As in train-00000-of-00003.parquet.
+# Marks a folder that `convert` wrote inside its source, of which it must not become a part.
+CONVERTED = ".densecap_d2-converted"
 
 
 class LabelFiles(NamedTuple):
@@ -31,13 +33,18 @@ class LabelFiles(NamedTuple):
 
 
 def walk(root: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
-    """Yield (folder, file names) breadth first, down to `depth` levels, skipping hidden entries."""
+    """Yield (folder, file names) breadth first, down to `depth` levels, skipping hidden entries.
+
+    Folders below `root` that are marked as `CONVERTED` are skipped too.
+    """
     waiting = deque([(root, 0)])
     for _ in range(MAX_FOLDERS):
         if not waiting:
             return
         folder, level = waiting.popleft()
         _, folders, files = next(os.walk(folder), ("", [], []))
+        if level and CONVERTED in files:
+            continue
         if level < depth:
             shown = (n for n in sorted(folders) if not n.startswith(".") and n != "__MACOSX")
             waiting += ((folder / name, level + 1) for name in shown)

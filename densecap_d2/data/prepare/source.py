@@ -70,6 +70,7 @@ def find_source(
     image_root: str | os.PathLike | None = None,
     version: str | None = None,
     caption_field: str | None = None,
+    file_format: Format | None = None,
 ) -> Source:
     """Find a dataset's label files and detect their format.
 
@@ -78,6 +79,7 @@ def find_source(
         image_root: The pictures' folder. By default it is inferred from `path`.
         version: The version of Visual Genome to read. By default 1.2 is preferred to 1.0.
         caption_field: The key, column or attribute that holds the captions, or None to detect it.
+        file_format: The format of `path` if that is a file, or None to detect it.
 
     Returns:
         The `Source` to pass to `open_index`.
@@ -99,7 +101,7 @@ def find_source(
         pictures = root.parent  # RefCOCO, RefCOCO+ and RefCOCOg share their pictures.
 
     if not path.is_dir():
-        return Source(root, recognise(path), (path,), pictures, caption_field)
+        return Source(root, file_format or recognise(path), (path,), pictures, caption_field)
     for candidate in [version] if version else ["1.2", "1.0"]:
         if file := _visual_genome_regions(root, candidate):
             return Source(root, VISUAL_GENOME, (file,), pictures, caption_field)
