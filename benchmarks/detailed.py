@@ -19,8 +19,8 @@ from shown import Truth, read_truths, regions
 from starter import words
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.everyday.describers.writer import Answer, Question
 from densecap_d2.inference.result import Description
-from densecap_d2.modeling.decoders.language_model import Answer, Question
 from densecap_d2.structures.names import FUNCTION_WORDS
 
 SIGN_WORDS = "BAKERY DANGER EXIT FERRY HOTEL LIBRARY MUSEUM OPEN PHARMACY TICKETS".split()  # noqa: SIM905
@@ -63,7 +63,7 @@ def signs(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, Any]:
 @torch.no_grad()
 def speed(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, float]:
     """Time whole photos, and in turn `generate` alone on the same batches, for as many tokens."""
-    writer = captioner.model.roi_heads.decoder.writer
+    writer = captioner.model.rewording.describer.writer
     answer_batch, batches, steps = writer._answer_batch, [], [0]
 
     def counted(questions: Sequence[Question], device: torch.device) -> list[Answer]:

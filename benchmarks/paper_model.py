@@ -39,7 +39,7 @@ def scattered_boxes(count: int) -> Boxes:
 
 def encode(model: DenseCapRCNN, boxes: Boxes | None = None) -> tuple[Boxes, Encoded]:
     """Encode `boxes` on a random image, or by default the model's proposals for that image."""
-    _, features, proposals, objects, _ = model.propose([random_input()], with_proposals=not boxes)
+    _, features, proposals, objects, *_ = model.propose([random_input()], with_proposals=not boxes)
     boxes = (boxes or proposals[0].proposal_boxes).to(model.device)
     return boxes, model.roi_heads.encode(features, [SIZE], [boxes], objects)
 

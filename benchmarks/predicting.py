@@ -21,9 +21,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from densecap_d2 import DenseCaptioner
 from densecap_d2.checkpoint.locations import BORROWED, SHIPPED
+from densecap_d2.everyday.networks.owlvit import OwlNetwork
 from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling.detectors import ObjectDetector
-from densecap_d2.modeling.detectors.owlvit import OwlNetwork
 from densecap_d2.modeling.layers import Linear
 from densecap_d2.modeling.precision import has_bfloat16, mixed_precision
 
@@ -184,7 +184,7 @@ def vlm(device: str) -> dict[str, Any]:
 def proposals(device: str) -> dict[str, Any]:
     """Measure the ROI head's time and working memory, for 300 and for 3,000 proposals."""
     model, inputs = paper_model(device), [random_input()]
-    _, features, _, objects, _ = model.propose(inputs, with_proposals=False)
+    _, features, _, objects, *_ = model.propose(inputs, with_proposals=False)
 
     def run(count: int) -> None:
         boxes = Instances(SIZE, proposal_boxes=scattered_boxes(count).to(model.device))

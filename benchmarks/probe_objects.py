@@ -56,7 +56,7 @@ def predict(model: Path, index: Index, output: Path) -> None:
     captioner, perplexity = DenseCaptioner.load(model), {}
     cfg = captioner.cfg
     paths = {image.id: path for image, path in index.with_pictures()}
-    for probe in PROBES if captioner.model.roi_heads.context.uses_objects else PROBES[:1]:
+    for probe in PROBES if captioner.model.uses_objects else PROBES[:1]:
         rows, losses = [], []
         for image, objects in zip(index.split("val"), objects_for(index, probe), strict=True):
             picture = to_picture(paths[image.id])

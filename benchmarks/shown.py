@@ -19,8 +19,8 @@ from densecap_d2 import DenseCaptioner
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
+from densecap_d2.everyday.lexicon import COLOURS
 from densecap_d2.inference.result import Description
-from densecap_d2.modeling.decoders.naming.retrieval import COLOURS
 from densecap_d2.structures import Names
 
 # For each COCO class, the other words that always mean an object of that class.

@@ -19,10 +19,10 @@ from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
 from densecap_d2.evaluation.protocols import PROTOCOLS
 from densecap_d2.evaluation.scoring import Predicted, Truth, score
+from densecap_d2.everyday.lexicon import COLOURS
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.search import Query, best_hits, find_candidates
 from densecap_d2.inference.sources import to_picture
-from densecap_d2.modeling.decoders.naming.retrieval import COLOURS
 from densecap_d2.structures import TOKENIZERS, Regions
 
 Photos = list[tuple[str, Regions]]
@@ -74,7 +74,7 @@ def grounding(captioner: DenseCaptioner, photos: Photos) -> dict:
         top = captioner.describe(path, top_k=1).boxes[0]
         for box, phrase in zip(boxes, phrases, strict=True):
             try:
-                query = Query(model.roi_heads.decoder.read_query(phrase), 1, -math.inf, 1)
+                query = Query(model.retriever.read_query(phrase), 1, -math.inf, 1)
                 found = best_hits(model, query, [(path, candidates)])[0].box
             except DenseCapError:
                 found = [0] * 4

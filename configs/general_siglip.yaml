@@ -1,6 +1,7 @@
 # The fast model, general. projects/shipped/train_general.py trains it. See docs/models.md.
 _BASE_: Base-CPU.yaml
 MODEL:
+  META_ARCHITECTURE: EverydayRCNN
   BACKBONE:
     NAME: build_hub_vit_backbone
   VIT:

@@ -22,6 +22,7 @@ if find_spec("detectron2") is None:
 __all__ = [
     "CONTEXT_REGISTRY",
     "DECODER_REGISTRY",
+    "ENCODER_REGISTRY",
     "CaptionDecoder",
     "Captions",
     "ContextSource",
@@ -33,6 +34,7 @@ __all__ = [
     "DenseCapVideoVisualizer",
     "DenseCapVisualizer",
     "DenseCaptioner",
+    "RegionEncoder",
     "add_densecap_config",
     "model_zoo",
     "register_densecap_dataset",

@@ -13,9 +13,11 @@ from .inference.captioner import DenseCaptioner
 from .modeling import (
     CONTEXT_REGISTRY,
     DECODER_REGISTRY,
+    ENCODER_REGISTRY,
     CaptionDecoder,
     ContextSource,
     DenseCapROIHeads,
+    RegionEncoder,
 )
 from .structures import Captions
 from .visualization.visualizer import DenseCapVideoVisualizer, DenseCapVisualizer

@@ -6,11 +6,11 @@ A name is a shipped model's ("general"), a shipped config's ("cocg_vgg16"), or a
 from pathlib import Path
 
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
 
+from .architectures import build_model, load_for_inference
 from .checkpoint.locations import SCHEME, SHIPPED
 from .errors import DenseCapError
-from .modeling import DenseCapRCNN, load_for_inference
+from .modeling import CaptioningRCNN
 from .settings.reading import find_config, load_config
 
 __all__ = ["get", "get_checkpoint_url", "get_config", "get_config_file"]
@@ -45,7 +45,7 @@ def get_config(config_path: str, trained: bool = False) -> CfgNode:
     return cfg
 
 
-def get(config_path: str, trained: bool = False, device: str | None = None) -> DenseCapRCNN:
+def get(config_path: str, trained: bool = False, device: str | None = None) -> CaptioningRCNN:
     """Build a model.
 
     Args:

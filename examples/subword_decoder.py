@@ -1,4 +1,4 @@
-"""Shows how to add a caption decoder, here a small subword transformer. See docs/extend.md."""
+"""Shows how to add a caption decoder, and a region encoder. See docs/extend.md."""
 
 import json
 from collections.abc import Sequence
@@ -6,22 +6,43 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from densecap_d2 import DECODER_REGISTRY, CaptionDecoder
+from densecap_d2 import DECODER_REGISTRY, ENCODER_REGISTRY, CaptionDecoder, RegionEncoder
 
 END = 0  # The id of the token that ends a caption, which also serves as padding.
 POSITIONS = 64
 
 
+@ENCODER_REGISTRY.register()
+class ConvEncoder(RegionEncoder):
+    """Encodes a region's grid with a convolution and a linear layer, in place of fc6 and fc7."""
+
+    def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
+        super().__init__(cfg, input_shape)
+        channels, cells = self.grid_shape.channels, self.grid_shape.height * self.grid_shape.width
+        self.conv = nn.Conv2d(channels, channels, 3, padding=1)
+        self.hidden = nn.Linear(channels * cells, self.fc_dim)
+        self.code = nn.Linear(self.fc_dim, self.dim)
+
+    def encode(self, grid: Tensor, features: Any, boxes: Any) -> tuple[Tensor, Tensor]:
+        hidden = self.hidden(self.conv(grid).relu().flatten(1)).relu()
+        return hidden, self.code(hidden)
+
+
 @DECODER_REGISTRY.register()
 class SubwordDecoder(CaptionDecoder):
-    """Captions a region with a causal transformer, whose first input is the region's features.
+    """Captions a region with a causal transformer, whose first input is the region's code.
 
-    The box offsets are predicted from the hidden state after the caption's last token.
+    It attends to the cells of the region's grid, and to the objects of the region's image. The box
+    offsets are predicted from the hidden state after the caption's last token.
     """
+
+    reads_grid = True
+    reads_objects = True
 
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Any) -> dict:
@@ -40,16 +61,19 @@ class SubwordDecoder(CaptionDecoder):
         tokenizer.train_from_iterator(map(str.lower, corpus.phrases()), trainer)
         return json.loads(tokenizer.to_str())
 
-    def __init__(self, cfg: CfgNode, vocabulary: dict) -> None:
+    def __init__(self, cfg: CfgNode, vocabulary: dict, grid: ShapeSpec) -> None:
         super().__init__(cfg, vocabulary)
         self.tokenizer = Tokenizer.from_str(json.dumps(vocabulary))
         options, size = cfg.MODEL.DENSECAP, self.tokenizer.get_vocab_size()
         dim, depth = options.DIM, options.DECODER.OPTIONS.get("LAYERS", 2)
         self.region = nn.Linear(2 * dim if options.CONTEXT.SOURCE else dim, dim)
+        self.cell = nn.Linear(grid.channels, dim)
+        self.cell_positions = nn.Embedding(grid.height * grid.width, dim)
+        self.object = nn.Linear(dim + 5, dim)
         self.embedding = nn.Embedding(size, dim)
         self.positions = nn.Embedding(POSITIONS, dim)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(dim, 4, 2 * dim, 0.0, batch_first=True) for _ in range(depth)
+            nn.TransformerDecoderLayer(dim, 4, 2 * dim, 0.0, batch_first=True) for _ in range(depth)
         )
         self.classifier = nn.Linear(dim, size)
         self.box = nn.Linear(dim, 4)
@@ -60,8 +84,12 @@ class SubwordDecoder(CaptionDecoder):
         states = torch.cat([region[:, None], self.embedding(tokens)], dim=1)
         states = states + self.positions.weight[: states.shape[1]]
         mask = nn.Transformer.generate_square_subsequent_mask(states.shape[1], states.device)
+        cells = self.cell(regions.grid.flatten(2).mT) + self.cell_positions.weight
+        objects = self.object(torch.cat([regions.objects, regions.object_geometry], dim=2))
+        memory = torch.cat([cells, objects], dim=1)
+        is_padding = F.pad(~regions.object_mask, (cells.shape[1], 0))
         for layer in self.layers if len(states) else ():
-            states = layer(states, mask, is_causal=True)
+            states = layer(states, memory, mask, memory_key_padding_mask=is_padding)
         return states
 
     def read(self, regions: Any, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,9 @@
-# Trains the same model as `make demo-train`, but with the decoder in subword_decoder.py.
+# Trains as `make demo-train` does, but with the encoder and the decoder in subword_decoder.py.
 _BASE_: cocg_scenes.yaml
 MODEL:
   DENSECAP:
+    ENCODER:
+      NAME: ConvEncoder
     DECODER:
       NAME: SubwordDecoder
       OPTIONS:

@@ -6,14 +6,25 @@ import sys
 import pytest
 import torch
 from detectron2.engine import DefaultPredictor
-from helpers import ROOT, TINY, flat, model_input, read_json, refusal, run, tiny_config
+from helpers import (
+    CONTEXT,
+    ROOT,
+    TINY,
+    flat,
+    model_input,
+    random_boxes,
+    read_json,
+    refusal,
+    run,
+    tiny_config,
+)
 
 from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.checkpoint import save_model
 from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.io.pictures import read_picture
 from densecap_d2.modeling import DenseCapRCNN
-from densecap_d2.modeling.roi_heads.parts import decoder_class
+from densecap_d2.modeling.decoders.base import decoder_class
 from densecap_d2.plugins import import_plugins
 from densecap_d2.structures import Corpus
 
@@ -50,10 +61,28 @@ def test_it_trains_exports_predicts_and_searches(output, few_scenes, tmp_path):
         DenseCaptioner(captioner.cfg)
 
 
+@pytest.mark.parametrize("source", ["", "ObjectLSTMContext"])
+@torch.no_grad()
+def test_it_gets_each_regions_grid_and_its_images_objects_with_any_context(source):
+    import_plugins([str(EXAMPLE)])
+    context = {f"{CONTEXT}.SOURCE": source, f"{CONTEXT}.ENTRY": source and "guidance"}
+    model = DenseCapRCNN(
+        cfg := tiny_config(SUBWORDS | context | {f"{CONTEXT}.NUM_OBJECTS": 5})
+    ).eval()
+    assert DenseCapRCNN.reads_objects(cfg)
+    inputs = model.propose([model_input(objects=count) for count in (0, 2)], with_proposals=False)
+    boxes = [random_boxes(1), inputs.objects[1]]
+    regions = model.with_context(model.encode(inputs, [(64, 64)] * 2, boxes))
+    assert regions.grid.equal(model.encoder.pool(inputs.features, boxes))
+    assert regions.object_mask.tolist() == [[1, 0, 0, 0, 0], *[[1, 1, 1, 0, 0]] * 2]
+    torch.testing.assert_close(regions.objects[1, 1:3], regions.code[1:])
+    torch.testing.assert_close(64 * regions.object_geometry[2, 1:3, :4], boxes[1].tensor)
+
+
 def test_without_its_module_the_message_names_the_flag(output, few_scenes):
     command = "predict", few_scenes / "images/1.png", "--model", output
     result = subprocess.run([sys.executable, "-m", "densecap_d2", *command], capture_output=True)
-    assert result.returncode == 1 and b"'SubwordDecoder'" in result.stderr
+    assert result.returncode == 1 and b"'ConvEncoder'" in result.stderr
     assert b"--import" in result.stderr and b"Traceback" not in result.stderr
     assert "--import absent.py failed" in refusal(*command, "--import", "absent.py")
 

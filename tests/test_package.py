@@ -1,9 +1,11 @@
 import ast
+import inspect
 import os
 import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import resolve_name
 
 import pytest
@@ -18,6 +20,8 @@ LAYERS = [
     {"io", "settings"},
     {"data", "checkpoint"},
     {"modeling", "evaluation"},
+    {"everyday"},
+    {"architectures"},
     {"visualization", "conversion", "model_zoo"},
     {"engine"},
     {"inference"},
@@ -48,6 +52,13 @@ def test_imports_point_one_way():
         own = file.relative_to(ROOT / "densecap_d2").with_suffix("").parts[0]
         used = {name.split(".")[1] for name in imports_of(file) if name.startswith("densecap_d2.")}
         assert not [name for name in used - {own} if level[name] >= level[own]], file
+
+
+def test_no_class_has_more_than_two_of_ours_above_it():
+    for file in (ROOT / "densecap_d2").glob("[me]*/**/[a-z]*.py"):
+        module = import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
+        for _, kind in inspect.getmembers(module, inspect.isclass):
+            assert sum(c.__module__.startswith("densecap_d2") for c in kind.__mro__) <= 3, kind
 
 
 def test_one_file_has_all_private_torch_operators():

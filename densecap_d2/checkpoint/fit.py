@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ..errors import DenseCapError
-from .model_file import WORDS_KEY, State
+from .model_file import WORDS_KEYS, State
 
 # Maps the prefix of each optional layer to the key of a weight that always exists beside it. The
 # layer's output is only added to another, so zero weights switch it off. If a checkpoint has the
@@ -14,6 +14,7 @@ from .model_file import WORDS_KEY, State
 OPTIONAL = {
     "backbone.tint.": "backbone.reduce.weight",
     "roi_heads.encoder.hints.": "roi_heads.encoder.fc8.weight",
+    "finder.encoder.hints.": "finder.encoder.fc8.weight",
 }
 
 
@@ -42,7 +43,7 @@ class LoadTracker:
 
         `source` names the weights in the message.
         """
-        if WORDS_KEY in self._unloaded and not self._difference:
+        if self._unloaded.intersection(WORDS_KEYS) and not self._difference:
             raise DenseCapError(
                 f"{source} is empty, or holds no dense-captioning model. Before building the "
                 "model, set MODEL.WEIGHTS to a file that training wrote."

@@ -65,7 +65,7 @@ def load_imagenet(cfg: CfgNode, model: Any) -> None:
         return
     state, pixels = _read(name, getattr(declared, "file_pixels", TORCHVISION_PIXELS))
     if getattr(declared, "brings_fc", False):
-        _load_fc(model.roi_heads.encoder, state, name)
+        _load_fc(model.encoder, state, name)
     state = getattr(declared, "rename", dict)(state)
     wanted = {k: v for k, v in model.trunk.state_dict().items() if "num_batches_tracked" not in k}
     _require([k for k, v in wanted.items() if k not in state or state[k].shape != v.shape], name)
@@ -141,7 +141,7 @@ def timm_pixels(name: str) -> Pixels:
 
 def _load_fc(encoder: nn.Module, state: State, name: str) -> None:
     for source, target in _VGG_FC.items():
-        if f"{source}.weight" in state:
+        if f"{source}.weight" in state and hasattr(encoder, target):
             weight = state[f"{source}.weight"].flatten(1)  # timm has them as convolutions.
             layer = getattr(encoder, target)
             if weight.shape != layer.weight.shape:

@@ -19,17 +19,18 @@ from detectron2.config import CfgNode
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..config import NO_DATA
+from ..config import NO_DATA, share_weights
 from ..errors import DenseCapError
 from ..io.files import as_text, atomic_write
+from ..settings.migration import upgrade_config, upgrade_state
 from ..settings.reading import default_config, load_config, override
 from .causes import raise_if_local
 from .locations import DEFAULT_MODEL, borrowing_config, find_model
 
 FORMAT_KEY = "densecap_d2_format"
-FORMAT = 1
-DECODER = "roi_heads.decoder."
-WORDS_KEY = DECODER + "words"
+FORMAT = 2
+# Where each meta-architecture keeps its vocabulary in the state dict.
+WORDS_KEYS = ("roi_heads.decoder.words", "describer.lstm.words")
 
 State = dict[str, Tensor]
 
@@ -71,18 +72,23 @@ class ModelFile:
     @property
     def vocabulary(self) -> Any:
         """The stored vocabulary, or None."""
-        return unpack_json(self.state[WORDS_KEY]) if WORDS_KEY in self.state else None
+        return vocabulary_in(self.state)
 
     def vocabulary_for(self, decoder: str) -> Any:
         """Return the stored vocabulary, or None if there is none or it is another decoder's."""
-        if self.trained_with and decoder != self.config().MODEL.DENSECAP.DECODER.NAME:
+        if self.trained_with and not share_weights(
+            decoder, self.config().MODEL.DENSECAP.DECODER.NAME
+        ):
             return None
         return self.vocabulary
 
     @cached_property
     def trained_with(self) -> dict[str, Any] | None:
         """The stored config as a plain dict, or None. Detectron2's checkpointer stores none."""
-        return yaml.safe_load(self.contents["config"]) if FORMAT_KEY in self.contents else None
+        if FORMAT_KEY not in self.contents:
+            return None
+        upgrade_config(stored := yaml.safe_load(self.contents["config"]))
+        return stored
 
     def config(self, overrides: Sequence[Any] = ()) -> CfgNode:
         """Return the stored config, with this file as MODEL.WEIGHTS and the default MODEL.DEVICE.
@@ -137,7 +143,8 @@ def _read(path: Path) -> dict[str, Any]:
             can_map = zipfile.is_zipfile(path) and as_text(str(path)) == str(path)
             data = torch.load(path, "cpu", weights_only=True, mmap=can_map)
         data = dict(data if "model" in data else {"model": data})
-        data["model"] = {key.removeprefix("module."): v for key, v in data["model"].items()}
+        state = {key.removeprefix("module."): value for key, value in data["model"].items()}
+        data["model"] = upgrade_state(state)
     except Exception as error:  # A damaged file can fail in any way.
         raise_if_local(error, path)
         raise DenseCapError(
@@ -150,6 +157,11 @@ def _read(path: Path) -> dict[str, Any]:
             "Upgrade densecap_d2."
         )
     return data
+
+
+def vocabulary_in(state: State) -> Any:
+    """Return the vocabulary in a state dict, or None if that is of no dense-captioning model."""
+    return next((unpack_json(state[key]) for key in WORDS_KEYS if key in state), None)
 
 
 def pack_json(value: Any) -> Tensor:

@@ -11,7 +11,7 @@ from ..errors import DenseCapError
 from .fit import OPTIONAL
 from .imagenet import load_imagenet
 from .locations import find_model
-from .model_file import DECODER, WORDS_KEY, ModelFile, State
+from .model_file import WORDS_KEYS, ModelFile, State
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def initialise(cfg: CfgNode, model: Any) -> list[str]:
         The keys of the model's state dict that were not taken from MODEL.WEIGHTS.
     """
     taken = _fitting_weights(cfg, model) if cfg.MODEL.WEIGHTS else {}
-    new = [key for key in model.state_dict() if key not in taken and key != WORDS_KEY]
+    new = [key for key in model.state_dict() if key not in taken and key not in WORDS_KEYS]
     if model.trunk.state_dict() and any(key.startswith(_FROM_IMAGENET) for key in new):
         load_imagenet(cfg, model)
     if taken:
@@ -40,13 +40,26 @@ def initialise(cfg: CfgNode, model: Any) -> list[str]:
     return new
 
 
+def adopt_decoder(model: nn.Module, name: str, old: State) -> State:
+    """Let the decoder in the module `name` choose which of the old decoder's weights it takes.
+
+    Returns:
+        Those weights, and all in `old` that are not the decoder's.
+    """
+    decoder: Any = model.get_submodule(name)
+    prefix = f"{name}."
+    its_own = {key.removeprefix(prefix): v for key, v in old.items() if key.startswith(prefix)}
+    others = {key: value for key, value in old.items() if not key.startswith(prefix)}
+    return others | {prefix + key: value for key, value in decoder.adopt(its_own).items()}
+
+
 def submodules(model: nn.Module, option: str, names: Iterable[str]) -> list[nn.Module]:
     """Return the modules with these dotted names. An unknown name is an error about `option`."""
     modules = dict(model.named_modules())
     if unknown := [name for name in names if name not in modules]:
         raise DenseCapError(
             f"{option} names {unknown[0]!r}, which is no module of this model. "
-            "Use names such as proposal_generator or roi_heads.decoder.classifier."
+            f"Use one of {', '.join(dict(model.named_children()))}, or a part of those."
         )
     return [modules[name] for name in names]
 
@@ -59,18 +72,14 @@ def _fitting_weights(cfg: CfgNode, model: Any) -> State:
             'MODEL.WEIGHTS to where it is, or to "" to start from ImageNet weights.'
         )
     old = {} if path.suffix == ".pkl" else ModelFile.read(path).state
-    if WORDS_KEY not in old:
+    if old.keys().isdisjoint(WORDS_KEYS):
         raise DenseCapError(
             f"{path} holds no dense-captioning model. If it has ImageNet weights, give it as "
             "MODEL.BACKBONE.WEIGHTS in place of MODEL.WEIGHTS."
         )
     submodules(model, "SOLVER.FRESH_MODULES", cfg.SOLVER.FRESH_MODULES)
-    fresh = (WORDS_KEY, *(f"{name}." for name in cfg.SOLVER.FRESH_MODULES))
-    # The new decoder chooses which of the old decoder's weights it can reuse.
-    old_decoder = {k.removeprefix(DECODER): v for k, v in old.items() if k.startswith(DECODER)}
-    offered = {k: v for k, v in old.items() if not k.startswith(DECODER)}
-    offered |= {DECODER + k: v for k, v in model.roi_heads.decoder.adopt(old_decoder).items()}
-    current = model.state_dict()
+    fresh = (*WORDS_KEYS, *(f"{name}." for name in cfg.SOLVER.FRESH_MODULES))
+    offered, current = model.adopt(old), model.state_dict()
     taken = {
         key: offered[key]
         for key, value in current.items()

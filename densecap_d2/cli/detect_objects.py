@@ -45,6 +45,11 @@ def run(args: Namespace) -> None:
     override(cfg, args.opts)
     log_device(cfg)
     options = cfg.MODEL.DENSECAP.DETECTOR
+    if options.OPEN_VOCABULARY:
+        raise DenseCapError(
+            f"A model with the open-vocabulary detector {options.NAME} always runs it itself, "
+            "and needs no objects.json. To make one all the same, leave out --config-file."
+        )
     options.NAME, options.WEIGHTS = args.detector or options.NAME, args.weights or options.WEIGHTS
     index = open_dataset(args)
     file = args.output or objects_file(index.source.root, to_write=args.overwrite)

@@ -30,15 +30,15 @@ def run(args: Namespace) -> None:
     from ..checkpoint.model_file import ModelFile, export_model
     from ..deploy import require_extra
     from ..errors import DenseCapError
+    from ..everyday.assembly import refuse_language_model
     from ..inference.captioner import DenseCaptioner
     from ..io.files import check_not_inputs, drafting
     from ..io.overwriting import publish
-    from ..modeling.roi_heads.parts import refuse_rewording
 
     source = ModelFile.read(find_model(args.model))
     check_not_inputs([args.output], [source.path])
     cfg, set_keys = model_config(args.model, args.opts), args.opts[::2]
-    refuse_rewording(
+    refuse_language_model(
         cfg, "export", "Export cocg, or a model that you fine-tuned on those captions."
     )
     is_onnx = args.output.suffix.lower() == ".onnx"

@@ -20,8 +20,7 @@ from ..inference.captioner import DenseCaptioner
 from ..inference.result import Description
 from ..io.files import atomic_write, naming
 from ..io.pictures import read_picture
-from ..modeling import DenseCapRCNN
-from ..modeling.detectors import OwlViT
+from ..modeling import CaptioningRCNN
 from ..modeling.fast_cpu import kernels
 from .graph import OUTPUTS, PARTS, Graph
 from .tracing import Traceable, quietly
@@ -54,7 +53,7 @@ def export_onnx(cfg: CfgNode, path: Path, set_keys: Sequence[str] = ()) -> None:
         model = captioner.model.requires_grad_(False)
         _check_parts(model)
         expected = captioner.describe(_picture(CHECKED)[:, :, ::-1], keep_all=True)
-        words = model.roi_heads.decoder.token_texts
+        words = model.decoder.token_texts
         about = {"format": FORMAT, "words": words, "score_thresh": cfg.TEST.SHOWN.SCORE_THRESH}
         try:
             data = _trace(Graph(model, cfg), OUTPUTS, about)
@@ -106,18 +105,17 @@ def plain_float32() -> Iterator[None]:
         kernels.enabled = before
 
 
-def _check_parts(model: DenseCapRCNN) -> None:
-    head = model.roi_heads
-    runs_detector = head.context.uses_objects or model.detector.proposals
-    if runs_detector and not isinstance(model.detector, OwlViT):
+def _check_parts(model: CaptioningRCNN) -> None:
+    runs_detector = model.uses_objects or model.detector.proposals
+    if runs_detector and not model.detector.is_traceable:
         raise _refusal("detector", model.detector, "only an open-vocabulary one can be traced")
     # The graph calls `generate_tokens`, and so would miss what a subclass adds to `generate`.
-    classes = map(vars, type(head.decoder).__mro__)
+    classes = map(vars, type(model.decoder).__mro__)
     if "generate_tokens" not in next(
         c for c in classes if {"generate", "generate_tokens"} & set(c)
     ):
-        raise _refusal("decoder", head.decoder, "it has its own generate but no generate_tokens")
-    if head.options.beam_size > 1:
+        raise _refusal("decoder", model.decoder, "it has its own generate but no generate_tokens")
+    if model.options.beam_size > 1:
         raise DenseCapError(
             "Beam search cannot be exported to ONNX. To export the model with greedy search, add "
             "MODEL.DENSECAP.BEAM_SIZE 1 to the command."
@@ -131,7 +129,7 @@ def _refusal(name: str, part: object, cause: str) -> DenseCapError:
     )
 
 
-def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[str, object, str]:
+def _find_cause(model: CaptioningRCNN, cfg: CfgNode, error: Exception) -> tuple[str, object, str]:
     """Export the model up to each of its parts in turn, to find the first part that fails.
 
     Returns:
@@ -151,7 +149,7 @@ def _find_cause(model: DenseCapRCNN, cfg: CfgNode, error: Exception) -> tuple[st
                 _require((nearest <= 0.05 * rows.norm(dim=1)).tolist())
         except Exception as own:
             return name, attrgetter(path)(model), first_line(own).split(".  [Caused by")[0]
-    return "ROI head", model.roi_heads, first_line(error)
+    return "ROI head", model.roi_heads or model, first_line(error)
 
 
 def _require(same: list[bool]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..inference.runner import MIN_SIDE
-from ..modeling import DenseCapRCNN
+from ..modeling import CaptioningRCNN
 from ..structures import END
 
 OUTPUTS = ("boxes", "scores", "tokens", "caption_scores")
@@ -21,9 +21,9 @@ PARTS = {
     "backbone": "backbone",
     "detector": "detector",
     "proposal generator": "proposal_generator",
-    "region encoder": "roi_heads.encoder",
-    "context source": "roi_heads.context",
-    "decoder": "roi_heads.decoder",
+    "region encoder": "encoder",
+    "context source": "context",
+    "decoder": "decoder",
 }
 
 
@@ -33,11 +33,11 @@ class Graph(nn.Module):
     The outputs are boxes (R, 4) in the picture's pixels, scores (R,), tokens (R, T) and caption
     scores (R,).
 
-    The ROI head captions proposals in a loop that ends once it has enough regions. Such a loop
+    The model captions proposals in a loop that ends once it has enough regions. Such a loop
     cannot be traced, so this module captions all proposals, which gives the same result.
     """
 
-    def __init__(self, model: DenseCapRCNN, cfg: CfgNode, until: str | None = None) -> None:
+    def __init__(self, model: CaptioningRCNN, cfg: CfgNode, until: str | None = None) -> None:
         """Wrap a model. If `until` is a key of `PARTS`, the graph returns that part's results.
 
         Such a shortened graph helps to find the part that cannot be traced.
@@ -53,42 +53,42 @@ class Graph(nn.Module):
 
     def _stages(self, image: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """Yield the results of each of `PARTS`, and then the `OUTPUTS`."""
-        model, head, options = self.model, self.model.roi_heads, self.model.roi_heads.options
+        model, options = self.model, self.model.options
         original = torch.stack([torch.as_tensor(side) for side in image.shape[:2]])
         size = _model_size(original, *self.sides)
         sides: Any = size.unbind()  # The height and width stay tensors, to be traced.
         pixels = image.permute(2, 0, 1)[None]
         pixels = F.interpolate(pixels, sides, mode="bilinear", antialias=True)[0].float()
         pixels = pixels if model.input_format == "RGB" else pixels.flip(0)
-        _, features, (proposed,), objects, _ = model.propose([{"image": pixels}])
+        inputs = model.propose([{"image": pixels}])
+        features, (proposed,), objects = inputs.features, inputs.proposals, inputs.objects
         yield tuple(features[name][0].flatten(1).T for name in model.backbone.output_shape())
         yield tuple(boxes.tensor for boxes in objects or ())
 
         found = proposed.proposal_boxes.tensor
         yield (found,)
 
-        # The head counts boxes in Python, which a trace makes constant. So pad to a fixed number.
+        # The model counts boxes in Python, which a trace makes constant. So pad to a fixed number.
         spare = torch.tensor([0.0, 0, 1, 1]).expand(self.proposal_count, 4)
         proposals = torch.cat([found, spare])[: self.proposal_count]
-        encoded = head.encode(features, [sides], [Boxes(proposals)], objects)
-        scores = head.score(encoded)
-        extras = (values for values in vars(encoded.extras).values() if values.dim() == 2)
-        yield encoded.codes, scores[:, None], *extras
+        encoded = model.encode(inputs, [sides], [Boxes(proposals)])
+        scores = model.score(encoded)
+        yield encoded.codes, scores[:, None]
 
         numbers = torch.arange(self.proposal_count)
         wanted = (numbers < found.shape[0]) & (scores > options.score_thresh)
         # Always decode at least two regions, which the traced decoder needs.
         rows = (wanted | (numbers < 2)).nonzero()[:, 0]
-        regions = head.with_context(encoded, rows)
+        regions = model.with_context(encoded, rows)
         yield (torch.cat([regions.code, regions.context], dim=1),)
 
-        tokens, confidences, offsets = head.decoder.generate_tokens(regions, options)
+        tokens, confidences, offsets = model.decoder.generate_tokens(regions, options)
         yield tokens, offsets
 
         if not options.move_empty:
             offsets = offsets * (tokens[:, :1] != END)
         corner = size.flip(0).repeat(2)
-        boxes = head.box2box_transform.apply_deltas(offsets, proposals[rows])
+        boxes = model.box2box_transform.apply_deltas(offsets, proposals[rows])
         boxes, scores = boxes.clamp(min=0).minimum(corner.float()), scores[rows]
         keep = (wanted[rows] & Boxes(boxes).nonempty()).nonzero()[:, 0]
         keep = keep[nms(boxes[keep], scores[keep], options.nms_thresh)]

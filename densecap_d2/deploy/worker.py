@@ -50,7 +50,7 @@ def load_warm(
 
 def _warm_search(captioner: DenseCaptioner, picture: Image.Image) -> None:
     try:  # A random phrase misses every cache, and so makes the text encoders load.
-        phrase = captioner.model.roi_heads.decoder.read_query(f"a {secrets.token_hex(8)}")
+        phrase = captioner.model.retriever.read_query(f"a {secrets.token_hex(8)}")
     except DenseCapError:  # A model with a fixed vocabulary has nothing more to load.
         return
     with suppress(NotImplementedError):  # A custom decoder may not support search.

@@ -12,6 +12,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from ..architectures import architecture_of
 from ..data.catalog import DatasetDict, count_words, index_of, load_dataset, regions_of
 from ..data.mapper import region_filter
 from ..data.objects.coco import read_coco_objects
@@ -24,8 +25,6 @@ from ..errors import DenseCapError, choose
 from ..evaluation.protocols import PROTOCOLS
 from ..io.identity import identity_of
 from ..modeling.detectors import ObjectDetector
-from ..modeling.roi_heads.context import build_context
-from ..modeling.roi_heads.parts import decoder_class
 from ..structures import Corpus, ImageId, RegionFilter
 
 logger = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ def build_vocabulary(cfg: CfgNode) -> Any:
         for image in chain.from_iterable(map(load_dataset, names)):
             yield from keep(regions_of(image), image["width"], image["height"]).phrases
 
-    return decoder_class(cfg).learn_vocabulary(cfg, Corpus(phrases, counts.copy))
+    return architecture_of(cfg).learn_vocabulary(cfg, Corpus(phrases, counts.copy))
 
 
 def training_images(cfg: CfgNode) -> list[DatasetDict]:
@@ -113,7 +112,7 @@ def with_objects(cfg: CfgNode, name: str, detect: bool = False) -> list[DatasetD
         own detector, which sees the resized picture and not the original.
     """
     images, index = load_dataset(name), index_of(name)
-    uses_objects = build_context(cfg).uses_objects
+    uses_objects = architecture_of(cfg).reads_objects(cfg)
     if cfg.INPUT.DENSECAP.COCO_OBJECTS:
         if not uses_objects or cfg.MODEL.DENSECAP.CONTEXT.ORDER == "confidence":
             raise DenseCapError(

@@ -9,6 +9,8 @@ from detectron2.engine import HookBase
 from torch import nn
 
 from ..checkpoint import BEST, Checkpointer, ModelFile
+from ..checkpoint.model_file import State
+from ..modeling import CaptioningRCNN
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,19 @@ class KeepStatistics(HookBase):
     def before_step(self) -> None:
         for part in self._parts:
             part.training = False  # Not `eval()`, which would turn off its dropout too.
+
+
+class TrainingState(HookBase):
+    """Keeps in each checkpoint what the model needs to go on training, besides its weights."""
+
+    def __init__(self, model: CaptioningRCNN) -> None:
+        self._model = model
+
+    def state_dict(self) -> State:
+        return self._model.training_state()
+
+    def load_state_dict(self, state: State) -> None:
+        self._model.load_training_state(state)
 
 
 class KeepBest(HookBase):

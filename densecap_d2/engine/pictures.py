@@ -9,7 +9,7 @@ from detectron2.evaluation import inference_context
 from ..data.catalog import DatasetDict
 from ..data.mapper import DenseCapMapper
 from ..io.pictures import read_picture
-from ..modeling import DenseCapRCNN
+from ..modeling import CaptioningRCNN
 from ..visualization.drawing import draw
 from .datasets import with_objects
 
@@ -25,7 +25,7 @@ class ShowPictures(HookBase):
     The pictures are from the first of DATASETS.TEST, or else from the first of DATASETS.TRAIN.
     """
 
-    def __init__(self, cfg: CfgNode, model: DenseCapRCNN) -> None:
+    def __init__(self, cfg: CfgNode, model: CaptioningRCNN) -> None:
         self._cfg, self._model = cfg, model
         self._period = cfg.VIS_PERIOD or max(cfg.SOLVER.MAX_ITER // _TIMES, _MIN_PERIOD)
         self._images: list[DatasetDict] = []

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelFile
+from ..config import Kind, keys_of
 from ..data.catalog import index_of, load_dataset, regions_of
 from ..io.identity import identity_of
 from ..settings.reading import default_config, flatten, matches, override
@@ -16,38 +17,8 @@ from .scaling import scale_to
 
 logger = logging.getLogger(__name__)
 
-# The prefixes of the keys that affect the trained weights.
-_LEARNING = ("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "SEED")
-# The exceptions to _LEARNING, which affect only the device, the speed and the saving.
-_HOUSEKEEPING = {
-    "MODEL.DEVICE",
-    "DATALOADER.NUM_WORKERS",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "SOLVER.CHECKPOINTS_KEPT",
-    "SOLVER.FEATURE_CACHE",
-    "SOLVER.REFERENCE_WORLD_SIZE",
-}
-# These keys cannot change on resuming, since the saved optimiser state would not be valid.
-_FIXED = ("SOLVER.OPTIMIZER", "SOLVER.FROZEN_MODULES", "MODEL.BACKBONE.FREEZE_AT")
-# These keys only affect the initial weights, so they have no effect on a resumed run.
-AT_THE_START = (
-    "MODEL.WEIGHTS",
-    "MODEL.BACKBONE.WEIGHTS",
-    "MODEL.BACKBONE.PIXELS_FROM_WEIGHTS",
-    "MODEL.DENSECAP.INIT_STD",
-    "MODEL.DENSECAP.FORGET_BIAS",
-    "SOLVER.FRESH_MODULES",
-)
-# The keys that match these patterns affect prediction, and so the results of the final evaluation.
-# They may change even if no training step is left.
-_PREDICTING = """
-    *_TEST  *.BEAM_SIZE  *.MAX_TOKENS  *.END_PENALTY  *.EMIT_UNKNOWN  *.MOVE_EMPTY  *.SIZE_EXPONENT
-    *.ZERO_SHOT_*  *.MENTION_*  *.NAMING.FLOOR  *.NAMING.IN_VIEW  *.NAMING.DOUBT
-"""
 _DATA = "data"
-# The keys that decide where a run's context objects come from, and what its boxes mean.
 _DETECTOR = "MODEL.DENSECAP.DETECTOR."
-_OBJECTS = "*.COCO_OBJECTS  *.CONTEXT.NUM_OBJECTS  *.INCLUSIVE_CORNERS"
 
 
 class DataRecord(TypedDict):
@@ -82,9 +53,9 @@ def recall_objects(cfg: CfgNode, model: ModelFile, set_keys: Collection[str]) ->
     earlier, now = dict(flatten(model.config() if model.trained_with else {})), dict(flatten(cfg))
     name = _DETECTOR + "NAME"
     is_another = name in set_keys and now[name] != earlier.get(name)
-    recalled = _OBJECTS if is_another else f"{_OBJECTS} {_DETECTOR}*"
+    recalled = [k for k in keys_of(Kind.RECALLED).split() if not (is_another and _DETECTOR in k)]
     for key, value in earlier.items():
-        if matches(key, recalled) and key not in set_keys and now.get(key, value) != value:
+        if key in recalled and key not in set_keys and now.get(key, value) != value:
             logger.info("%s is %r, as it was for %s.", key, value, model.path)
             override(cfg, [key, repr(value)])
 
@@ -120,7 +91,7 @@ def changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, 
         found = {
             key: text
             for key, text in differences(cfg, earlier).items()
-            if key.startswith(_LEARNING) and key not in _HOUSEKEEPING
+            if not matches(key, keys_of(Kind.HOUSEKEEPING))
         }
     recorded = data | (checkpoint.contents.get(_DATA) or {})
     if (recorded["digest"], recorded["pictures"]) != (data["digest"], data["pictures"]):
@@ -136,22 +107,22 @@ def is_same_run(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> bool:
 def check_changes(cfg: CfgNode, data: DataRecord, checkpoint: ModelFile) -> dict[str, str]:
     """Return the `changes` that take effect on resuming, or raise ValueError if one cannot.
 
-    Changes to the keys in `AT_THE_START` get a warning, and are left out of the result.
+    Changes to keys of the kind `AT_START` get a warning, and are left out of the result.
     """
     found = changes(cfg, data, checkpoint)
     if _DATA in found and (places := checkpoint.contents[_DATA]["places"]) != data["places"]:
         raise ValueError(f"it was trained on other data, {', '.join(places)}")
-    if fixed := [found[key] for key in _FIXED if key in found]:
+    if fixed := [found[key] for key in keys_of(Kind.FIXED).split() if key in found]:
         raise ValueError(f"{fixed[0]}, and that cannot change within a run")
     if "SOLVER.UNFREEZE_TRUNK_AT" in found:
         earlier = checkpoint.config().SOLVER.UNFREEZE_TRUNK_AT
         if (earlier < 0) != (cfg.SOLVER.UNFREEZE_TRUNK_AT < 0):
             raise ValueError("SOLVER.UNFREEZE_TRUNK_AT cannot change to or from -1 within a run")
-    for key in AT_THE_START:
+    for key in keys_of(Kind.AT_START).split():
         if key in found:
             logger.warning("%s. The weights come from the checkpoint all the same.", found.pop(key))
     done = checkpoint.contents["trainer"]["iteration"] + 1
-    learned = [text for key, text in found.items() if not matches(key, _PREDICTING)]
+    learned = [text for key, text in found.items() if not matches(key, keys_of(Kind.PREDICTING))]
     if learned and done >= cfg.SOLVER.MAX_ITER:
         raise ValueError(
             f"{'; '.join(learned)}, but its {done} steps leave none of SOLVER.MAX_ITER "

@@ -18,20 +18,20 @@ from detectron2.utils import comm
 from detectron2.utils.collect_env import collect_env_info
 from detectron2.utils.env import seed_all_rng
 
+from ..architectures import load_for_inference
 from ..checkpoint import Checkpointer, ModelFile, find_model
-from ..config import NO_DATA
+from ..config import NO_DATA, Kind, keys_of
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
+from ..everyday.assembly import refuse_language_model
 from ..io.files import atomic_write
 from ..io.overwriting import prepare_to_append, publish, superseding
 from ..logs import log_to_file, set_up_logging
-from ..modeling import load_for_inference
-from ..modeling.roi_heads.parts import refuse_rewording
 from ..plugins import import_plugins
 from ..settings.choices import check_choices
 from ..settings.origin import users_keys
 from ..settings.reading import find_config, load_config
-from ..settings.usage import ONLY_TRAINING, Usage
+from ..settings.usage import Usage
 from .datasets import check_datasets, report_scored
 from .device import describe_device, log_device
 from .evaluating import evaluation_folder
@@ -42,8 +42,6 @@ logger = logging.getLogger(__name__)
 
 # The other ranks wait while the first one scores, which takes minutes on Visual Genome.
 _TIMEOUT = timedelta(hours=2)
-# The keys that an evaluation uses although the model does not read them.
-_OF_EVALUATING = "DATASETS.TEST TEST.PROTOCOL TEST.TRUE_BOXES TEST.EXPECTED_RESULTS OUTPUT_DIR SEED"
 
 
 def run(args: Namespace) -> None:
@@ -151,7 +149,7 @@ def _evaluate(cfg: CfgNode, set_keys: set[str]) -> Any:
         usage = Usage(cfg, set_keys)
         model = load_for_inference(usage.cfg)
         # Users often add --eval-only to a training command, so do not warn of training keys.
-        usage.warn_of_unused(model, but=f"{ONLY_TRAINING} {_OF_EVALUATING}")
+        usage.warn_of_unused(model, but=keys_of(Kind.TRAINING | Kind.READ_BY_COMMAND))
         check_datasets(cfg.DATASETS.TEST)
         for name in cfg.DATASETS.TEST:
             report_scored(cfg, name)
@@ -185,7 +183,7 @@ def _configure(args: Namespace, set_keys: set[str]) -> CfgNode:
     cfg = load_config(args.config_file, args.opts)
     check_choices(cfg)
     if not args.eval_only:
-        refuse_rewording(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
+        refuse_language_model(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
     if args.data:
         register_densecap_dataset("data", args.data, args.images, caption_field=args.caption_field)
         cfg.DATASETS.TRAIN = ("data_train",)

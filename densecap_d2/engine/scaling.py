@@ -5,7 +5,9 @@ import math
 
 from detectron2.config import CfgNode
 
+from ..config import Kind, keys_of
 from ..errors import DenseCapError
+from ..settings.reading import flatten, matches
 
 logger = logging.getLogger(__name__)
 
@@ -81,12 +83,11 @@ def _scale_steps(cfg: CfgNode, factor: float) -> None:
     def scaled(steps: int) -> int:
         return max(round(steps / factor), 1) if steps > 0 else steps  # 0 and -1 are switches.
 
-    solver = cfg.SOLVER
-    for key in ("MAX_ITER", "WARMUP_ITERS", "UNFREEZE_TRUNK_AT", "CHECKPOINT_PERIOD"):
-        solver[key] = scaled(solver[key])
-    for key in ("STEPS", "RESTARTS"):
-        solver[key] = tuple(map(scaled, solver[key]))
-    cfg.TEST.EVAL_PERIOD, cfg.VIS_PERIOD = scaled(cfg.TEST.EVAL_PERIOD), scaled(cfg.VIS_PERIOD)
+    for key, steps in flatten(cfg):
+        if matches(key, keys_of(Kind.STEPS)):
+            cfg.merge_from_list(
+                [key, [*map(scaled, steps)] if isinstance(steps, list) else scaled(steps)]
+            )
 
 
 def _scale_updates(solver: CfgNode, factor: float) -> None:

@@ -15,10 +15,11 @@ from detectron2.solver import (
 )
 from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_groups
 from fvcore.common.param_scheduler import ParamScheduler
+from torch import nn
 from torch.optim import Optimizer
 
 from ..errors import DenseCapError, choose
-from ..modeling import DenseCapRCNN
+from ..modeling import CaptioningRCNN
 from ..modeling.precision import has_bfloat16
 from ..settings.choices import check_choices
 
@@ -28,7 +29,7 @@ def needs_loss_scaling(cfg: CfgNode, device: torch.device) -> bool:
     return cfg.SOLVER.AMP.ENABLED and device.type == "cuda" and not has_bfloat16(device)
 
 
-def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
+def build_optimizer(cfg: CfgNode, model: CaptioningRCNN) -> Optimizer:
     """Build SGD or AdamW, with the learning rates that the keys SOLVER.*_LR_FACTOR give each part.
 
     Gradients are clipped as SOLVER.CLIP_GRADIENTS says, where the type "full_model" clips the norm
@@ -36,14 +37,14 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
     """
     check_choices(cfg, "SOLVER.CLIP_GRADIENTS.")
     solver = cfg.SOLVER
-    decoder = [*model.roi_heads.context.parameters(), *model.roi_heads.decoder.parameters()]
+    decoder = nn.ModuleList(model.decoding_modules)
     factors = {p: solver.TRUNK_LR_FACTOR for p in model.trunk.parameters() if p.requires_grad}
-    factors |= dict.fromkeys(decoder, solver.DECODER_LR_FACTOR)
+    factors |= dict.fromkeys(decoder.parameters(), solver.DECODER_LR_FACTOR)
     objectness = (p for name, p in model.named_parameters() if ".objectness_logits." in name)
     factors |= dict.fromkeys(objectness, solver.OBJECTNESS_LR_FACTOR)
     groups = []
     for group in get_default_optimizer_params(
-        model,
+        _in_stored_order(model),
         base_lr=solver.BASE_LR,
         weight_decay=solver.WEIGHT_DECAY,
         weight_decay_norm=solver.WEIGHT_DECAY_NORM,
@@ -79,6 +80,12 @@ def build_optimizer(cfg: CfgNode, model: DenseCapRCNN) -> Optimizer:
 
     optimizer.register_step_pre_hook(clip)
     return optimizer
+
+
+def _in_stored_order(model: CaptioningRCNN) -> nn.Module:
+    """Return the model's modules in the order in which checkpoints list the optimiser's state."""
+    encoding = [model.backbone, model.proposal_generator, model.encoder, model.scorer]
+    return nn.ModuleList([*encoding, *model.decoding_modules, model])
 
 
 class _Stages(ParamScheduler):

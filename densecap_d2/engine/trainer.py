@@ -23,22 +23,24 @@ from detectron2.engine import (
     SimpleTrainer,
     TrainerBase,
 )
-from detectron2.modeling import META_ARCH_REGISTRY
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.logger import setup_logger
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..architectures import build_model
 from ..checkpoint import Checkpointer, ModelFile
 from ..checkpoint.design import design_difference
-from ..checkpoint.model_file import WORDS_KEY
+from ..checkpoint.model_file import vocabulary_in
 from ..checkpoint.warm_start import initialise, submodules
+from ..config import Kind, keys_of
 from ..data.mapper import DenseCapMapper
-from ..errors import DenseCapError, first_line, registered, system_message
+from ..errors import DenseCapError, first_line, system_message
 from ..evaluation.evaluator import DenseCapEvaluator
+from ..everyday.assembly import refuse_language_model
 from ..io.files import digest
-from ..modeling import DenseCapRCNN
+from ..modeling import CaptioningRCNN
 from ..modeling.backbones.feature_cache import with_fingerprint
 from ..settings.choices import check_choices
 from ..settings.origin import users_keys
@@ -47,10 +49,9 @@ from ..settings.usage import Usage, note_idle
 from .batches import Batches
 from .datasets import build_vocabulary, check_datasets, report_scored, training_images, with_objects
 from .evaluating import as_evaluated, build_evaluator
-from .hooks import KeepBest, KeepStatistics, Stages
+from .hooks import KeepBest, KeepStatistics, Stages, TrainingState
 from .pictures import ShowPictures
 from .resuming import (
-    AT_THE_START,
     DataRecord,
     check_changes,
     describe_data,
@@ -63,16 +64,6 @@ from .solver import build_optimizer, build_schedule, change_solver, needs_loss_s
 from .stopping import SaveBeforeStopping
 
 logger = logging.getLogger(__name__)
-
-# The keys under MODEL, SOLVER and TEST that are not read until the data loader is built, and so
-# must not be reported as unused before then.
-_READ_LATE = """
-    MODEL.WEIGHTS  MODEL.BACKBONE.*WEIGHTS  SOLVER.FRESH_MODULES  SOLVER.FEATURE_CACHE
-    SOLVER.CHECKPOINT*  SOLVER.IMS_PER_BATCH  TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  TEST.PROTOCOL
-    TEST.TRUE_BOXES
-"""
-# The keys that are read before the trainer is built, or after it has trained.
-_READ_OUTSIDE = "SEED  CUDNN_BENCHMARK  SOLVER.REFERENCE_WORLD_SIZE  TEST.EXPECTED_RESULTS"
 
 
 class DenseCapTrainer(DefaultTrainer):
@@ -108,7 +99,9 @@ class DenseCapTrainer(DefaultTrainer):
             report_scored(cfg, name)
         # Warn before building the loader, which may first spend hours detecting objects.
         self._usage.warn_of_unused(
-            model, "MODEL.* SOLVER.* TEST.*", f"{_READ_LATE} {_READ_OUTSIDE}"
+            model,
+            "MODEL.* SOLVER.* TEST.*",
+            keys_of(Kind.AT_START | Kind.READ_LATE | Kind.READ_BY_COMMAND),
         )
         loop = AMPTrainer if needs_loss_scaling(cfg, model.device) else SimpleTrainer
         self._batches = Batches(partial(self.build_train_loader, cfg))
@@ -135,8 +128,8 @@ class DenseCapTrainer(DefaultTrainer):
                 )
             self.bare_model.use_feature_cache(Path(folder))
         self._batches.open()
-        read_before = AT_THE_START if file else ()
-        self._usage.warn_of_unused(self.bare_model, but=" ".join([_READ_OUTSIDE, *read_before]))
+        read_elsewhere = Kind.READ_BY_COMMAND | Kind.AT_START if file else Kind.READ_BY_COMMAND
+        self._usage.warn_of_unused(self.bare_model, but=keys_of(read_elsewhere))
 
     def before_train(self) -> None:
         self._batches.open()  # Now, while Ctrl-C still acts at once.
@@ -184,6 +177,7 @@ class DenseCapTrainer(DefaultTrainer):
         hooks = [
             Stages(trunk, solver.UNFREEZE_TRUNK_AT, solver.RESTARTS),
             KeepStatistics(frozen),
+            TrainingState(self.bare_model),
             *super().build_hooks(),
         ]
         evaluation = next(i for i, hook in enumerate(hooks) if isinstance(hook, EvalHook))
@@ -203,12 +197,10 @@ class DenseCapTrainer(DefaultTrainer):
         return build_vocabulary(cfg)
 
     @classmethod
-    def build_model(cls, cfg: CfgNode) -> DenseCapRCNN:
+    def build_model(cls, cfg: CfgNode) -> CaptioningRCNN:
+        refuse_language_model(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
         check_device(cfg)
-        architecture = registered(
-            "MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, META_ARCH_REGISTRY
-        )
-        model = architecture(cfg, vocabulary=cls.build_vocabulary(cfg)).to(cfg.MODEL.DEVICE)
+        model = build_model(cfg, cls.build_vocabulary(cfg))
         frozen = submodules(model, "SOLVER.FROZEN_MODULES", cfg.SOLVER.FROZEN_MODULES)
         if not list(model.trunk.parameters()):
             note_idle(cfg, "SOLVER.UNFREEZE_TRUNK_AT", "on this backbone, whose trunk never trains")
@@ -223,7 +215,7 @@ class DenseCapTrainer(DefaultTrainer):
         return model
 
     @classmethod
-    def build_optimizer(cls, cfg: CfgNode, model: DenseCapRCNN) -> torch.optim.Optimizer:
+    def build_optimizer(cls, cfg: CfgNode, model: CaptioningRCNN) -> torch.optim.Optimizer:
         return build_optimizer(cfg, model)
 
     @classmethod
@@ -289,7 +281,7 @@ class DenseCapTrainer(DefaultTrainer):
                 raise ValueError("it is no checkpoint")
             if difference := design_difference(self.cfg, file):
                 raise ValueError(difference)
-            if not file.state[WORDS_KEY].equal(self.bare_model.get_buffer(WORDS_KEY).cpu()):
+            if file.vocabulary != vocabulary_in(self.bare_model.state_dict()):
                 raise ValueError("it has another vocabulary than these data give")
             changed = check_changes(cfg, self._data, file)
             self.bare_model.load_state_dict(file.state)
@@ -318,7 +310,7 @@ class DenseCapTrainer(DefaultTrainer):
             )
 
 
-def _distributed(model: DenseCapRCNN) -> nn.Module:
+def _distributed(model: CaptioningRCNN) -> nn.Module:
     if comm.get_world_size() == 1:
         return model
     return DistributedDataParallel(

@@ -140,7 +140,7 @@ def rehearsed(
     Returns:
         A dataset dict for each picture that was used. The given dicts are not changed.
     """
-    subject_of = captioner.model.roi_heads.decoder.subject_of
+    subject_of = captioner.model.decoder.subject_of
     images, result, corrected = images[:MAX_REHEARSED], [], 0
     for image in tqdm(images, "Noting what the model knows", unit=" pictures"):
         boxes, phrases = regions_of(image)

@@ -15,11 +15,11 @@ from ..engine.resuming import DataRecord, describe_data
 from ..engine.run import start_logs, write_config
 from ..errors import DenseCapError
 from ..evaluation.meteor import check_meteor
+from ..everyday.assembly import refuse_language_model
 from ..inference.captioner import DenseCaptioner
 from ..io.files import check_not_inputs, digest, digest_of_file, write_json
 from ..io.overwriting import discard, discard_if_untouched, publish
 from ..logs import set_up_logging
-from ..modeling.roi_heads.parts import refuse_rewording
 from ..settings.choices import check_choices
 from ..settings.reading import override
 from .pictures import Pictures, open_data, predicted_pictures, register, rehearsed, split_pictures
@@ -45,7 +45,7 @@ def finetune(args: Namespace) -> str:
     output: Path = args.output
     if {"MODEL.WEIGHTS", "OUTPUT_DIR"} & set(args.opts):
         raise DenseCapError("finetune takes MODEL.WEIGHTS as --model, and OUTPUT_DIR as --output.")
-    refuse_rewording(model_config(args.model, args.opts), "finetune", _TEACH_INSTEAD)
+    refuse_language_model(model_config(args.model, args.opts), "finetune", _TEACH_INSTEAD)
     start = ModelFile.read(find_model(args.model or DEFAULT_MODEL))
     _check_output(output, start.path.resolve())
     cfg = starting_config(start, output, args.opts)

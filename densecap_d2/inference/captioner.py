@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -14,15 +13,15 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from .. import __version__
+from ..architectures import load_for_inference
 from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model, model_config
+from ..config import Kind, keys_of
 from ..errors import DenseCapError
 from ..io.files import as_text
 from ..io.identity import revision_of
 from ..io.listing import OnError
 from ..io.video import is_video
-from ..modeling import load_for_inference
-from ..modeling.options import Options, Repeats
-from ..settings.usage import ONLY_TRAINING, Usage, note_idle, warn_of_no_effect
+from ..settings.usage import Usage, note_idle, warn_of_no_effect
 from . import sources
 from .explanation import Explanation, explain
 from .region_cache import RegionCache
@@ -53,7 +52,7 @@ class DenseCaptioner:
         self.cfg.defrost()
         self.cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS and str(find_model(cfg.MODEL.WEIGHTS))
         usage = Usage(self.cfg, set_keys)
-        note_idle(usage.cfg, ONLY_TRAINING, "outside training")
+        note_idle(usage.cfg, keys_of(Kind.TRAINING), "outside training")
         self.model = load_for_inference(usage.cfg)
         usage.warn_of_unused(self.model)
         # The arguments that were already reported as having no effect. Clear it to be warned again.
@@ -120,8 +119,15 @@ class DenseCaptioner:
             boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
         )
         sample = Sample(self.cfg, to_picture(image), boxes, objects)
-        options = self._options(
-            top_k, score_thresh, caption_thresh, keep_all, nms_thresh, beam_size, features
+        options = self.model.display.options(
+            self.model.options,
+            top_k,
+            score_thresh,
+            caption_thresh,
+            keep_all,
+            nms_thresh,
+            beam_size,
+            features,
         )
         return predict(self.model, [sample], options)[0]
 
@@ -173,8 +179,15 @@ class DenseCaptioner:
         looks_ahead = self.model.device.type != "cpu" and batch_size > 1
         held = batch_size * _GPU_WINDOW if looks_ahead else batch_size
         windows = iter(lambda: list(islice(samples, held)), [])
-        options = self._options(
-            top_k, score_thresh, caption_thresh, keep_all, nms_thresh, beam_size, features
+        options = self.model.display.options(
+            self.model.options,
+            top_k,
+            score_thresh,
+            caption_thresh,
+            keep_all,
+            nms_thresh,
+            beam_size,
+            features,
         )
         return chain.from_iterable(predict(self.model, w, options, batch_size) for w in windows)
 
@@ -272,7 +285,7 @@ class DenseCaptioner:
         if boxes is not None:
             given = [name for name, value in of_finding.items() if value is not None]
             idle = dict.fromkeys(given, "on given boxes, which all get a caption")
-        if objects is not None and not self.model.roi_heads.context.uses_objects:
+        if objects is not None and not self.model.uses_objects:
             idle["objects"] = "on this model, which reads no objects"
         for name in sorted(idle.keys() - self.warned_of):
             self.warned_of.add(name)
@@ -298,56 +311,19 @@ class DenseCaptioner:
         if as_text(phrase) != phrase:
             raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
         # This also validates the arguments.
-        options = self._options(top_k, score_thresh, nms_thresh=nms_thresh)
-        shown = self.cfg.TEST.SHOWN
-        is_distinct = shown.DISTINCT and nms_thresh is None
+        options = self.model.display.options(
+            self.model.options, top_k, score_thresh, nms_thresh=nms_thresh
+        )
+        if per_picture is not None and per_picture < 1:
+            raise DenseCapError(f"per_picture is {per_picture}. Ask for 1 region or more.")
         return Query(
-            phrase=self.model.roi_heads.decoder.read_query(phrase),
+            phrase=self.model.retriever.read_query(phrase),
             top_k=top_k,
-            floor=shown.SEARCH_THRESH if score_thresh is None else score_thresh,
+            floor=self.model.display.search_thresh if score_thresh is None else score_thresh,
             nms_thresh=options.nms_thresh,
-            repeats=Repeats.from_config(self.cfg) if is_distinct else None,
-            per_picture=None if per_picture is None else _positive(per_picture, "per_picture"),
+            repeats=self.model.display.repeats if nms_thresh is None else None,
+            per_picture=per_picture,
         )
-
-    def _options(
-        self,
-        top_k: int | None,
-        score_thresh: float | None,
-        caption_thresh: float | None = None,
-        keep_all: bool = False,
-        nms_thresh: float | None = None,
-        beam_size: int | None = None,
-        features: bool = False,
-    ) -> Options:
-        if caption_thresh is not None and not 0 <= caption_thresh <= 1:
-            raise DenseCapError(f"caption_thresh is {caption_thresh}. Give a value from 0 to 1.")
-        shown = self.cfg.TEST.SHOWN
-        is_distinct = shown.DISTINCT and not keep_all and score_thresh is nms_thresh is None
-        options = replace(
-            self.model.roi_heads.options,
-            readable_only=not keep_all,
-            distinct=Repeats.from_config(self.cfg) if is_distinct else None,
-            with_features=features,
-        )
-        if top_k is None and score_thresh is None and not keep_all:
-            top_k, score_thresh = shown.REGIONS, shown.SCORE_THRESH
-        elif top_k is not None and score_thresh is None:
-            score_thresh = -1.0
-        given: dict[str, Any] = {
-            "limit": None if top_k is None else _positive(top_k),
-            "score_thresh": score_thresh,
-            "caption_thresh": caption_thresh,
-            "nms_thresh": nms_thresh,
-            "beam_size": beam_size,
-        }
-        return replace(options, **{key: value for key, value in given.items() if value is not None})
-
-
-def _positive(count: int, name: str = "top_k") -> int:
-    if count < 1:
-        raise DenseCapError(f"{name} is {count}. Ask for 1 region or more.")
-    return count
 
 
 def _to_description(picture: sources.Picture, phrase: str, hits: list) -> Description:

@@ -1,13 +1,13 @@
 """Visualising how a box moves with each word, and how much each context object is used."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from PIL import Image
 
 from ..errors import DenseCapError
-from ..modeling import DenseCapRCNN
+from ..modeling import CaptioningRCNN
 from ..modeling.roi_heads.context import ObjectLSTMContext
 from .runner import Sample, encode
 
@@ -49,28 +49,21 @@ class Explanation:
 
 
 @torch.no_grad()
-def explain(model: DenseCapRCNN, sample: Sample) -> Explanation:
+def explain(model: CaptioningRCNN, sample: Sample) -> Explanation:
     if sample.boxes is None or len(sample.boxes) != 1:
         raise DenseCapError("An explanation is of one box. Give it as [x1, y1, x2, y2].")
     with model.precision():
         return _explain(model, sample, sample.boxes[0])
 
 
-def _explain(model: DenseCapRCNN, sample: Sample, given: np.ndarray) -> Explanation:
-    head = model.roi_heads
+def _explain(model: CaptioningRCNN, sample: Sample, given: np.ndarray) -> Explanation:
     box, encoded = encode(model, sample)
-    region = head.with_context(encoded)
-    (caption,), _, _ = head.decoder.generate(region, replace(head.options, beam_size=1))
-    words = caption.split()
-
-    beginnings = [" ".join(words[:length]) for length in range(len(words) + 1)]
-    copies = encoded.image_index.new_zeros(len(beginnings))
-    offsets = head.decoder.offsets_for(region.select(copies), beginnings)
-    steps = head.box2box_transform.apply_deltas(offsets, box.tensor[copies])
+    words, offsets = model.decoder.trace(model.with_context(encoded), model.options)
+    steps = model.box2box_transform.apply_deltas(offsets, box.tensor.expand(len(offsets), 4))
 
     gates = None
-    if isinstance(head.context, ObjectLSTMContext):
-        states = head.context.read(encoded.codes, encoded.image_index, encoded.scene)
+    if isinstance(model.context, ObjectLSTMContext):
+        states = model.context.read(encoded.codes, encoded.image_index, encoded.scene)
         gates = np.array([state.input_gate.mean().item() for state in states])
     objects = sample.to_original(encoded.scene_boxes[0].tensor)
     bgr, size = sample.picture.bgr, sample.picture.size

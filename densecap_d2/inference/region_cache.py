@@ -11,7 +11,7 @@ from ..io.files import digest
 from ..io.identity import identity_of
 from .search import Candidates
 
-FORMAT = 7
+FORMAT = 8
 
 
 class RegionCache:

@@ -12,10 +12,11 @@ from detectron2.structures import Boxes, Instances
 
 from ..data.records import MAX_REGIONS
 from ..errors import DenseCapError
-from ..modeling import DenseCapRCNN
+from ..modeling import CaptioningRCNN
 from ..modeling.detectors.fixed_classes import resize
+from ..modeling.display import is_confident
 from ..modeling.options import Options
-from ..modeling.roi_heads.head import Encoded
+from ..modeling.roi_heads.scene import whole_image
 from ..structures import Regions
 from ..structures.named_boxes import with_names
 from .box_faults import check_boxes, usable_objects, warn_of_overhang
@@ -86,7 +87,10 @@ class Sample:
 
 
 def predict(
-    model: DenseCapRCNN, samples: Sequence[Sample], options: Options, batch_size: int | None = None
+    model: CaptioningRCNN,
+    samples: Sequence[Sample],
+    options: Options,
+    batch_size: int | None = None,
 ) -> list[Description]:
     """Run the model on the samples, and return their results in the same order.
 
@@ -109,9 +113,7 @@ def predict(
 
 
 @torch.no_grad()
-def encode(
-    model: DenseCapRCNN, sample: Sample, whole_picture: bool = False
-) -> tuple[Boxes, Encoded]:
+def encode(model: CaptioningRCNN, sample: Sample, whole_picture: bool = False) -> tuple[Boxes, Any]:
     """Encode the sample's boxes, or the model's proposals if it has none, without captioning them.
 
     Call this, and any code that uses its result, inside `model.precision()`.
@@ -122,7 +124,7 @@ def encode(
         whole_picture: whether to add a box around the whole picture, as the first box.
 
     Returns:
-        The boxes (R, 4), in the resized picture's pixels, and their encoding by the ROI head.
+        The boxes (R, 4), in the resized picture's pixels, and the result of `model.encode`.
     """
     inputs = model.propose([sample.input], with_proposals=sample.boxes is None)
     if sample.boxes is None:
@@ -130,14 +132,13 @@ def encode(
     else:
         boxes = sample.to_model(sample.boxes).to(model.device)
     if whole_picture:
-        height, width = sample.size
-        boxes = Boxes.cat([Boxes(boxes.tensor.new_tensor([[0, 0, width, height]])), boxes])
-    return boxes, model.roi_heads.encode(inputs.features, [sample.size], [boxes], inputs.objects)
+        boxes = Boxes.cat([whole_image(sample.size, boxes.tensor), boxes])
+    return boxes, model.encode(inputs, [sample.size], [boxes])
 
 
 def _describe(sample: Sample, regions: Instances, options: Options) -> Description:
     # Boxes that the user gave are never dropped, so a caption below the threshold becomes "".
-    confident = regions.caption_scores.ge(options.caption_thresh).tolist()
+    confident = is_confident(regions, options).tolist()
     return Description(
         boxes=sample.to_original(regions.pred_boxes.tensor)
         if sample.boxes is None

@@ -12,19 +12,18 @@ from detectron2.layers import nms
 from detectron2.structures import Boxes
 from torch import Tensor
 
-from ..modeling import DenseCapRCNN, DenseCapROIHeads
-from ..modeling.decoders import RegionCodes, base
-from ..modeling.extras import Extras
-from ..modeling.options import Repeats
+from ..modeling import CaptioningRCNN
+from ..modeling.decoders import base
+from ..modeling.display import Repeats
+from ..modeling.records import select
 from .runner import Sample, encode
 
 FAIR_SHARE = 3  # The hits in one picture after which other pictures take priority.
 _PICTURES_AT_ONCE = 64
-_EXTRA = "extras."
 
 # One picture's R candidate regions: "boxes" (R, 4) in original pixels, detection "scores" (R,),
-# and the picture's "size" (2,) as width and height. "fc7", "code", "context" and "extras.<name>"
-# hold their `RegionCodes`, with floats in half precision.
+# and the picture's "size" (2,) as width and height. The other keys are the fields of what the
+# model's `searchable` returned, with floats in half precision.
 Candidates = dict[str, np.ndarray]
 
 
@@ -49,7 +48,7 @@ class Query:
 
 
 @torch.no_grad()
-def find_candidates(model: DenseCapRCNN, sample: Sample, options: CfgNode) -> Candidates:
+def find_candidates(model: CaptioningRCNN, sample: Sample, options: CfgNode) -> Candidates:
     """Propose and encode one picture's regions, so that any phrase can later be scored on them.
 
     Args:
@@ -60,15 +59,14 @@ def find_candidates(model: DenseCapRCNN, sample: Sample, options: CfgNode) -> Ca
     Returns:
         The arrays that `Candidates` lists, for the regions that survive NMS.
     """
-    head = model.roi_heads
+    with_whole = model.retriever.searches_whole_pictures
     with model.precision():
-        boxes, encoded = encode(model, sample, whole_picture=head.decoder.searches_whole_pictures)
-        scores = head.score(encoded)
+        boxes, encoded = encode(model, sample, whole_picture=with_whole)
+        scores = model.score(encoded)
         keep = nms(boxes.tensor, scores, options.CANDIDATE_NMS)[: options.CANDIDATES]
-        if head.decoder.searches_whole_pictures:
+        if with_whole:
             keep = torch.cat([keep, keep.new_zeros(1)]).unique()
-        fields = head.decoder.searchable(head.with_context(encoded, keep))._asdict()
-    fields |= {_EXTRA + name: values for name, values in vars(fields.pop("extras")).items()}
+        fields = model.searchable(encoded, keep)._asdict()
     return {
         "size": np.array(sample.picture.size),
         "boxes": sample.to_original(boxes.tensor[keep]).astype(np.float32),
@@ -76,13 +74,14 @@ def find_candidates(model: DenseCapRCNN, sample: Sample, options: CfgNode) -> Ca
         **{
             name: (values.half() if values.is_floating_point() else values).cpu().numpy()
             for name, values in fields.items()
+            if values is not None
         },
     }
 
 
 @torch.no_grad()
 def best_hits(
-    model: DenseCapRCNN, query: Query, pictures: Iterable[tuple[Any, Candidates]]
+    model: CaptioningRCNN, query: Query, pictures: Iterable[tuple[Any, Candidates]]
 ) -> list[Hit]:
     """Find the regions that best match the query's phrase over all pictures, in constant memory.
 
@@ -106,24 +105,22 @@ def best_hits(
     while chunk := list(islice(pictures, _PICTURES_AT_ONCE)):
         if len(hits) == query.top_k and not is_surplus(hits[-1]):
             query = replace(query, floor=hits[-1].score)
-        hits += _search(model.roi_heads, query, chunk, model.device)
+        hits += _search(model, query, chunk)
         hits = sorted(hits, key=lambda hit: (is_surplus(hit), -hit.score))[: query.top_k]
     return sorted(hits, key=lambda hit: -hit.score)
 
 
-def _search(
-    head: DenseCapROIHeads, query: Query, chunk: list[tuple[Any, Candidates]], device: torch.device
-) -> list[Hit]:
+def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidates]]) -> list[Hit]:
     def joined(name: str) -> Tensor:
-        values = torch.from_numpy(np.concatenate([c[name] for _, c in chunk])).to(device)
+        values = torch.from_numpy(np.concatenate([c[name] for _, c in chunk])).to(model.device)
         return values.float() if values.is_floating_point() else values
 
-    extras = {key.removeprefix(_EXTRA): joined(key) for key in chunk[0][1] if _EXTRA in key}
-    regions = RegionCodes(joined("fc7"), joined("code"), joined("context"), Extras(**extras))
+    kind = model.searchable_type
+    regions = kind(**{name: joined(name) for name in kind._fields if name in chunk[0][1]})
     counts = torch.tensor([len(c["scores"]) for _, c in chunk])
-    owners = torch.repeat_interleave(counts).to(device)
+    owners = torch.repeat_interleave(counts).to(model.device)
     candidates = base.Candidates(regions, joined("scores"), joined("boxes"), owners)
-    scores, confidences = head.decoder.score_hits(candidates, query.phrase, query.floor)
+    scores, confidences = model.retriever.score_hits(candidates, query.phrase, query.floor)
 
     # Prune early. Each picture's best region survives NMS, so a region that scores below the best
     # regions of `top_k` different pictures cannot be in the result.
@@ -132,10 +129,9 @@ def _search(
     rows = (scores.isfinite() & (scores >= least)).nonzero().squeeze(1)
     owners, scores, confidences = owners[rows], scores[rows], confidences[rows]
 
-    # Move each box. The papers' decoders predict the offsets from the phrase. `NamingDecoder`
-    # ignores the phrase, and returns offsets that were kept with the candidates.
-    offsets = head.decoder.offsets_for(regions.select(rows), [query.phrase] * len(rows))
-    boxes = head.box2box_transform.apply_deltas(offsets, candidates.boxes[rows])
+    # Move each box. The papers' decoders predict the offsets from the phrase.
+    offsets = model.retriever.offsets_for(select(regions, rows), [query.phrase] * len(rows))
+    boxes = model.box2box_transform.apply_deltas(offsets, candidates.boxes[rows])
     boxes = boxes.clamp(min=0).minimum(joined("size").view(-1, 2).repeat(1, 2)[owners])
 
     hits = []

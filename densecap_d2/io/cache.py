@@ -42,6 +42,9 @@ class DiskCache:
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
         self._warned: set[str] = set()
 
+    def __reduce__(self) -> tuple:
+        return DiskCache, (self.file, self._quiet)  # A copy opens connections of its own.
+
     def get(self, key: str, source: Path | None = None) -> bytes | None:
         """Return the bytes stored under `key`, or None if they are missing or damaged.
 

@@ -1,5 +1,6 @@
-"""Layers that use the faster CPU kernels of fast_cpu/kernels.py, and weight initialisation."""
+"""Layers that use the faster kernels of fast_cpu/kernels.py, and helpers that set up modules."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -61,3 +62,8 @@ def draw_normal(module: nn.Module, std: float) -> None:
             nn.init.normal_(parameter, std=std)
         elif "bias" in name:
             nn.init.zeros_(parameter)
+
+
+def add_table(module: nn.Module, name: str, rows: list) -> None:
+    """Give the module a lookup table of integers, which follows its device but is not saved."""
+    module.register_buffer(name, torch.tensor(rows, dtype=torch.long), persistent=False)

@@ -1,49 +1,18 @@
-"""Inference options, which default to the config's values and can be overridden for one call."""
+"""The settings of one prediction, which default to the config's values."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from detectron2.config import CfgNode
-from detectron2.structures import Boxes, pairwise_ioa
-from torch import Tensor
 
 from ..errors import DenseCapError
 
+if TYPE_CHECKING:
+    from .display import Repeats
+
 MAX_BEAM_SIZE = 64
 MAX_TOKENS = 1000
-
-
-@dataclass(frozen=True)
-class Repeats:
-    """The rules by which a region counts as a duplicate of a higher-scoring one.
-
-    Each field is explained under the key of the same name in TEST.SHOWN, in config.py.
-    """
-
-    same_place: float
-    nested: float
-    nested_score: float
-    most_of_a_kind: int
-    unique_captions: bool
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> "Repeats":
-        return cls(**{field.name: cfg.TEST.SHOWN[field.name.upper()] for field in fields(cls)})
-
-    def of_nested(self, boxes: Boxes, scores: Tensor) -> Tensor:
-        """Find the pairs of regions that are duplicates if their captions have the same subject.
-
-        Args:
-            boxes: the R boxes of one image.
-            scores: (R,), the boxes' scores.
-
-        Returns:
-            A mask (R, R). Entry [i, j] is True if more than the fraction `nested` of either box
-            lies inside the other, and score i is at most `nested_score` times score j.
-        """
-        inside = pairwise_ioa(boxes, boxes)
-        is_weaker = scores[:, None] <= self.nested_score * scores
-        return (inside.maximum(inside.T) > self.nested) & is_weaker
 
 
 @dataclass(frozen=True)
@@ -63,7 +32,7 @@ class Options:
     # Regions whose caption has less confidence than this are dropped.
     caption_thresh: float = 0.0
     # If set, duplicate regions are dropped by these rules.
-    distinct: Repeats | None = None
+    distinct: "Repeats | None" = None
     # Whether predictions get the field `region_features` (R, D), which holds the codes V.
     with_features: bool = False
 
@@ -89,11 +58,3 @@ class Options:
             limit=cfg.TEST.DETECTIONS_PER_IMAGE,
             end_penalty=cfg.MODEL.DENSECAP.END_PENALTY,
         )
-
-
-def shown_by_default(cfg: CfgNode, options: Options) -> Options:
-    """Return a copy of `options` with the display limits and filters of TEST.SHOWN."""
-    shown = cfg.TEST.SHOWN
-    distinct = Repeats.from_config(cfg) if shown.DISTINCT else None
-    limits = {"limit": shown.REGIONS, "score_thresh": shown.SCORE_THRESH}
-    return replace(options, readable_only=True, distinct=distinct, **limits)

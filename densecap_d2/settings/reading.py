@@ -16,6 +16,7 @@ from iopath.common.file_io import g_pathmgr
 
 from ..config import add_densecap_config
 from ..errors import DenseCapError, first_line
+from .migration import upgrade_config
 
 # iopath's telemetry fails with a harmless traceback at the first file access.
 PathManager.set_logging(False)
@@ -92,6 +93,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
         cause = " ".join(str(e).split())
         raise DenseCapError(f"{path}: not a valid config ({cause}). Mend that entry.") from e
     override(cfg, overrides)
+    upgrade_config(cfg)
     return cfg
 
 

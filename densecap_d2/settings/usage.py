@@ -13,26 +13,10 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import nn
 
+from ..config import Kind, keys_of
 from .reading import flatten, matches
 
 logger = logging.getLogger(__name__)
-
-# The keys that mean nothing once a model is trained, although building it reads many of them.
-ONLY_TRAINING = """
-    SOLVER.*  DATALOADER.*  DATASETS.TRAIN  INPUT.*_TRAIN*  INPUT.CROP.*  INPUT.RANDOM_FLIP
-    INPUT.DENSECAP.*  TEST.EVAL_PERIOD  TEST.PRECISE_BN.*  VIS_PERIOD  CUDNN_BENCHMARK
-    MODEL.BACKBONE.FREEZE_AT  MODEL.BACKBONE.*WEIGHTS  MODEL.RPN.*_TRAIN  MODEL.RPN.BOUNDARY_THRESH
-    MODEL.*LOSS_*  MODEL.*.SMOOTH_L1_BETA  MODEL.*.IOU_*  MODEL.*.BATCH_SIZE_PER_IMAGE
-    MODEL.*.POSITIVE_FRACTION  MODEL.ROI_HEADS.PROPOSAL_APPEND_GT  MODEL.DENSECAP.DROPOUT
-    MODEL.DENSECAP.INIT_STD  MODEL.DENSECAP.FAIR_MATCHING  MODEL.DENSECAP.GRADED_SCORES
-    MODEL.DENSECAP.FORGET_BIAS  MODEL.DENSECAP.NAMING.TRAINING.*
-"""
-# These keys always count as used, although building a model may not read them. They are read for
-# each picture, or when the weights are checked.
-_OF_EVERY_MODEL = """
-    INPUT.M??_SIZE_TEST  TEST.SHOWN.*  MODEL.DENSECAP.SEARCH.CANDIDATE*  MODEL.DENSECAP.FREE_KEYS
-    VERSION
-"""
 
 
 class Usage:
@@ -57,7 +41,7 @@ class Usage:
             among: glob patterns, separated by spaces. Only keys that match one are reported.
             but: patterns of the same form, for keys that this call does not report.
         """
-        maybe_later = " ".join([_OF_EVERY_MODEL, *_kept_by(model)])
+        maybe_later = " ".join([keys_of(Kind.READ_EACH_CALL), *_kept_by(model)])
         reasons = _capped_sizes(dict(flatten(self.cfg))) | self.idle
         for key in sorted(self._not_yet_warned):
             reason = next((text for keys, text in reasons.items() if matches(key, keys)), None)

@@ -9,6 +9,7 @@
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -22,14 +23,16 @@ from tqdm import tqdm
 from words import RENAMED, phrases_by_name, split, usual_phrases
 
 from densecap_d2 import register_densecap_dataset
+from densecap_d2.architectures import load_for_inference
 from densecap_d2.checkpoint.model_file import export_model, save_model
 from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.cli import main
+from densecap_d2.everyday import EverydayRCNN
+from densecap_d2.everyday.describers.mentions import ObjectMentions
+from densecap_d2.everyday.finder.grounded import GroundedFinder
+from densecap_d2.everyday.networks.siglip import LOGIT_SCALE
 from densecap_d2.inference.sources import Picture, to_picture
 from densecap_d2.io.files import read_text
-from densecap_d2.modeling import DenseCapRCNN, load_for_inference
-from densecap_d2.modeling.decoders.naming.siglip import LOGIT_SCALE
-from densecap_d2.modeling.roi_heads.parts import decoder_class
 from densecap_d2.structures import Corpus, Regions
 
 # How many photos of each source it takes. Each takes over a second on two cores with AVX2.
@@ -54,9 +57,8 @@ WORDING = {
     "SOLVER.FROZEN_MODULES": [
         "backbone",
         "proposal_generator",
-        *(f"roi_heads.encoder.{part}" for part in ("fc6", "fc7", "fc8", "norm", "early_norm")),
-        "roi_heads.scorer",
-        "roi_heads.decoder.namer",
+        *(f"finder.encoder.{part}" for part in ("fc6", "fc7", "fc8", "norm")),
+        *(f"finder.{part}" for part in ("pooler", "scorer", "namer")),
     ],
     "MODEL.DENSECAP.DETECTION_LOSS_WEIGHT": 0.0,
     "MODEL.DENSECAP.DROPOUT": 0.0,
@@ -101,23 +103,23 @@ def train_cocg(cfg: CfgNode, data: Path, overrides: list[str], general: str = "g
     print(file)
 
 
-def new_model(cfg: CfgNode, general: str) -> DenseCapRCNN:
+def new_model(cfg: CfgNode, general: str) -> EverydayRCNN:
     """Build the model from the general model, ready to encode photos through the cache."""
     cfg = cfg.clone()
     cfg.MODEL.WEIGHTS = general
     torch.manual_seed(0)
-    model = DenseCapRCNN(cfg, vocabulary=decoder_class(cfg).learn_vocabulary(cfg, Corpus()))
+    model = EverydayRCNN(cfg, vocabulary=EverydayRCNN.learn_vocabulary(cfg, Corpus()))
     initialise(cfg, model.to(cfg.MODEL.DEVICE).eval())
-    model.roi_heads.decoder.embed_new_names()
+    model.finder.namer.embed_new_names()
     model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     model.trunk.train()  # Its cache serves only in training.
     return model
 
 
-def read_photos(data: Path, model: DenseCapRCNN) -> dict[str, Photos]:
+def read_photos(data: Path, model: EverydayRCNN) -> dict[str, Photos]:
     """Return, for each source, the `PHOTOS[source]` photos with the lowest ids."""
     photos = {source: classed_photos(data / "everyday", source) for source in ("coco", "ade20k")}
-    photos["flickr"] = flickr_photos(data / "flickr-regions", model.roi_heads.decoder.names)
+    photos["flickr"] = flickr_photos(data / "flickr-regions", model.describer.lexicon.names)
     return {
         source: sorted(photos[source], key=lambda photo: int(Path(photo[0]).stem))[:count]
         for source, count in PHOTOS.items()
@@ -145,17 +147,18 @@ class Labelling:
     def __init__(
         self,
         cfg: CfgNode,
-        model: DenseCapRCNN,
+        model: EverydayRCNN,
         lines: list[str],
         photos: dict[str, Photos],
         encoded: dict[str, list[EncodedPhoto]],
     ) -> None:
-        self.cfg, self.head, self.photos = cfg, model.roi_heads, photos
-        self.decoder = decoder = model.roi_heads.decoder
-        self.things = ThingLabeller(decoder, lines)
-        usual = usual_phrases(lines, phrases_by_name(lines, decoder.names), decoder.names)
+        self.cfg, self.photos, self.lexicon = cfg, photos, model.describer.lexicon
+        self.finder = cast(GroundedFinder, model.finder)
+        self.mentions = cast(ObjectMentions, model.describer.mentions)
+        self.things, names = ThingLabeller(self.finder.namer, lines), self.lexicon.names
+        usual = usual_phrases(lines, phrases_by_name(lines, names), names)
         colourless = [*PLACES_WITHOUT_COLOUR, *SCENE_NAMES]
-        self.labeller = Labeller(decoder.names, lines, usual, self._embed, ODD_COLOUR, colourless)
+        self.labeller = Labeller(names, lines, usual, self._embed, ODD_COLOUR, colourless)
         labelled = [p.columns["embedding"][p.proposals :].float() for p in encoded["coco"]]
         self.usual_box = torch.cat(labelled).mean(dim=0)
 
@@ -182,9 +185,9 @@ class Labelling:
 
     def fit(self, blanks: list[EncodedPhoto]) -> None:
         examples = [example for each in self.examples.values() for example in each]
-        fit_namer(self.head, examples, blanks, self.things.commonness)
+        fit_namer(self.finder, examples, blanks, self.things.commonness)
         nothing = Regions(np.zeros((0, 4)), [])
-        fit_scorer(self.head, examples + [Example(photo, nothing, 0, ()) for photo in blanks])
+        fit_scorer(self.finder, examples + [Example(photo, nothing, 0, ()) for photo in blanks])
 
     @torch.no_grad()
     def phrases(self, source: str) -> Labelled:
@@ -202,10 +205,10 @@ class Labelling:
         self, photo: EncodedPhoto, known: Regions, complete: set[str], unlabelled: Collection[str]
     ) -> Example:
         detections = slice(1 + self.cfg.MODEL.DENSECAP.DETECTOR.PROPOSALS)
-        usual_logit = photo.features["detector_logits"][0, :20].mean().item()
+        usual_logit = photo.detections["logits"][:20].mean().item()
         boxes = photo.boxes[detections]
         rows, names = self.things.find(
-            photo.regions(detections), boxes, usual_logit, known, complete
+            *photo.regions(detections), boxes, usual_logit, known, complete
         )
         things = Regions(np.vstack([known.boxes, boxes[rows].numpy()]), known.phrases + names)
         pixels = photo.boxes[0, 2:].prod().item()
@@ -218,7 +221,7 @@ class Labelling:
         A phrase with several names may have a box around several objects, so it is left out, unless
         its subject is a person.
         """
-        names = self.decoder.names
+        names = self.lexicon.names
         words = [split(phrase) for phrase in known.phrases]
         subjects = Regions(known.boxes, [" ".join(w[names.subject(w)]) for w in words])
         is_person = [self._kind(name) == "person" for name in subjects.phrases]
@@ -229,11 +232,12 @@ class Labelling:
     def _sure_objects(self, photo: EncodedPhoto) -> Regions:
         """Return the context objects that a caption may mention, as the model names them."""
         count = self.cfg.MODEL.DENSECAP.CONTEXT.NUM_OBJECTS
-        regions, names, cues = photo.name(self.head, count)
-        scores = self.head.scorer(regions, cues, self.decoder.namer.score_bias[names]).sigmoid()
-        said = [self.decoder.names.names[name] for name in self.decoder.mentioned_as[names]]
+        regions, names, cues = photo.name(self.finder, count)
+        looks = regions.codes.fc7, regions.detected.embedding
+        scores = self.finder.scorer(*looks, cues, self.finder.namer.score_bias[names]).sigmoid()
+        said = [self.lexicon.names.names[name] for name in self.mentions.mentioned_as[names]]
         objects = Regions(photo.boxes[:count].double().numpy(), said)
-        return objects.select((scores > self.decoder.mention_thresh).numpy())
+        return objects.select((scores > self.mentions.threshold).numpy())
 
     def _embeddings(self, photo: EncodedPhoto, things: Regions) -> Tensor:
         """Return the SigLIP embeddings (1 + R, C) of the whole photo and of the R `things`.
@@ -246,10 +250,10 @@ class Labelling:
         return LOGIT_SCALE * (photo.columns["embedding"][rows].float() - self.usual_box)
 
     def _embed(self, text: str) -> Tensor:
-        if (name := self.decoder.names.ids.get(text.removeprefix("a "))) is not None:
-            return self.decoder.namer.vectors[name]
+        if (name := self.lexicon.names.ids.get(text.removeprefix("a "))) is not None:
+            return self.finder.namer.vectors[name]
         cache = self.cfg.SOLVER.FEATURE_CACHE
-        return self.decoder.siglip.embed_texts([text], torch.device("cpu"), cache)[0]
+        return self.finder.namer.siglip.embed_texts([text], torch.device("cpu"), cache)[0]
 
     def _kind(self, name: str) -> str:
-        return self.decoder.subject_of(RENAMED.get(name, name))
+        return self.lexicon.kind_of(self.lexicon.subject_of(RENAMED.get(name, name)))

@@ -6,11 +6,12 @@ All the layers before these two modules are frozen, so each photo is encoded onl
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.structures import Boxes
+from detectron2.structures import Boxes, Instances
 from photos import Photos
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,13 +19,14 @@ from torchvision.ops import box_iou
 from tqdm import tqdm
 
 from densecap_d2.checkpoint import local_path
+from densecap_d2.everyday import EverydayRCNN
+from densecap_d2.everyday.finder.grounded import GroundedFinder
+from densecap_d2.everyday.finder.pooling import Appearance, Detected, Evidence
+from densecap_d2.everyday.finder.scorer import quality
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import Picture, to_picture
 from densecap_d2.io.files import atomic_write, digest, digest_of_file
-from densecap_d2.modeling import DenseCapRCNN, GroundedROIHeads
 from densecap_d2.modeling.decoders import RegionCodes
-from densecap_d2.modeling.extras import Extras
-from densecap_d2.modeling.roi_heads.grounded.scorer import quality
 from densecap_d2.structures import Regions
 
 NAMER_STEPS, NAMER_RATE = 900, 0.001
@@ -34,8 +36,6 @@ SCORER_STEPS, SCORER_RATE = 3000, 0.003
 BY_PEOPLE = 4.0
 # The scorer's target for a perfect box, if its label came from OWL-ViT and not from people.
 TRUST_IN_DETECTOR = 0.8
-# The fields of `Extras` that the namer and the scorer read.
-_READ = ("early", "sides", "detected", "overlap")
 
 
 @dataclass
@@ -47,24 +47,32 @@ class EncodedPhoto:
     """
 
     boxes: Tensor  # (R, 4), in the photo's own pixels
-    columns: dict[str, Tensor]  # The ROI head's inputs, in float16, with a row for each box.
-    features: dict[str, Tensor]  # The detector's outputs for the photo, in float16.
+    columns: dict[
+        str, Tensor
+    ]  # What the namer and the scorer read, in float16, with a row for each box.
+    detections: dict[str, Tensor]  # The detector's boxes, logits and embeddings, in float16.
     proposals: int  # The number of proposals, plus one for the whole picture.
 
-    def regions(self, rows: Tensor | slice = slice(None)) -> RegionCodes:
-        regions = as_regions({key: values[rows] for key, values in self.columns.items()})
-        picture = self.columns["embedding"][:1].float().expand(len(regions.code), -1)
-        return regions._replace(extras=regions.extras.adding(picture=picture))
+    def regions(self, rows: Tensor | slice = slice(None)) -> tuple[Evidence, Tensor]:
+        """Return the pooled features of some boxes, and their SigLIP embeddings."""
+        columns = {key: values[rows] for key, values in self.columns.items()}
+        return as_evidence(columns, picture=self.columns["embedding"][:1].float())
 
-    def name(self, head: GroundedROIHeads, count: int) -> tuple[RegionCodes, Tensor, Tensor]:
+    def name(self, finder: GroundedFinder, count: int) -> tuple[Evidence, Tensor, Tensor]:
         """Classify the first `count` boxes.
 
         Returns:
-            The encoded regions, the indices (count,) of their predicted names, and the scorer's
+            Their pooled features, the indices (count,) of their predicted names, and the scorer's
             input (count, CUES).
         """
-        regions, boxes = self.regions(slice(count)), [Boxes(self.boxes[:count])]
-        names, _, cues = head.name(regions, boxes, {k: v.float() for k, v in self.features.items()})
+        regions, embeddings = self.regions(slice(count))
+        boxes, logits, vectors = (
+            self.detections[k].float() for k in ("boxes", "logits", "embeddings")
+        )
+        found = Instances((0, 0), pred_boxes=Boxes(boxes), logits=logits, embeddings=vectors)
+        names, _, cues = finder.name_with_cues(
+            regions, embeddings, [Boxes(self.boxes[:count])], [found]
+        )
         return regions, names, cues
 
 
@@ -78,43 +86,61 @@ class Example:
     unlabelled: Collection[str] | None
 
 
-def as_regions(columns: dict[str, Tensor]) -> RegionCodes:
-    extras = {key: values.float() for key, values in columns.items()}
-    fc7, code = extras.pop("fc7"), extras.pop("code")
-    return RegionCodes(fc7, code, code[:, :0], Extras(**extras))
+def as_evidence(
+    columns: dict[str, Tensor], picture: Tensor | None = None
+) -> tuple[Evidence, Tensor]:
+    """Turn stored columns into the namer's two inputs. Only the scorer's cues need `picture`."""
+    c = {key: values.float() for key, values in columns.items()}
+    nothing = c["code"][:, :0]
+    pictures = nothing if picture is None else picture.expand(len(nothing), -1)
+    evidence = Evidence(
+        codes=RegionCodes(c["fc7"], c["code"], nothing),
+        appearance=Appearance(nothing, pictures, c["early"], c["sides"]),
+        detected=Detected(c["detected"], c["overlap"]),
+    )
+    return evidence, c["embedding"]
 
 
 @torch.no_grad()
 def encode_photo(
-    cfg: CfgNode, model: DenseCapRCNN, picture: Picture, known: np.ndarray
+    cfg: CfgNode, model: EverydayRCNN, picture: Picture, known: np.ndarray
 ) -> EncodedPhoto:
-    sample, head = Sample(cfg, picture), model.roi_heads
+    sample, finder = Sample(cfg, picture), cast(GroundedFinder, model.finder)
     inputs = model.propose([sample.input])
     whole, given = (
         sample.to_model(b).to(model.device) for b in (np.array([[0, 0, np.inf, np.inf]]), known)
     )
     boxes = Boxes.cat([whole, inputs.proposals[0].proposal_boxes, given])
-    fc7, code, extras = head.encoder(inputs.features, [boxes])
-    embedding = head.decoder.siglip.embed_regions(extras.pooled)
-    columns = {"fc7": fc7, "code": code, "embedding": embedding}
-    columns |= {name: getattr(extras, name) for name in _READ}
-    features = {k: v for k, v in inputs.features.items() if k.startswith("detector_")}
-    features["detector_boxes"] = torch.tensor(sample.to_original(features["detector_boxes"]))
+    codes, appearance, detected = finder.evidence(inputs, [boxes])
+    columns = {
+        "fc7": codes.fc7,
+        "code": codes.code,
+        "embedding": finder.namer.siglip.embed_regions(appearance.pooled),
+        "early": appearance.early,
+        "sides": appearance.sides,
+        "detected": detected.embedding,
+        "overlap": detected.overlap,
+    }
+    (found,) = inputs.detections
+    corners = torch.tensor(sample.to_original(found.pred_boxes.tensor))
+    detections = {"boxes": corners, "logits": found.logits, "embeddings": found.embeddings}
     return EncodedPhoto(
         boxes=torch.tensor(sample.to_original(boxes.tensor), dtype=torch.float),
         columns={key: values.half().cpu() for key, values in columns.items()},
-        features={key: values.half().cpu() for key, values in features.items()},
+        detections={key: values.half().cpu() for key, values in detections.items()},
         proposals=len(boxes) - len(given),
     )
 
 
 def encode_photos(
-    cfg: CfgNode, model: DenseCapRCNN, weights: str, photos: Photos
+    cfg: CfgNode, model: EverydayRCNN, weights: str, photos: Photos
 ) -> list[EncodedPhoto]:
     """Encode the photos' proposals and labelled boxes, or load them from the feature cache."""
     settings = cfg.INPUT, cfg.MODEL.VIT, cfg.MODEL.RPN, cfg.MODEL.DENSECAP.DETECTOR
     contents = [(digest_of_file(Path(path)), known.boxes.tolist()) for path, known in photos]
-    stamp = digest(settings, contents, digest_of_file(local_path(weights)))
+    stamp = digest(
+        EncodedPhoto.__annotations__, settings, contents, digest_of_file(local_path(weights))
+    )
     file = Path(cfg.SOLVER.FEATURE_CACHE, f"photos-{stamp}.pt")
     if not file.exists():
         encoded = [
@@ -127,7 +153,7 @@ def encode_photos(
 
 
 def fit_namer(
-    head: GroundedROIHeads, examples: list[Example], blanks: list[EncodedPhoto], commonness: Tensor
+    finder: GroundedFinder, examples: list[Example], blanks: list[EncodedPhoto], commonness: Tensor
 ) -> None:
     """Train the namer on the boxes that have an IoU above 0.6 with a labelled box.
 
@@ -136,7 +162,7 @@ def fit_namer(
     `blanks` are empty pictures. Their boxes get random names, so that the namer learns to have low
     confidence on such boxes.
     """
-    namer, ids = head.decoder.namer, head.decoder.names.ids
+    namer, ids = finder.namer, finder.namer.lexicon.names.ids
     parts, names, weights = [], [], []
     for example in examples:
         if not example.things.phrases:
@@ -159,8 +185,8 @@ def fit_namer(
 
     def loss() -> Tensor:
         rows = torch.multinomial(chances, 256, replacement=True)
-        regions = as_regions({key: values[rows] for key, values in columns.items()})
-        naming = F.cross_entropy(namer(regions, regions.extras.embedding), labels[rows])
+        regions = as_evidence({key: values[rows] for key, values in columns.items()})
+        naming = F.cross_entropy(namer(*regions), labels[rows])
         return naming + 0.003 * (namer.prior - start).square().sum()
 
     # Turn on dropout alone. The rest of the namer stays in eval mode, because the caption LSTM was
@@ -170,25 +196,25 @@ def fit_namer(
     namer.eval()
 
 
-def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
+def fit_scorer(finder: GroundedFinder, examples: list[Example]) -> None:
     """Train the scorer to predict whether a proposal's box and predicted name are both right.
 
     The target rises with the proposal's IoU with a labelled box of the predicted name's kind.
     """
-    decoder, parts = head.decoder, []
+    namer, parts = finder.namer, []
 
     def kinds_of(names: Iterable[str]) -> Tensor:
-        return decoder.kind_of_name[[decoder.names.ids[name] for name in names]]
+        return namer.kind_of_name[[namer.lexicon.names.ids[name] for name in names]]
 
     for example in tqdm(examples, "Naming proposals", unit=" photos"):
         if example.unlabelled is None:
             continue
         photo = example.photo
-        _, names, cues = photo.name(head, photo.proposals)
-        kinds = decoder.kind_of_name[names]
+        _, names, cues = photo.name(finder, photo.proposals)
+        kinds = namer.kind_of_name[names]
         iou = _overlaps(photo.boxes[: photo.proposals], example.things)
         is_right = kinds[:, None] == kinds_of(example.things.phrases)
-        targets = quality(iou, decoder.learning.QUALITY_IOUS) * is_right
+        targets = quality(iou, finder.learning.QUALITY_IOUS) * is_right
         targets[:, example.by_people :] *= TRUST_IN_DETECTOR
         part = {"name": names, "cues": cues, "target": F.pad(targets, (0, 1)).amax(dim=1)}
         part |= {key: photo.columns[key][: photo.proposals] for key in ("fc7", "detected")}
@@ -199,16 +225,15 @@ def fit_scorer(head: GroundedROIHeads, examples: list[Example]) -> None:
     def loss() -> Tensor:
         rows = torch.randint(len(columns["target"]), (512,))
         batch = {key: values[rows] for key, values in columns.items()}
-        fc7, detected = batch["fc7"].float(), Extras(detected=batch["detected"].float())
-        regions = RegionCodes(fc7, fc7[:, :0], fc7[:, :0], detected)
-        logits = head.scorer(regions, batch["cues"], decoder.namer.score_bias[batch["name"]])
+        fc7, detected = batch["fc7"].float(), batch["detected"].float()
+        logits = finder.scorer(fc7, detected, batch["cues"], namer.score_bias[batch["name"]])
         scoring = F.binary_cross_entropy_with_logits(logits, batch["target"])
-        return scoring + 2e-5 * decoder.namer.score_bias.square().sum()
+        return scoring + 2e-5 * namer.score_bias.square().sum()
 
-    head.scorer.train()
-    parameters = [*head.scorer.parameters(), decoder.namer.score_bias]
+    finder.scorer.train()
+    parameters = [*finder.scorer.parameters(), namer.score_bias]
     _minimise(loss, parameters, SCORER_STEPS, SCORER_RATE, "Fitting the scorer")
-    head.scorer.eval()
+    finder.scorer.eval()
 
 
 def _overlaps(boxes: Tensor, things: Regions) -> Tensor:

@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
+from densecap_d2.everyday import EverydayRCNN
+from densecap_d2.everyday.finder.namer import Namer
+from densecap_d2.everyday.finder.pooling import Appearance, Evidence
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
-from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.decoders import RegionCodes
-from densecap_d2.modeling.decoders.naming.namer import Namer
-from densecap_d2.modeling.extras import Extras
 from densecap_d2.structures import Regions
 
 STEPS, BATCH, RATE = 1200, 256, 0.002
@@ -33,28 +33,30 @@ Columns = dict[str, Tensor]  # Each tensor has a row for each box.
 
 
 @torch.no_grad()
-def encode_boxes(cfg: CfgNode, model: DenseCapRCNN, photos: Marked) -> Columns:
+def encode_boxes(cfg: CfgNode, model: EverydayRCNN, photos: Marked) -> Columns:
     """Compute the namer's inputs for every labelled box.
 
     The result also has "name", the index of each box's true class name, and "by_people", whether
     people gave that label.
     """
-    head, decoder, rows = model.roi_heads, model.roi_heads.decoder, []
+    lexicon, rows = model.describer.lexicon, []
     model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     model.trunk.train()  # The trunk uses the feature cache only in training mode.
     for path, regions, by_people in tqdm(photos, "Encoding boxes", unit=" photos"):
         sample = Sample(cfg, to_picture(path))
-        images, features, *_ = model.propose([sample.input], with_proposals=False)
-        boxes = sample.to_model(regions.boxes).to(model.device)
-        codes = head.with_context(head.encode(features, images.image_sizes, [boxes], None))
-        names = [decoder.names.ids[decoder.subject_of(text)] for text in regions.phrases]
+        inputs = model.propose([sample.input], with_proposals=False)
+        encoded = model.encode(
+            inputs, [sample.size], [sample.to_model(regions.boxes).to(model.device)]
+        )
+        codes, appearance, _ = encoded.found.evidence
+        names = [lexicon.names.ids[lexicon.subject_of(text)] for text in regions.phrases]
         rows.append(
             {
                 "code": codes.code.half(),
-                "context": codes.context.half(),
-                "embedding": decoder.siglip.embed_regions(codes.extras.pooled).half(),
-                "early": codes.extras.early.half(),
-                "sides": codes.extras.sides,
+                "context": model.context(codes.code, encoded.image_index, encoded.scene).half(),
+                "embedding": model.finder.embeddings(encoded.found).half(),
+                "early": appearance.early.half(),
+                "sides": appearance.sides,
                 "name": codes.code.new_tensor(names, dtype=torch.long),
                 "by_people": torch.tensor(by_people, dtype=torch.bool),
             }
@@ -74,8 +76,9 @@ def refit(namer: Namer, sources: dict[str, Columns]) -> None:
     namer.hidden.train()
     for rows in tqdm(draws, "Refitting the namer", unit=" steps"):
         batch = {key: values[rows].float() for key, values in columns.items()}
-        extras = Extras(early=batch["early"], sides=batch["sides"])
-        regions = RegionCodes(batch["code"][:, :0], batch["code"], batch["context"], extras)
+        unused = batch["code"][:, :0]
+        codes = RegionCodes(unused, batch["code"], batch["context"])
+        regions = Evidence(codes, Appearance(unused, unused, batch["early"], batch["sides"]))
         optimizer.zero_grad()
         F.cross_entropy(namer(regions, batch["embedding"]), columns["name"][rows]).backward()
         optimizer.step()

@@ -15,8 +15,8 @@ from torch import Tensor
 from torchvision.ops import box_iou
 from words import PEOPLE, RENAMED, plural, split
 
-from densecap_d2.modeling.decoders import RegionCodes
-from densecap_d2.modeling.decoders.grounded.decoder import GroundedDecoder
+from densecap_d2.everyday.finder.grounded_namer import GroundedNamer
+from densecap_d2.everyday.finder.pooling import Evidence
 from densecap_d2.structures import Regions
 
 # These names are never used: they are too vague, or OWL-ViT detects them everywhere.
@@ -44,9 +44,9 @@ _SCENE_RANK = 12
 
 
 class ThingLabeller:
-    def __init__(self, decoder: GroundedDecoder, lines: list[str]) -> None:
+    def __init__(self, namer: GroundedNamer, lines: list[str]) -> None:
         """Count how often each name occurs in `lines`, which are human-written phrases."""
-        self.decoder, names = decoder, decoder.names
+        self.namer, names = namer, namer.lexicon.names
         counts = Counter(
             RENAMED.get(name := " ".join(words[m]), name)
             for words in map(split, lines)
@@ -60,7 +60,8 @@ class ThingLabeller:
 
     def find(
         self,
-        regions: RegionCodes,
+        regions: Evidence,
+        embeddings: Tensor,
         boxes: Tensor,
         usual_logit: float,
         known: Regions,
@@ -70,6 +71,7 @@ class ThingLabeller:
 
         Args:
             regions: the R encoded boxes: the whole photo, followed by the detections.
+            embeddings: (R, C), their SigLIP embeddings.
             boxes: (R, 4), the coordinates of the same boxes.
             usual_logit: the mean logit of the photo's best detections.
             known: the boxes that people labelled.
@@ -79,9 +81,8 @@ class ThingLabeller:
             The indices of the chosen boxes, and their names. Index 0 is chosen if the whole photo
             is recognised as a scene, such as "kitchen".
         """
-        namer, extras = self.decoder.namer, regions.extras
-        area = extras.sides.prod(dim=1)
-        evidence, by_siglip = namer.evidence(regions), namer.zero_shot(extras.embedding)
+        namer, area = self.namer, regions.appearance.sides.prod(dim=1)
+        evidence, by_siglip = namer.detector_logits(regions), namer.zero_shot(embeddings)
         # SigLIP weighs less for a large box, where it might name another object inside the box.
         fit = evidence + 0.3 * self.commonness + 0.25 * (1 - area.sqrt()[:, None]) * by_siglip
         names = fit.masked_fill(self.is_unused, -torch.inf).argmax(dim=1)
@@ -91,7 +92,7 @@ class ThingLabeller:
         logits = evidence.gather(1, names[:, None])[:, 0] + _STUFF_BONUS * area.sqrt()
         logits += _COMMON_BONUS * (self.commonness[names] - 3.5)
         sure = logits + agreed > max(_SURE, usual_logit + _SURE_IN_PHOTO) + 1
-        labelled = self._mark(complete)[self.decoder.kind_of_name[names]]
+        labelled = self._mark(complete)[namer.kind_of_name[names]]
         overlaps = box_iou(boxes, torch.from_numpy(np.vstack([known.boxes, [0, 0, 0, 0]])).float())
         elsewhere = overlaps.amax(dim=1) < 0.6
 
@@ -102,7 +103,7 @@ class ThingLabeller:
         scene = (by_siglip[0] + evidence[0]).masked_fill(~self.is_scene, -torch.inf).argmax()
         if rank[0, scene] < _SCENE_RANK and overlaps[0].max() < 0.45:
             rows, names[0] = [0, *rows], scene
-        return rows, [self.decoder.names.names[name] for name in names[rows].tolist()]
+        return rows, [self.namer.lexicon.names.names[name] for name in names[rows].tolist()]
 
     def _mark(self, chosen: Collection[str]) -> Tensor:
-        return torch.tensor([name in chosen for name in self.decoder.names.names])
+        return torch.tensor([name in chosen for name in self.namer.lexicon.names.names])

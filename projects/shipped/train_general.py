@@ -10,6 +10,7 @@ from argparse import ArgumentParser, Namespace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -26,15 +27,16 @@ from tqdm import tqdm
 from words import RENAMED, all_names, common_names, phrases_by_name, renamed, usual_phrases
 
 from densecap_d2 import model_zoo, register_densecap_dataset
+from densecap_d2.architectures import load_for_inference
 from densecap_d2.checkpoint.model_file import export_model
 from densecap_d2.cli import execute, main
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
+from densecap_d2.everyday import EverydayRCNN
+from densecap_d2.everyday.networks.siglip import LOGIT_SCALE, Siglip
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.io.files import atomic_write, digest_of_file, read_text
-from densecap_d2.modeling import DenseCapRCNN, load_for_inference
-from densecap_d2.modeling.decoders.naming.siglip import LOGIT_SCALE, Siglip
 from densecap_d2.settings.reading import override
 
 logger = logging.getLogger("densecap_d2")
@@ -50,7 +52,7 @@ def embed_boxes(cfg: CfgNode, photos: Photos) -> list[Tensor]:
     others. The rows are scaled so that a dot product with a text's embedding is a logit. As a side
     effect, this fills the feature cache.
     """
-    model, siglip = DenseCapRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
+    model, siglip = EverydayRCNN(cfg).to(cfg.MODEL.DEVICE), Siglip.from_config(cfg)
     model.use_feature_cache(Path(cfg.SOLVER.FEATURE_CACHE))
     embeddings = []
     for path, regions in tqdm(photos, "Embedding boxes", unit=" photos"):
@@ -150,7 +152,8 @@ def train_general(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
     pairs = [str(part) for pair in options.items() for part in pair]
     main(["train", "--config-file", "general_siglip", "--resume", *pairs, *overrides])
     cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, "model_final.pth"))
-    model, stamp = load_for_inference(cfg), digest_of_file(Path(cfg.MODEL.WEIGHTS))
+    model = cast(EverydayRCNN, load_for_inference(cfg))
+    stamp = digest_of_file(Path(cfg.MODEL.WEIGHTS))
     encoded = {source: Path(kept, f"boxes-{stamp}", f"{source}.pt") for source in SOURCES}
     for source in order:
         with FileLock(folder / f"{source}.lock"):
@@ -159,7 +162,7 @@ def train_general(cfg: CfgNode, data: Path, overrides: list[str]) -> None:
                 with atomic_write(encoded[source]) as out:
                     torch.save(encode_boxes(cfg, model, photos), out)
     if rank == 0:
-        refit(model.roi_heads.decoder.namer, {s: torch.load(f) for s, f in encoded.items()})
+        refit(model.finder.namer, {s: torch.load(f) for s, f in encoded.items()})
         file = Path(cfg.OUTPUT_DIR, "general.pth")
         export_model(file, model.state_dict(), cfg, half=True)
         print(file)

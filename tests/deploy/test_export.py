@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 from deploy.graphs import PHOTO, PICTURES, check_export
+from everyday.test_hub_vit import save as save_network
 from helpers import CONTEXT, ROOT, flat, refusal, tiny_config, tiny_model
-from modeling.test_hub_vit import save as save_network
 from PIL import Image
 
 from densecap_d2 import DECODER_REGISTRY, DenseCapROIHeads, DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.deploy.graph import _model_size
-from densecap_d2.modeling import DenseCapRCNN
+from densecap_d2.everyday import EverydayRCNN
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
 from densecap_d2.modeling.detectors.fixed_classes import resize
 from densecap_d2.modeling.roi_heads.context import ImageContext
@@ -49,10 +49,10 @@ def test_a_small_general_model(tmp_path):
     options |= {"MODEL.DEVICE": "cpu", "MODEL.DENSECAP.MAX_TOKENS": 6, "MODEL.DENSECAP.DIM": 16}
     cfg = load_config("general_siglip", flat(options | {"MODEL.RPN.POST_NMS_TOPK_TEST": 40}))
     words, names = ["<name>", "a", "red", "owl"], ["owl", *(f"old {i}" for i in range(99))]
-    model = DenseCapRCNN(cfg, vocabulary={"tokenizer": "unicode", "words": words, "names": names})
-    decoder = model.roi_heads.decoder
-    decoder.namer.vectors.normal_(std=0.02)
-    decoder.namer.correction.weight.normal_(std=9)
+    model = EverydayRCNN(cfg, vocabulary={"tokenizer": "unicode", "words": words, "names": names})
+    namer, decoder = model.finder.namer, model.describer.lstm
+    namer.vectors.normal_(std=0.02)
+    namer.correction.weight.normal_(std=9)
     # Captions then tend to be "a <name>", and all end before the last step.
     decoder.classifier.bias[:4] = torch.tensor([9, 0, 4, 5])
     decoder.classifier.weight *= 9

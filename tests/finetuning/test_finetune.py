@@ -255,7 +255,7 @@ def test_rehearsal_keeps_what_the_labels_do_not_overrule(tmp_path):
     said = {"a dog": [1, 1, 30, 30], "the dog": [60, 0, 90, 20], "the grass": [0, 40, 100, 80]}
     decoder = SimpleNamespace(subject_of=lambda caption: caption.split()[-1])
     captioner = SimpleNamespace(
-        model=SimpleNamespace(roi_heads=SimpleNamespace(decoder=decoder)),
+        model=SimpleNamespace(decoder=decoder),
         describe=lambda *_, **__: SimpleNamespace(
             boxes=np.array([*said.values()]), captions=[*said]
         ),

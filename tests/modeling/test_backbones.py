@@ -8,11 +8,11 @@ from detectron2.utils.events import EventStorage
 from helpers import CONTEXT, ROOT, WORDS, flat, model_input, tiny_model
 
 from densecap_d2 import DenseCapError
+from densecap_d2.architectures import architecture_of, build_model
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.backbones.feature_cache import FeatureCache, without_padding
 from densecap_d2.modeling.backbones.timm import TimmBackbone
 from densecap_d2.modeling.backbones.vgg import VGG
-from densecap_d2.modeling.roi_heads.parts import decoder_class
 from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Corpus, Vocabulary
 
@@ -61,8 +61,8 @@ def test_every_config_trains_and_predicts(path):
     if "vgg16" in path.stem:
         narrow["MODEL.VGG.WIDTHS"] = [4] * 5
     cfg, corpus = load_config(str(path), flat(narrow)), Corpus(lambda: WORDS, Counter(WORDS).copy)
-    vocabulary = decoder_class(cfg).learn_vocabulary(cfg, corpus)
-    train_and_predict(DenseCapRCNN(cfg, vocabulary=vocabulary))
+    vocabulary = architecture_of(cfg).learn_vocabulary(cfg, corpus)
+    train_and_predict(build_model(cfg, vocabulary))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -130,23 +130,22 @@ def test_cached_features_are_those_of_the_image_alone(tmp_path):
     trunk = VGG(in_channels=3, widths=[4, 4], depths=[1, 1], freeze_at=2)
     small, batch = torch.randn(1, 3, 10, 12), torch.randn(2, 3, 16, 16)
     batch[0] = torch.nn.functional.pad(small, (0, 4, 0, 6))
-    cache = FeatureCache(trunk, tmp_path, 0)
-    first = cache(batch)["conv2"]
+    cache = FeatureCache(trunk, tmp_path)
+    first = cache(batch, ["", ""])["conv2"]
     torch.testing.assert_close(first[:1, :, :5, :6], trunk(small)["conv2"], atol=1e-2, rtol=0)
 
-    cache.encode = None  # From here on, nothing may be computed.
-    assert cache(small)["conv2"].equal(first[:1, :, :5, :6])
+    cache.trunk.encode = None  # From here on, nothing may be computed.
+    assert cache(small, [""])["conv2"].equal(first[:1, :, :5, :6])
     trunk.features[0].weight += 1
-    assert FeatureCache(trunk, tmp_path, 0).cache.file != cache.cache.file
+    assert FeatureCache(trunk, tmp_path).trunk.cache.file != cache.trunk.cache.file
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_feature_cache_serves_any_backbone(backbone, tmp_path):
     model = tiny_model(BACKBONES[backbone])
-    trunk = model.trunk
-    trunk.forward = FeatureCache(trunk, tmp_path, model.backbone.size_divisibility)
+    model.use_feature_cache(tmp_path)
     train_and_predict(model)
-    with closing(sqlite3.connect(trunk.forward.cache.file)) as database:
+    with closing(sqlite3.connect(model.feature_cache.trunk.cache.file)) as database:
         assert database.execute("SELECT count(*) FROM entries").fetchone() == (2,)
 
 

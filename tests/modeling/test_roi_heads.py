@@ -324,8 +324,8 @@ def test_decoding_follows_the_weights_when_they_change():
 def test_boxes_are_not_rounded_to_the_features_precision():
     encoder, maps = tiny_model(HINTS).roi_heads.encoder, torch.randn(1, 8, 40, 80).bfloat16()
     boxes = [Boxes(torch.tensor([[517.9, 257, 534.1, 275]]))]
-    (*low, hints), (*full, exact) = (encoder({"conv4": m}, boxes) for m in (maps, maps.float()))
-    torch.testing.assert_close([*low, hints.hint], [*full, exact.hint])
+    low, full = (encoder({"conv4": m}, boxes) for m in (maps, maps.float()))
+    torch.testing.assert_close(low[:4], full[:4])
 
 
 def test_loading_a_part_of_a_model_leaves_its_optional_layers():

@@ -9,12 +9,12 @@ import refit
 import teacher
 import train_general
 import transformers
+from everyday.test_grounded import DETECTOR, networks  # noqa: F401
 from helpers import flat, read_json, write_dataset, write_json
-from modeling.test_grounded import DETECTOR, networks  # noqa: F401
 
 from densecap_d2 import DenseCaptioner, model_zoo
 from densecap_d2.checkpoint.hub import load_pretrained
-from densecap_d2.modeling.backbones import base_siglip
+from densecap_d2.everyday.backbones import base_siglip
 from densecap_d2.settings.reading import override
 
 THINGS = [(10, 10, 60, 60, "dog"), (0, 60, 128, 36, "grass")]
@@ -70,8 +70,8 @@ def test_general_and_then_cocg(data, networks, tmp_path, monkeypatch, forget):  
         labels = read_json(tmp_path / name / "data/coco/annotations.json")["annotations"]
         assert "dog" in labels[0]["caption"].split() and labels[0]["bbox"] == [10, 10, 60, 60]
         captioner = DenseCaptioner.load(tmp_path / name / f"{name}.pth")
-        decoder = captioner.model.roi_heads.decoder
+        names = captioner.model.describer.lexicon.names
         (caption,) = captioner.describe(
             data / "everyday/images/1.jpg", boxes=[9, 9, 70, 70]
         ).captions
-        assert decoder.names.mentions(caption.split()) and len(decoder.names) > 1000
+        assert names.mentions(caption.split()) and len(names) > 1000

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import torch
+from everyday.test_hub_vit import save as save_network
 from helpers import (
     CONTEXT,
     ROOT,
@@ -22,13 +23,12 @@ from helpers import (
     write_json,
     write_picture,
 )
-from modeling.test_hub_vit import save as save_network
 
 from densecap_d2 import DenseCapError, DenseCaptioner, DenseCapTrainer, register_densecap_dataset
 from densecap_d2.checkpoint import ModelFile, save_model
+from densecap_d2.config import KEYS
 from densecap_d2.modeling import DECODER_REGISTRY
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
-from densecap_d2.settings.choices import CHOICES
 from densecap_d2.settings.origin import users_keys
 from densecap_d2.settings.reading import flatten, load_config
 from densecap_d2.settings.usage import Usage
@@ -225,11 +225,11 @@ def test_giou_has_its_known_value():
     head = tiny_model({f"{HEAD}.BBOX_REG_LOSS_TYPE": "giou"}).roi_heads
     proposed, true = torch.tensor([[0.0, 0, 10, 10]]), torch.tensor([[0.0, 0, 20, 10]])
     exact = head.box2box_transform.get_deltas(proposed, true)
-    losses = [head._overlap_loss(proposed, true, d).item() for d in (0 * exact, exact)]
+    losses = [head.targets._overlap_loss(proposed, true, d).item() for d in (0 * exact, exact)]
     assert losses == pytest.approx([0.5, 0], abs=1e-5)
 
 
-@pytest.mark.parametrize("key", [*CHOICES, "MODEL.ANCHOR_GENERATOR.NAME"])
+@pytest.mark.parametrize("key", [name for name, key in KEYS.items() if key.choices or key.registry])
 def test_a_bad_value_gets_the_choices(key):
     value = 7 if key.endswith("DEPTH") else "other"
     message = refusal("train", "--config-file", "cocg_scenes", *flat(TINY | {key: value}))

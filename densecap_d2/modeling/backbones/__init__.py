@@ -11,6 +11,6 @@ Training reads these optional attributes of a trunk:
     frozen_state()    returns weights outside the state dict, which the feature cache also hashes
 """
 
-from . import neck, timm, vgg
+from . import timm, vgg
 
-__all__ = ["neck", "timm", "vgg"]
+__all__ = ["timm", "vgg"]

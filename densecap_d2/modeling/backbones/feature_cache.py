@@ -1,15 +1,17 @@
 """Running a frozen trunk on images without their padding, and keeping the results on disk."""
 
+import copy
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import torch
 from detectron2.modeling import Backbone
 from safetensors.torch import load, save
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...checkpoint.model_file import State
@@ -122,35 +124,49 @@ class CachedNetwork:
         return {name: m.to(image.device, torch.float) for name, m in features.items()}
 
 
-class FeatureCache(CachedNetwork):
-    """Replaces a frozen trunk's `forward`, and caches its outputs in training mode only."""
+class FeatureCache:
+    """Runs a backbone whose trunk never trains, and takes the trunk's features from disk."""
 
-    def __init__(
-        self, trunk: Backbone, folder: Path, divisibility: int, preparation: str = ""
-    ) -> None:
-        """Wrap a trunk whose weights never change.
+    def __init__(self, backbone: Backbone, folder: Path, preparation: str = "") -> None:
+        """Open the cache of the backbone's trunk.
 
         Args:
-            trunk: the network whose features are cached.
+            backbone: its trunk is its `bottom_up` if it has one, or else all of it.
             folder: the directory of the cache file.
-            divisibility: the multiple to which the trunk's input is padded.
             preparation: a description of the input's preprocessing, which is part of the hash.
         """
+        self.backbone, trunk = backbone, getattr(backbone, "bottom_up", backbone)
+        shrink = getattr(backbone, "shrink", 1)  # The trunk may see the images made smaller.
+        self.divisibility = backbone.size_divisibility // shrink
         weights = trunk.state_dict() | getattr(trunk, "frozen_state", dict)()
-        super().__init__(trunk.forward, folder, f"{trunk} {divisibility} {preparation}", weights)
-        self.divisibility = divisibility
-        self.trunk = trunk
-        # A caller may set this to the cache keys of the next call's images. That call clears it.
-        self.next_keys: Sequence[str] = ()
+        settings = f"{trunk} {self.divisibility} {preparation} {shrink}"
+        self.trunk = CachedNetwork(trunk, folder, settings, weights)
+
+    def __call__(self, images: Tensor, keys: Sequence[str]) -> dict[str, Tensor]:
+        """Return the backbone's maps of images (N, 3, H, W), each identified by its key."""
+        if not hasattr(self.backbone, "bottom_up"):
+            return self._trunk_features(keys, images)
+        # This shallow copy shares the backbone's layers, but calls the cache in place of the trunk.
+        backbone = copy.copy(self.backbone)
+        vars(backbone)["bottom_up"] = _AsModule(partial(self._trunk_features, keys))
+        return backbone(images)
 
     @torch.no_grad()
-    def __call__(self, images: Tensor) -> dict[str, Tensor]:
-        keys, self.next_keys = self.next_keys or [""] * len(images), ()
-        if not self.trunk.training:
-            return self.encode(images)
+    def _trunk_features(self, keys: Sequence[str], images: Tensor) -> dict[str, Tensor]:
         sizes = _own_sizes(images, self.divisibility)
         each = [
-            self.fetch(image[None, :, :height, :width], key)
+            self.trunk.fetch(image[None, :, :height, :width], key)
             for image, (height, width), key in zip(images, sizes, keys, strict=True)
         ]
         return {name: _stack([features[name] for features in each]) for name in each[0]}
+
+
+class _AsModule(nn.Module):
+    """Lets a function stand where a module is expected, as for forward hooks."""
+
+    def __init__(self, encode: Encode) -> None:
+        super().__init__()
+        self.encode = encode
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return self.encode(images)

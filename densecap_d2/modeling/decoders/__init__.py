@@ -1,6 +1,6 @@
 """Caption decoders, which turn an encoded region into a caption and a box offset."""
 
 from . import lstm
-from .base import DECODER_REGISTRY, BoxTargets, CaptionDecoder, RegionCodes, View
+from .base import DECODER_REGISTRY, BoxTargets, CaptionDecoder, RegionCodes
 
-__all__ = ["DECODER_REGISTRY", "BoxTargets", "CaptionDecoder", "RegionCodes", "View", "lstm"]
+__all__ = ["DECODER_REGISTRY", "BoxTargets", "CaptionDecoder", "RegionCodes", "lstm"]

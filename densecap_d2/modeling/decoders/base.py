@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.structures import Instances
+from detectron2.layers import ShapeSpec
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...checkpoint.model_file import State, pack_json, unpack_json
-from ...errors import DenseCapError
-from ...structures import Captions, Corpus
-from ..extras import Extras
+from ...checkpoint.model_file import ModelFile, State, pack_json, unpack_json
+from ...errors import DenseCapError, registered
+from ...structures import Corpus
 from ..options import Options
+from ..records import select, zeros_like
 
 DECODER_REGISTRY = Registry("DENSECAP_DECODER")
 DECODER_REGISTRY.__doc__ = "Subclasses of `CaptionDecoder`, each built as `cls(cfg, vocabulary)`."
@@ -26,36 +26,34 @@ class RegionCodes(NamedTuple):
     fc7: Tensor  # (R, F)
     code: Tensor  # (R, D): V, the region's feature vector
     context: Tensor  # (R, D): the context vector C, or (R, 0) in a model without context
-    extras: Extras  # Further outputs of the encoder. The papers' models have none.
+    # (R, D), if the encoder gives one: features such as colours, for the word classifier itself.
+    hint: Tensor | None = None
+    # (R, C, P, P), for a decoder that sets `reads_grid`: the region's pooled features.
+    grid: Tensor | None = None
+    # The next three are for a decoder that sets `reads_objects`. K is CONTEXT.NUM_OBJECTS. The
+    # whole image comes first, and the detected objects follow, most confident first.
+    objects: Tensor | None = None  # (R, K, D): the codes of the objects in the region's image
+    object_geometry: Tensor | None = None  # (R, K, 5): corners and area, as shares of the image
+    object_mask: Tensor | None = None  # (R, K): True for an object, and False for padding
 
     def select(self, rows: Tensor) -> "RegionCodes":
-        extras = self.extras[rows]
-        return RegionCodes(self.fc7[rows], self.code[rows], self.context[rows], extras)
+        return select(self, rows)
 
     def blank(self, count: int = 1) -> "RegionCodes":
-        """Return `count` regions whose vectors are all zeros, in the shapes of these."""
-
-        def zeros(like: Tensor) -> Tensor:
-            return like.new_zeros(count, *like.shape[1:])
-
-        extras = self.extras.map(zeros)
-        return RegionCodes(zeros(self.fc7), zeros(self.code), zeros(self.context), extras)
+        """Return `count` regions whose vectors are all zeros, and whose one object is too."""
+        regions = zeros_like(self, count)
+        if regions.object_mask is not None:
+            regions.object_mask[:, 0] = True
+        return regions
 
 
 class Candidates(NamedTuple):
     """The R regions, from one or more images, that a search by phrase ranks."""
 
-    regions: RegionCodes  # The result of `CaptionDecoder.searchable`.
+    regions: Any  # What was stored of each: for a decoder, the result of its `searchable`.
     scores: Tensor  # (R,): the ROI head's score for each region
     boxes: Tensor  # (R, 4)
     pictures: Tensor  # (R,): the index of each region's image, in ascending order
-
-
-class View(NamedTuple):
-    """One image's pixels and features, which `CaptionDecoder.reword` receives."""
-
-    rgb: Tensor  # (3, H, W), from 0 to 255, in the same coordinates as the boxes
-    features: dict[str, Tensor]  # The backbone's maps and the detector's features, of this image.
 
 
 class BoxTargets(NamedTuple):
@@ -82,12 +80,13 @@ class CaptionDecoder(nn.Module):
     and `learn_vocabulary` if they need a vocabulary. The other methods have defaults.
     """
 
+    # Whether the decoder gets `regions.grid`. If so, its constructor gets a third argument, a
+    # `ShapeSpec` with the grid's channels, height and width.
+    reads_grid = False
+    # Whether it gets `regions.objects`. If so, the model detects objects whatever its context is.
+    reads_objects = False
     # Whether a search adds a box around each whole image to its candidates.
     searches_whole_pictures = False
-    # A decoder that implements `reword` sets this to the name of the decoder whose weights it
-    # loads, and cannot be trained. `reword` receives a box around the whole image plus the regions
-    # that pass the display filters, or else the boxes that the caller supplied.
-    rewords = ""
 
     def __init__(self, cfg: CfgNode, vocabulary: Any) -> None:
         """Store `vocabulary`, the result of `learn_vocabulary`, as JSON in the buffer "words"."""
@@ -126,18 +125,6 @@ class CaptionDecoder(nn.Module):
 
         Returns:
             The captions, their confidences (R,) from 0 to 1, and the box offsets (R, 4).
-        """
-        raise NotImplementedError
-
-    def reword(self, regions: Instances, view: View) -> tuple[Captions, Tensor]:
-        """Rewrite the captions of one image's predictions. It is called only if `rewords` is set.
-
-        Args:
-            regions: R predictions, with `pred_boxes`, `pred_captions` and `caption_scores`.
-            view: the image's pixels and features.
-
-        Returns:
-            The new captions, and their confidences (R,).
         """
         raise NotImplementedError
 
@@ -206,9 +193,18 @@ class CaptionDecoder(nn.Module):
         """
         return None
 
-    def detector_queries(self) -> Tensor | None:
-        """Return the text embeddings (names, E) for an open-vocabulary detector, or None."""
-        return None
+    def trace(self, region: RegionCodes, options: Options) -> tuple[list[str], Tensor]:
+        """Caption one region, and show how its box moves with each word.
+
+        Returns:
+            The caption's W words, and the box offsets (W + 1, 4) before the first word and after
+            each. The last are those that `generate` gives.
+        """
+        (caption,), _, final = self.generate(region, options)
+        words = caption.split()
+        beginnings = [" ".join(words[:length]) for length in range(len(words))]
+        copies = region.select(final.new_zeros(len(words), dtype=torch.long))
+        return words, torch.cat([self.offsets_for(copies, beginnings), final])
 
     def initialise(self, std: float) -> None:
         """Initialise the weights with `std`, MODEL.DENSECAP.INIT_STD. The default does nothing."""
@@ -256,3 +252,22 @@ class CaptionDecoder(nn.Module):
         if loaded.shape == own.shape and not loaded.to(own).equal(own):
             self.use_vocabulary(unpack_json(loaded))
         super()._load_from_state_dict(state, prefix, *more)
+
+
+def decoder_class(cfg: CfgNode) -> type[CaptionDecoder]:
+    name = cfg.MODEL.DENSECAP.DECODER.NAME
+    return registered("MODEL.DENSECAP.DECODER.NAME", name, DECODER_REGISTRY)
+
+
+def build_decoder(cfg: CfgNode, grid_shape: ShapeSpec, vocabulary: Any = None) -> CaptionDecoder:
+    """Build the config's decoder with this vocabulary, that of MODEL.WEIGHTS, or an empty one.
+
+    `DefaultPredictor` builds a model before it loads weights, and then skips tensors of another
+    shape. So the decoder has to be sized from the file while it is being built.
+    """
+    decoder: Any = decoder_class(cfg)
+    if vocabulary is None:
+        vocabulary = ModelFile.named_by(cfg).vocabulary_for(cfg.MODEL.DENSECAP.DECODER.NAME)
+    if vocabulary is None:
+        vocabulary = decoder.learn_vocabulary(cfg, Corpus())
+    return decoder(cfg, vocabulary, grid_shape) if decoder.reads_grid else decoder(cfg, vocabulary)

@@ -14,29 +14,24 @@ class Detector:
 
     # How many of its boxes join the RPN's proposals.
     proposals: int
-    # Whether the ROI head needs `features`. If so, the detector runs even if objects are given.
-    gives_features = False
+    # Whether the model needs all of an image's detections, even if its objects are given.
+    always_runs = False
+    # Whether it can be part of an ONNX graph.
+    is_traceable = False
     # Whether `use_cache` has taken effect.
     is_cached = False
 
-    def detect(
-        self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
-    ) -> list[Instances]:
+    def detect(self, images: Sequence[Tensor], keys: Sequence[str] = ()) -> list[Instances]:
         """Find the objects in a batch of images.
 
         Args:
             images: each (3, H, W), in BGR from 0 to 255, on the model's device.
-            queries: for an open-vocabulary detector, the embeddings of the names to look for.
             keys: if results are cached, a hash that identifies each image.
 
         Returns:
             Each image's objects with `pred_boxes` and `scores`, sorted by score, best first.
         """
         raise NotImplementedError
-
-    def features(self, detections: Sequence[Any]) -> dict[str, Tensor]:
-        """Return batched tensors from `detect`'s results, to add to the backbone's feature dict."""
-        return {}
 
     def use_cache(self, folder: Path) -> None:
         """Keep results in this folder from now on, if the detector runs at every training step."""

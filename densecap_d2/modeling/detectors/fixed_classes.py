@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from ...errors import DenseCapError, first_line
 from ...io.files import digest
 from ...settings.usage import note_idle
 from ...structures import Captions
+from ..lazy import loaded_once
 from ..precision import frozen_dtype
 from .base import Detector
 
@@ -34,11 +35,11 @@ logger = logging.getLogger(__name__)
 Detect = Callable[[np.ndarray], Instances]
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, eq=False)
 class ObjectDetector(Detector):
     """Wraps a Detectron2 or Hugging Face detector, which is loaded on first use.
 
-    config.py explains the fields, under MODEL.DENSECAP.DETECTOR.
+    The fields are the keys of MODEL.DENSECAP.DETECTOR.
     """
 
     name: str
@@ -54,11 +55,6 @@ class ObjectDetector(Detector):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "ObjectDetector":
         options = cfg.MODEL.DENSECAP.DETECTOR
-        if options.OPEN_VOCABULARY:
-            raise DenseCapError(
-                f"A model with the open-vocabulary detector {options.NAME} always runs it itself, "
-                "and needs no objects.json. To make one all the same, leave out --config-file."
-            )
         if options.NAME.endswith(".yaml"):
             note_idle(cfg, "*.DETECTOR.REVISION *.DETECTOR.BFLOAT16", "on Detectron2's detectors")
         else:
@@ -81,9 +77,7 @@ class ObjectDetector(Detector):
         ]
         return f"{self.name} ({', '.join(settings)})"
 
-    def detect(
-        self, images: Sequence[Tensor], queries: Tensor | None, keys: Sequence[str] = ()
-    ) -> list[Instances]:
+    def detect(self, images: Sequence[Tensor], keys: Sequence[str] = ()) -> list[Instances]:
         """Detect objects one image at a time. The results also have class names, as `labels`."""
         return [
             self(image.permute(1, 2, 0).to("cpu", torch.uint8).numpy()).to(image.device)
@@ -109,7 +103,7 @@ class ObjectDetector(Detector):
         found = found[found.scores.argsort(descending=True, stable=True)]
         return Instances(bgr.shape[:2], **found.get_fields())
 
-    @cached_property
+    @loaded_once
     def _detect(self) -> Detect:
         if not self.name:
             logger.warning("No objects were given and the model has no detector, so it sees none.")

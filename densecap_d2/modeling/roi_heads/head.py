@@ -2,52 +2,43 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec, ciou_loss, diou_loss
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.structures import Boxes, ImageList, Instances
-from fvcore.nn import giou_loss
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from ...errors import DenseCapError
-from ...settings.usage import note_idle
-from ...structures import Captions
-from ..decoders import BoxTargets, CaptionDecoder, RegionCodes
-from ..extras import Extras
+from ..decoders.base import CaptionDecoder, RegionCodes, build_decoder
 from ..fast_cpu.kernels import forget_derived
 from ..layers import draw_normal
 from ..options import Options
+from ..records import select
 from .context import ContextSource, Scene, build_context
-from .encoder import RegionEncoder
-from .parts import build_decoder, build_encoder, build_matcher, build_scorer
-from .prediction import best_regions, survivors
-from .scorer import REGION
-from .selection import select_for_display
-
-_OVERLAP_LOSSES = {"giou": giou_loss, "diou": diou_loss, "ciou": ciou_loss}
+from .encoder import RegionEncoder, build_encoder
+from .objects import ObjectList
+from .prediction import Captioning
+from .scene import area_fractions, build_scene, context_boxes, encode_together, image_indices
+from .scorer import build_scorer
+from .targets import Targets, sampling_options
 
 
 class Encoded(NamedTuple):
     """The encoded R regions of a batch, and the encoded boxes that give them context."""
 
-    fc7: Tensor  # (R, F)
-    codes: Tensor  # (R, D)
+    regions: RegionCodes  # Their context is still empty.
     image_index: Tensor  # (R,): the index of each region's image in the batch
+    areas: Tensor  # (R,): each box's area as a fraction of its image's
     scene: Scene
     scene_boxes: list[Boxes]  # Each image's context boxes, as `ContextSource.boxes` chose them.
-    extras: Extras
-    areas: Tensor  # (R,): each box's area as a fraction of its image's
-    scene_regions: RegionCodes  # The encoded `scene_boxes`, concatenated over the batch.
+    objects: Scene  # The objects for a decoder that reads them itself. Otherwise there are none.
 
-    def without_context(self) -> RegionCodes:
-        """Return the regions' own vectors, with an empty context (R, 0)."""
-        return RegionCodes(self.fc7, self.codes, self.codes[:, :0], self.extras)
+    @property
+    def codes(self) -> Tensor:
+        """The regions' codes V, as (R, D)."""
+        return self.regions.code
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -81,6 +72,7 @@ class DenseCapROIHeads(ROIHeads):
         source_weights: Sequence[float] = (),
         box_loss_type: str = "smooth_l1",
         size_exponent: float = 0.0,
+        num_objects: int = 0,
         **sampling: Any,
     ) -> None:
         """
@@ -99,23 +91,25 @@ class DenseCapROIHeads(ROIHeads):
                 averages the scores with these weights.
             box_loss_type: "smooth_l1" on the offsets, or "giou", "diou" or "ciou" on the boxes.
             size_exponent: scores are multiplied by (box area / image area) to this power.
+            num_objects: how many objects, with the whole image, the decoder reads itself.
             sampling: the arguments of Detectron2's `ROIHeads`.
         """
         super().__init__(**sampling)
         self.encoder = encoder
-        self.scorer = build_scorer(encoder.fc7.out_features, graded_scores, source_weights)
+        self.scorer = build_scorer(encoder.fc_dim, graded_scores, source_weights)
         self.context = context
         self.decoder = decoder
         self.box2box_transform = box2box_transform
         self.detection_loss_weight = detection_loss_weight
-        self.box_loss_weight = box_loss_weight
-        self.smooth_l1_beta = smooth_l1_beta
-        self.box_loss_type = box_loss_type
+        self.targets = Targets(box2box_transform, box_loss_weight, smooth_l1_beta, box_loss_type)
+        self.object_list = ObjectList(num_objects)
+        self.uses_objects = context.uses_objects or self.object_list.uses_objects
         self.size_exponent = size_exponent
         self.options = options
         self.register_load_state_dict_post_hook(forget_derived)
         if init_std > 0:
-            for part in (encoder.fc8, self.scorer, context):
+            encoder.initialise(init_std)
+            for part in (self.scorer, context):
                 draw_normal(part, init_std)
             decoder.initialise(init_std)
 
@@ -127,26 +121,21 @@ class DenseCapROIHeads(ROIHeads):
 
         Unless it is given, the decoder's vocabulary is that of MODEL.WEIGHTS.
         """
-        options, box_options = cfg.MODEL.DENSECAP, cfg.MODEL.ROI_BOX_HEAD
-        note_idle(cfg, "MODEL.ROI_HEADS.NUM_CLASSES", "on regions, which have captions for classes")
-        if box_options.BBOX_REG_LOSS_TYPE != "smooth_l1":
-            note_idle(cfg, "MODEL.ROI_BOX_HEAD.SMOOTH_L1_BETA", "with this BBOX_REG_LOSS_TYPE")
+        options, encoder = cfg.MODEL.DENSECAP, build_encoder(cfg, input_shape)
+        context, decoder = build_context(cfg), build_decoder(cfg, encoder.grid_shape, vocabulary)
         return {
             **super().from_config(cfg),
-            "num_classes": 1,
-            "size_exponent": options.SIZE_EXPONENT,
-            "proposal_matcher": build_matcher(cfg),
-            "encoder": build_encoder(cfg, input_shape),
-            "context": build_context(cfg),
-            "decoder": build_decoder(cfg, vocabulary),
-            "box2box_transform": Box2BoxTransform(box_options.BBOX_REG_WEIGHTS),
+            **sampling_options(cfg),
+            **vars(Targets.from_config(cfg)),
+            "encoder": encoder,
+            "context": context,
+            "decoder": decoder,
             "init_std": options.INIT_STD,
             "detection_loss_weight": options.DETECTION_LOSS_WEIGHT,
             "graded_scores": options.GRADED_SCORES,
             "source_weights": options.SOURCE_WEIGHTS,
-            "box_loss_weight": box_options.BBOX_REG_LOSS_WEIGHT,
-            "smooth_l1_beta": box_options.SMOOTH_L1_BETA,
-            "box_loss_type": box_options.BBOX_REG_LOSS_TYPE,
+            "size_exponent": options.SIZE_EXPONENT,
+            "num_objects": options.CONTEXT.NUM_OBJECTS if decoder.reads_objects else 0,
             "options": Options.from_config(cfg),
         }
 
@@ -200,17 +189,8 @@ class DenseCapROIHeads(ROIHeads):
         Returns:
             Each image's predictions, best first, with the fields that `forward` lists.
         """
-        scores = self.score(encoded).split([len(b) for b in boxes])
-        describe = partial(self._describe, encoded, sizes, boxes, scores, options)
-        show = partial(select_for_display, self.decoder, options)
-        waiting = [s.argsort(descending=True, stable=True) for s in scores]
-        offsets = self.decoder.offsets_before_words(encoded.fc7)
-        if offsets is not None and options.move_empty:
-            moved = self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor).detach()
-            images = zip(moved.split([len(b) for b in boxes]), scores, sizes, strict=True)
-            waiting = [survivors(*image, options.nms_thresh) for image in images]
-        waiting = [r[s[r] > options.score_thresh] for r, s in zip(waiting, scores, strict=True)]
-        return best_regions(describe, show, waiting, options)
+        offsets = self.decoder.offsets_before_words(encoded.regions.fc7)
+        return self._captioning(encoded, sizes, boxes, options).best_regions(offsets)
 
     def forward_with_given_boxes(
         self,
@@ -233,14 +213,8 @@ class DenseCapROIHeads(ROIHeads):
         """
         sizes, boxes = [i.image_size for i in instances], [i.pred_boxes for i in instances]
         encoded = self.encode(features, sizes, boxes, objects)
-        scores = self.score(encoded).split([len(b) for b in boxes])
-        rows = [torch.arange(len(b), device=b.device) for b in boxes]
-        results = self._describe(encoded, sizes, boxes, scores, options or self.options, rows)
-        for result, given in zip(results, instances, strict=True):
-            for name in given.get_fields().keys() - {"pred_captions", "caption_scores"}:
-                result.set(name, given.get(name))
-            result.pred_boxes = given.pred_boxes.clone()  # Post-processing scales boxes in place.
-        return results
+        captioning = self._captioning(encoded, sizes, boxes, options or self.options)
+        return captioning.given_regions(instances)
 
     def encode(
         self,
@@ -260,49 +234,22 @@ class DenseCapROIHeads(ROIHeads):
         Returns:
             The regions' features, concatenated over the batch, and those of the context boxes.
         """
-        if objects is None and self.context.uses_objects:
-            raise DenseCapError(
-                "This model reads context objects. Pass objects=, or set MODEL.META_ARCHITECTURE "
-                "to DenseCapRCNN, which does."
-            )
-        scene_boxes = [
-            self.context.boxes(Boxes(b.tensor.new_tensor([[0, 0, width, height]])), o)
-            for (height, width), b, o in zip(
-                image_sizes, boxes, objects or [b[:0] for b in boxes], strict=True
-            )
-        ]
-        pairs = list(zip(boxes, scene_boxes, strict=True))
-        fc7, codes, extras = self.encoder(features, [Boxes.cat(pair) for pair in pairs])
-
-        # The rows of each image are its regions, followed by its context boxes.
-        rows = torch.arange(len(codes), device=codes.device).split(
-            [len(a) + len(b) for a, b in pairs]
-        )
-        regions = torch.cat([r[: len(b)] for r, b in zip(rows, boxes, strict=True)])
-        scene_rows = [r[len(b) :] for r, b in zip(rows, boxes, strict=True)]
-        geometry = list(map(self.context.scene_geometry, scene_boxes, image_sizes))
-        scene = Scene(
-            codes=pad_sequence([codes[r] for r in scene_rows], batch_first=True),
-            geometry=pad_sequence(geometry, batch_first=True),
-            counts=regions.new_tensor([len(b) for b in scene_boxes]),
-        )
-        image_index = torch.cat([regions.new_full([len(b)], i) for i, b in enumerate(boxes)])
-        every = RegionCodes(fc7, codes, codes[:, :0], extras)
-        own, around = every.select(regions), every.select(torch.cat(scene_rows))
-        areas = torch.cat(
-            [b.area() / (h * w) for b, (h, w) in zip(boxes, image_sizes, strict=True)]
-        )
+        scene_boxes = context_boxes(self.context, image_sizes, boxes, objects)
+        object_boxes = context_boxes(self.object_list, image_sizes, boxes, objects)
+        encode = partial(self.encoder, features, keep_grid=self.decoder.reads_grid)
+        regions, around, read = encode_together(encode, boxes, scene_boxes, object_boxes)
         return Encoded(
-            own.fc7, own.code, image_index, scene, scene_boxes, own.extras, areas, around
+            regions=regions,
+            image_index=image_indices(boxes),
+            areas=area_fractions(boxes, image_sizes),
+            scene=build_scene(self.context, around.code, scene_boxes, image_sizes),
+            scene_boxes=scene_boxes,
+            objects=build_scene(self.object_list, read.code, object_boxes, image_sizes),
         )
 
     def score(self, encoded: Encoded) -> Tensor:
         """Return each region's score (R,): its foreground probability times a power of its area."""
-        return self.scorer.score(encoded.fc7) * encoded.areas**self.size_exponent
-
-    def detection_loss(self, encoded: Encoded, proposals: list[Instances]) -> Tensor:
-        """Return the scorer's loss, summed over the sampled proposals."""
-        return self.scorer.loss(encoded.fc7, proposals)
+        return self.scorer.score(encoded.regions.fc7) * encoded.areas**self.size_exponent
 
     def with_context(self, encoded: Encoded, rows: Tensor | slice = slice(None)) -> RegionCodes:
         """Compute the context vectors of some regions, and return the decoder's inputs for them.
@@ -312,63 +259,22 @@ class DenseCapROIHeads(ROIHeads):
             rows: indices, a mask (R,) or a slice that selects the regions. The default is all.
 
         Returns:
-            The selected regions' fc7, codes, context vectors and extras.
+            The selected regions' vectors.
         """
-        codes = encoded.codes[rows]
-        context = self.context(codes, encoded.image_index[rows], encoded.scene)
-        extras = encoded.extras[rows]
-        return RegionCodes(encoded.fc7[rows], codes, context, extras)
+        regions, images = select(encoded.regions, rows), encoded.image_index[rows]
+        regions = regions._replace(context=self.context(regions.code, images, encoded.scene))
+        return self.object_list.add_to(regions, images, encoded.objects)
 
     def _losses(self, encoded: Encoded, proposals: list[Instances]) -> dict[str, Tensor]:
-        labels = torch.cat([p.gt_classes for p in proposals])
-        count = max(len(labels), 1)
-        detection = self.detection_loss_weight * self.detection_loss(encoded, proposals) / count
+        is_foreground, texts, boxes = self.targets.of(proposals)
+        detection = self.scorer.loss(encoded.regions.fc7, proposals) / max(len(is_foreground), 1)
+        losses = self.decoder.losses(self.with_context(encoded, is_foreground), texts, boxes)
+        return losses | {"loss_detection": self.detection_loss_weight * detection}
 
-        # Only foreground proposals have a caption and a box to learn.
-        foreground = [p[p.gt_classes == REGION] for p in proposals if p.has("gt_captions")]
-        regions = self.with_context(encoded, labels == REGION)
-        texts = [text for p in foreground for text in p.gt_captions]
-        none = proposals[0].proposal_boxes[:0]
-        proposed = Boxes.cat([none, *(p.proposal_boxes for p in foreground)]).tensor
-        true = Boxes.cat([none, *(p.gt_boxes for p in foreground)]).tensor
-        offsets = self.box2box_transform.get_deltas(proposed, true)
-        boxes = BoxTargets(offsets, self.box_loss_weight / count, self.smooth_l1_beta)
-        if self.box_loss_type != "smooth_l1":
-            boxes = boxes._replace(overlap_loss=partial(self._overlap_loss, proposed, true))
-        return self.decoder.losses(regions, texts, boxes) | {"loss_detection": detection}
-
-    def _overlap_loss(self, proposed: Tensor, true: Tensor, offsets: Tensor) -> Tensor:
-        moved = self.box2box_transform.apply_deltas(offsets, proposed)
-        return _OVERLAP_LOSSES[self.box_loss_type](moved, true, reduction="sum")
-
-    def _describe(
-        self,
-        encoded: Encoded,
-        image_sizes: list[tuple[int, int]],
-        boxes: list[Boxes],
-        scores: Sequence[Tensor],
-        options: Options,
-        rows: list[Tensor],
-    ) -> list[Instances]:
-        """Caption and refine the boxes that `rows` indexes in each image, in the order given."""
-        starts = accumulate(map(len, boxes), initial=0)
-        chosen = torch.cat([r + start for r, start in zip(rows, starts, strict=False)])
-        regions = self.with_context(encoded, chosen)
-        captions, confidences, offsets = self.decoder.generate(regions, options)
-        if not options.move_empty:
-            offsets = offsets * offsets.new_tensor([bool(text) for text in captions])[:, None]
-        fields = {
-            "pred_boxes": Boxes(
-                self.box2box_transform.apply_deltas(offsets, Boxes.cat(boxes).tensor[chosen])
-            ),
-            "scores": torch.cat(list(scores))[chosen],
-            "pred_classes": torch.full_like(chosen, REGION),
-            "pred_captions": Captions(captions),
-            "caption_scores": confidences,
-            **({"region_features": regions.code} if options.with_features else {}),
-        }
-        bounds = pairwise(accumulate(map(len, rows), initial=0))
-        return [
-            Instances(size, **{name: values[start:end] for name, values in fields.items()})
-            for size, (start, end) in zip(image_sizes, bounds, strict=True)
-        ]
+    def _captioning(
+        self, encoded: Encoded, sizes: list[tuple[int, int]], boxes: list[Boxes], options: Options
+    ) -> Captioning:
+        inputs_of, scores = partial(self.with_context, encoded), self.score(encoded)
+        return Captioning(
+            sizes, boxes, scores, inputs_of, self.decoder, self.box2box_transform, options
+        )

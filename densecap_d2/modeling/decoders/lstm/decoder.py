@@ -16,6 +16,7 @@ from ..base import DECODER_REGISTRY, BoxTargets, RegionCodes
 from .network import LSTMNetwork
 from .query import known_words
 from .search import beam_search, greedy_search, phrase_scores
+from .steering import Steering
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +30,6 @@ class LSTMDecoder(LSTMNetwork):
     @classmethod
     def learn_vocabulary(cls, cfg: CfgNode, corpus: Corpus) -> dict:
         options, counts = cfg.INPUT.DENSECAP, corpus.word_counts()
-        if options.NAMES or options.PHRASES:
-            raise DenseCapError(
-                "Only NamingDecoder learns from INPUT.DENSECAP.NAMES and PHRASES. "
-                'Start from the config general_siglip, or set both to "".'
-            )
         vocabulary = Vocabulary.from_counts(
             counts,
             size=options.VOCABULARY_SIZE,
@@ -62,7 +58,7 @@ class LSTMDecoder(LSTMNetwork):
         return captions, confidences, offsets
 
     def generate_tokens(
-        self, regions: RegionCodes, options: Options
+        self, regions: RegionCodes, options: Options, steering: Steering | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Decode greedily or by beam search.
 
@@ -72,9 +68,9 @@ class LSTMDecoder(LSTMNetwork):
         """
         limit, penalty = options.max_tokens, options.end_penalty
         if options.beam_size == 1:
-            decoded = greedy_search(self, regions, limit, penalty)
+            decoded = greedy_search(self, regions, limit, penalty, steering)
         else:
-            decoded = beam_search(self, regions, limit, options.beam_size, penalty)
+            decoded = beam_search(self, regions, limit, options.beam_size, penalty, steering)
         lengths = ((decoded.tokens != END).sum(dim=1) + 1).clamp(max=limit)
         return decoded.tokens, (decoded.log_probs / lengths).exp(), decoded.offsets
 

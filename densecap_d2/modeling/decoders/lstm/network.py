@@ -9,19 +9,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ....structures import END, UNKNOWN, Vocabulary
-from ...extras import Extras
 from ...fast_cpu.kernels import linear
 from ..base import CaptionDecoder, RegionCodes
 from .cell import GuidedLSTM, State
 from .entry import build_entry
 from .locator import build_locator
+from .steering import Steering
 
 
 class States(NamedTuple):
     """The LSTMs' states partway through R captions."""
 
     lstms: dict[str, State]  # The keys are "caption", "location" and "context", where present.
-    extras: Extras  # The regions' extras, whose rows are selected together with the states'.
+    steering: Steering
 
     @property
     def hidden(self) -> dict[str, Tensor]:
@@ -29,7 +29,7 @@ class States(NamedTuple):
 
     def select(self, rows: Tensor) -> "States":
         lstms = {name: state.select(rows) for name, state in self.lstms.items()}
-        return States(lstms, self.extras[rows])
+        return States(lstms, self.steering.select(rows))
 
 
 class Forced(NamedTuple):
@@ -88,12 +88,18 @@ class LSTMNetwork(CaptionDecoder):
     def use_vocabulary(self, vocabulary: dict) -> None:
         self.vocabulary = Vocabulary(vocabulary["words"], vocabulary["tokenizer"])
 
-    def forward(self, regions: RegionCodes, captions: Sequence[Sequence[int]]) -> Forced:
+    def forward(
+        self,
+        regions: RegionCodes,
+        captions: Sequence[Sequence[int]],
+        steering: Steering | None = None,
+    ) -> Forced:
         """Read a given caption for each region, as in teacher forcing.
 
         Args:
             regions: the vectors of R regions.
             captions: each one's tokens, without the start and end tokens.
+            steering: adjusts the classifier's input. The default adds `regions.hint`.
 
         Returns:
             The logits (W, vocabulary) and targets (W,) of all W predicted tokens, and the box
@@ -112,19 +118,26 @@ class LSTMNetwork(CaptionDecoder):
             states = self.lstms[name](inputs, guidance=regions.context, lengths=lengths)
             hidden[name] = states[:, 1:]  # Step 0 gives no word.
 
-        extras = regions.extras[:, None]
         real = torch.arange(steps, device=last.device) <= last[:, None]
-        logits = self.classifier(self.read_out(hidden, extras)[real])
+        steering = (steering or Steering(regions.hint)).select(real.nonzero()[:, 0])
+        at_each_word = {name: states[real] for name, states in hidden.items()}
+        logits = self.classifier(self._read_out(at_each_word, steering))
         rows = torch.arange(len(last), device=last.device)
         after_last_word = {name: states[rows, last] for name, states in hidden.items()}
         return Forced(logits, tokens[:, 1:][real], self.locator(regions, after_last_word))
 
-    def start(self, regions: RegionCodes, names: Iterable[str] | None = None) -> States:
+    def start(
+        self,
+        regions: RegionCodes,
+        names: Iterable[str] | None = None,
+        steering: Steering | None = None,
+    ) -> States:
         """Run step 0, in which each LSTM reads the region's code or context vector.
 
         Args:
             regions: the R encoded regions.
             names: the LSTMs to run, such as ["caption"]. The default is all.
+            steering: influences the choice of each word. The default adds `regions.hint`.
 
         Returns:
             The states to pass to `step`, with the start token.
@@ -133,7 +146,7 @@ class LSTMNetwork(CaptionDecoder):
         for name in names or self.lstms:
             lstm = self._lstm(name)
             states[name] = lstm.start(guidance=regions.context, projected=lstm.project(first[name]))
-        return States(states, regions.extras)
+        return States(states, steering or Steering(regions.hint))
 
     def step(
         self, states: States, tokens: Tensor, among: list[int] | None = None
@@ -154,18 +167,19 @@ class LSTMNetwork(CaptionDecoder):
         for name, state in states.lstms.items():
             lstm = self._lstm(name)
             advanced[name] = lstm.step(state, lstm.project(self.embedding(tokens)))
-        states = States(advanced, states.extras)
+        states = States(advanced, states.steering)
         weight, bias = self.classifier.weight, self.classifier.bias
         weights = (weight[among], bias[among]) if among else (weight, bias)
-        logits = linear(self.read_out(states.hidden, states.extras), *weights)
+        logits = linear(self._read_out(states.hidden, states.steering), *weights)
         if not self.emit_unknown:
             logits[:, self.vocabulary.ids[UNKNOWN]] = -torch.inf
         logits = logits.float()
-        return states, torch.log_softmax(logits, dim=1, out=logits)
+        log_probs = torch.log_softmax(logits, dim=1, out=logits)
+        return States(advanced, states.steering.restrict(tokens, log_probs)), log_probs
 
-    def read_out(self, hidden: dict[str, Tensor], extras: Extras) -> Tensor:
-        """Turn the LSTMs' hidden states (..., D), by name, into the word classifier's input."""
-        return self.entry(hidden)
+    def _read_out(self, hidden: dict[str, Tensor], steering: Steering) -> Tensor:
+        """Turn the LSTMs' hidden states (R, D), by name, into the word classifier's input."""
+        return self.entry(hidden | {"caption": steering.adjust_state(hidden["caption"])})
 
     def _lstm(self, name: str) -> GuidedLSTM:
         return cast(GuidedLSTM, self.lstms[name])

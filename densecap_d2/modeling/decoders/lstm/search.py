@@ -9,6 +9,7 @@ from torch import Tensor
 from ....structures import END
 from ..base import RegionCodes
 from .network import LSTMNetwork
+from .steering import Steering
 
 # The number of steps between checks for finished captions. On a GPU a check synchronises with the
 # host, which costs more than decoding a few finished rows.
@@ -23,7 +24,11 @@ class Decoded(NamedTuple):
 
 
 def greedy_search(
-    decoder: LSTMNetwork, regions: RegionCodes, max_tokens: int, end_penalty: float = 0.0
+    decoder: LSTMNetwork,
+    regions: RegionCodes,
+    max_tokens: int,
+    end_penalty: float = 0.0,
+    steering: Steering | None = None,
 ) -> Decoded:
     """Take the most probable token at each step. Finished captions are dropped from the batch.
 
@@ -32,11 +37,12 @@ def greedy_search(
         regions: the R encoded regions.
         max_tokens: the most tokens in a caption, including the end token.
         end_penalty: subtracted from the end token's log-probability when choosing a token.
+        steering: influences the choice of each token.
 
     Returns:
         The tokens (R, max_tokens), log-probabilities (R,) and box offsets (R, 4).
     """
-    states = decoder.start(regions)
+    states = decoder.start(regions, steering=steering)
     last_hidden = {name: hidden.clone() for name, hidden in states.hidden.items()}
     rows = torch.arange(regions.code.shape[0], device=regions.code.device)
     tokens = rows.new_full((rows.shape[0], max_tokens), END)
@@ -70,6 +76,7 @@ def beam_search(
     max_tokens: int,
     beams: int,
     end_penalty: float = 0.0,
+    steering: Steering | None = None,
 ) -> Decoded:
     """Find each region's most probable caption by beam search.
 
@@ -79,13 +86,14 @@ def beam_search(
         max_tokens: the most tokens in a caption, including the end token.
         beams: the number of partial captions to keep for each region.
         end_penalty: subtracted from the end token's log-probability when ranking the beams.
+        steering: influences the choice of each token.
 
     Returns:
         The best beam's tokens (R, max_tokens), log-probabilities (R,) and box offsets (R, 4).
     """
     count, device = len(regions.code), regions.code.device
     first_beam = torch.arange(count, device=device)[:, None] * beams
-    states = decoder.start(regions, decoder.entry.lstms)
+    states = decoder.start(regions, decoder.entry.lstms, steering)
     states = states.select(torch.arange(count, device=device).repeat_interleave(beams))
     tokens = torch.full((count * beams, max_tokens + 1), END, device=device)  # Column 0: start.
     totals = torch.full((count, beams), -torch.inf, device=device)

@@ -1,0 +1,65 @@
+"""Converting between captions and templates, such as "a white <name> on the <other>"."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...modeling.layers import add_table
+from ...structures import END, UNKNOWN
+from ..lexicon import NAME, OTHER, Lexicon
+
+# How a name begins if it takes "an": "an hourglass", but "a urinal" and "a ewe".
+_VOWEL_SOUND = re.compile("hour|[ai]|e(?!u|w)|o(?!ne)|u(?!ni|k|[rst][aeiou]|sb)")
+
+
+class Templates(nn.Module):
+    """Makes templates of phrases, and fills in their slots. Filling can be traced for ONNX."""
+
+    tokens_of_name: Tensor  # (names, L): each name's token ids, padded with the end token
+    takes_an: Tensor  # (names,): 1 if the name's article is "an", and 0 for "a"
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        super().__init__()
+        self.names, self.vocabulary, self._words = lexicon.names, lexicon.vocabulary, lexicon.words
+        spellings = list(map(self.vocabulary.encode, self.names.names))
+        longest = max(map(len, spellings), default=0)
+        add_table(self, "tokens_of_name", [row + [END] * (longest - len(row)) for row in spellings])
+        add_table(self, "takes_an", [bool(_VOWEL_SOUND.match(name)) for name in self.names.names])
+
+    @property
+    def token_texts(self) -> Sequence[str]:
+        """The texts of the LSTM's tokens, then of the articles "a" and "an", then of the names."""
+        return (*self.vocabulary.tokens, "a", "an", *self.names.names)
+
+    def encode(self, text: str, with_other: bool = False) -> list[int]:
+        """Return the token ids of a text, with <name> in the place of its subject.
+
+        If `with_other` is set, <other> takes the place of the text's second name.
+        """
+        words, ids = self._words(text), self.vocabulary.ids
+        subject, mentions = self.names.subject(words), self.names.mentions(words)
+        if with_other and len(mentions) > 1:
+            words[mentions[1]] = [OTHER]
+        words[subject] = [NAME]
+        return [ids.get(word, ids[UNKNOWN]) for word in words]
+
+    def second_name(self, text: str) -> int:
+        """Return the index of the second class name in a text, or -1 if there is none."""
+        words = self._words(text)
+        mentions = self.names.mentions(words)
+        return self.names.ids[" ".join(words[mentions[1]])] if len(mentions) > 1 else -1
+
+    def fill_in(self, templates: Tensor, slot: str, names: Tensor) -> Tensor:
+        """Replace the token `slot` in templates (R, T) with the names (R,), and fix "a" or "an".
+
+        The result indexes `token_texts`.
+        """
+        ids, first_article = self.vocabulary.ids, len(self.vocabulary)
+        is_article = (templates == ids.get("a", -1)) | (templates == ids.get("an", -1))
+        before_name = F.pad(templates[:, 1:], (0, 1)) == ids[slot]
+        articles = first_article + self.takes_an[names]
+        templates = torch.where(is_article & before_name, articles[:, None], templates)
+        return torch.where(templates == ids[slot], first_article + 2 + names[:, None], templates)

@@ -1,0 +1,1 @@
+"""Finders, which give boxes their scores, class names and embeddings. They write no captions."""

@@ -1,0 +1,1 @@
+"""The frozen networks that embed both boxes and texts: SigLIP and OWL-ViT."""

@@ -1,0 +1,1 @@
+"""Retrievers, which score stored regions against the phrase of a search."""

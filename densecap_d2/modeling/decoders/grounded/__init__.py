@@ -1,1 +1,0 @@
-"""The default model's decoder, which uses its detector to choose the objects in a caption."""

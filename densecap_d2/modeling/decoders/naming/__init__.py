@@ -1,1 +1,0 @@
-"""The `general` model's decoder, which picks a class name and writes a phrase around it."""

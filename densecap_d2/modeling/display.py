@@ -1,0 +1,164 @@
+"""Decides which of a model's predictions a user is shown.
+
+`Display` turns the config and a caller's wishes into `Options`, and `select_regions` applies them.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances, pairwise_ioa, pairwise_iou
+from torch import Tensor
+
+from ..errors import DenseCapError
+from .options import Options
+
+
+class CaptionReader(Protocol):
+    """What the filters need to know about captions. `CaptionDecoder` explains both methods."""
+
+    def is_readable(self, caption: str) -> bool: ...
+
+    def subject_of(self, caption: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """The rules by which a region counts as a duplicate of a higher-scoring one.
+
+    Each field is explained under the key of the same name in TEST.SHOWN.
+    """
+
+    same_place: float
+    nested: float
+    nested_score: float
+    most_of_a_kind: int
+    unique_captions: bool
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Repeats":
+        return cls(**{field.name: cfg.TEST.SHOWN[field.name.upper()] for field in fields(cls)})
+
+    def of_nested(self, boxes: Boxes, scores: Tensor) -> Tensor:
+        """Find the pairs of regions that are duplicates if their captions have the same subject.
+
+        Args:
+            boxes: the R boxes of one image.
+            scores: (R,), the boxes' scores.
+
+        Returns:
+            A mask (R, R). Entry [i, j] is True if more than the fraction `nested` of either box
+            lies inside the other, and score i is at most `nested_score` times score j.
+        """
+        inside = pairwise_ioa(boxes, boxes)
+        is_weaker = scores[:, None] <= self.nested_score * scores
+        return (inside.maximum(inside.T) > self.nested) & is_weaker
+
+
+@dataclass(frozen=True)
+class Display:
+    """The rules of TEST.SHOWN, by which `predict` and `DenseCaptioner` pick regions to show."""
+
+    limit: int
+    score_thresh: float
+    repeats: Repeats | None
+    search_thresh: float
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Display":
+        shown = cfg.TEST.SHOWN
+        repeats = Repeats.from_config(cfg) if shown.DISTINCT else None
+        return cls(shown.REGIONS, shown.SCORE_THRESH, repeats, shown.SEARCH_THRESH)
+
+    def options(
+        self,
+        evaluated: Options,
+        top_k: int | None = None,
+        score_thresh: float | None = None,
+        caption_thresh: float | None = None,
+        keep_all: bool = False,
+        nms_thresh: float | None = None,
+        beam_size: int | None = None,
+        features: bool = False,
+    ) -> Options:
+        """Return the options that give the regions which a caller asks to see.
+
+        `evaluated` are the options of evaluation. The other arguments are those of
+        `DenseCaptioner.describe`. If the caller sets no limit, the stricter of those in `evaluated`
+        and TEST.SHOWN apply.
+        """
+        if caption_thresh is not None and not 0 <= caption_thresh <= 1:
+            raise DenseCapError(f"caption_thresh is {caption_thresh}. Give a value from 0 to 1.")
+        if top_k is not None and top_k < 1:
+            raise DenseCapError(f"top_k is {top_k}. Ask for 1 region or more.")
+        keeps_repeats = keep_all or score_thresh is not None or nms_thresh is not None
+        if top_k is None and score_thresh is None and not keep_all:
+            top_k = min((n for n in (self.limit, evaluated.limit) if n >= 0), default=-1)
+            score_thresh = max(self.score_thresh, evaluated.score_thresh)
+        elif top_k is not None and score_thresh is None:
+            score_thresh = -1.0
+        given: dict[str, Any] = {
+            "limit": top_k,
+            "score_thresh": score_thresh,
+            "caption_thresh": caption_thresh,
+            "nms_thresh": nms_thresh,
+            "beam_size": beam_size,
+        }
+        return replace(
+            evaluated,
+            readable_only=not keep_all,
+            distinct=None if keeps_repeats else self.repeats,
+            with_features=features,
+            **{name: value for name, value in given.items() if value is not None},
+        )
+
+
+def select_regions(regions: Instances, options: Options, reader: CaptionReader) -> Instances:
+    """Apply the thresholds, the filters and the limit of `options` to one image's predictions.
+
+    Args:
+        regions: the predictions after NMS, sorted by `scores`, best first.
+        options: the thresholds, filters and limit.
+        reader: tells whether a caption is readable, and what its subject is.
+
+    Returns:
+        The remaining regions, in the same order.
+    """
+    confident = (regions.scores > options.score_thresh) & is_confident(regions, options)
+    rows = confident.nonzero().squeeze(1).tolist()
+    if options.readable_only:
+        rows = [row for row in rows if reader.is_readable(regions.pred_captions[row])]
+    if options.distinct:
+        rows = _distinct(regions, rows, options.distinct, reader)
+    rows = rows if options.limit < 0 else rows[: options.limit]
+    return regions[torch.tensor(rows, dtype=torch.long, device=regions.scores.device)]
+
+
+def is_confident(regions: Instances, options: Options) -> Tensor:
+    """Tell which of the regions (R,) have a caption that is confident enough to be shown."""
+    return regions.caption_scores >= options.caption_thresh
+
+
+def _distinct(
+    regions: Instances, rows: list[int], rules: Repeats, reader: CaptionReader
+) -> list[int]:
+    """Return the `rows` that duplicate no higher-scoring region. They must be sorted best first."""
+    boxes, captions = regions.pred_boxes, regions.pred_captions
+    nested = rules.of_nested(boxes, regions.scores).tolist()
+    same_place = (pairwise_iou(boxes, boxes) > rules.same_place).tolist()
+    subjects = {row: reader.subject_of(captions[row]) for row in rows}
+    kept: list[int] = []
+    kinds = Counter[str]()
+    for row in rows:
+        repeats = any(
+            (rules.unique_captions and captions[row] == captions[better])
+            or same_place[row][better]
+            or (nested[row][better] and subjects[row] == subjects[better])
+            for better in kept
+        )
+        if not repeats and kinds[subjects[row]] < rules.most_of_a_kind:
+            kept.append(row)
+            kinds[subjects[row]] += 1
+    return kept
