@@ -21,6 +21,7 @@ from ..io.files import as_text
 from ..io.identity import revision_of
 from ..io.listing import OnError
 from ..io.video import is_video
+from ..modeling.display import Display
 from ..settings.usage import Usage, note_idle, warn_of_no_effect
 from . import sources
 from .explanation import Explanation, explain
@@ -119,7 +120,7 @@ class DenseCaptioner:
             boxes, objects, top_k=top_k, score_thresh=score_thresh, nms_thresh=nms_thresh
         )
         sample = Sample(self.cfg, to_picture(image), boxes, objects)
-        options = self.model.display.options(
+        options = self._display.options(
             self.model.options,
             top_k,
             score_thresh,
@@ -179,7 +180,7 @@ class DenseCaptioner:
         looks_ahead = self.model.device.type != "cpu" and batch_size > 1
         held = batch_size * _GPU_WINDOW if looks_ahead else batch_size
         windows = iter(lambda: list(islice(samples, held)), [])
-        options = self.model.display.options(
+        options = self._display.options(
             self.model.options,
             top_k,
             score_thresh,
@@ -276,6 +277,10 @@ class DenseCaptioner:
         self._warn_of_no_effect(None, objects)
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
+    @property
+    def _display(self) -> Display:
+        return Display.from_config(self.cfg)
+
     def _warn_of_no_effect(self, boxes: Any, objects: Any, **of_finding: Any) -> None:
         """Warn, once for each, of the given arguments that have no effect.
 
@@ -311,7 +316,7 @@ class DenseCaptioner:
         if as_text(phrase) != phrase:
             raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
         # This also validates the arguments.
-        options = self.model.display.options(
+        options = self._display.options(
             self.model.options, top_k, score_thresh, nms_thresh=nms_thresh
         )
         if per_picture is not None and per_picture < 1:
@@ -319,9 +324,9 @@ class DenseCaptioner:
         return Query(
             phrase=self.model.retriever.read_query(phrase),
             top_k=top_k,
-            floor=self.model.display.search_thresh if score_thresh is None else score_thresh,
+            floor=self._display.search_thresh if score_thresh is None else score_thresh,
             nms_thresh=options.nms_thresh,
-            repeats=self.model.display.repeats if nms_thresh is None else None,
+            repeats=self._display.repeats if nms_thresh is None else None,
             per_picture=per_picture,
         )
 

@@ -41,7 +41,8 @@ class Usage:
             among: glob patterns, separated by spaces. Only keys that match one are reported.
             but: patterns of the same form, for keys that this call does not report.
         """
-        maybe_later = " ".join([keys_of(Kind.READ_EACH_CALL), *_kept_by(model)])
+        kept = [pattern for module in model.modules() for pattern in _kept_by(module)]
+        maybe_later = " ".join([keys_of(Kind.READ_EACH_CALL), *kept])
         reasons = _capped_sizes(dict(flatten(self.cfg))) | self.idle
         for key in sorted(self._not_yet_warned):
             reason = next((text for keys, text in reasons.items() if matches(key, keys)), None)
@@ -81,13 +82,16 @@ def _capped_sizes(values: dict[str, Any]) -> dict[str, str]:
     return reasons
 
 
-def _kept_by(model: nn.Module) -> Iterator[str]:
-    """Yield a glob pattern for each config section that a module stores and so may read later."""
-    for module in model.modules():
-        for attribute in vars(module).values():
-            for value in (attribute, *getattr(attribute, "__dict__", {}).values()):
-                if isinstance(value, _Watched):
-                    yield f"{value.prefix}*"
+def _kept_by(part: Any, depth: int = 3) -> Iterator[str]:
+    """Yield a glob pattern for each config section that a module stores and so may read later.
+
+    The section may be up to `depth` attributes away from the module.
+    """
+    for value in getattr(part, "__dict__", {}).values():
+        if isinstance(value, _Watched):
+            yield f"{value.prefix}*"
+        elif depth > 1:
+            yield from _kept_by(value, depth - 1)
 
 
 class _Watched(CfgNode):

@@ -239,15 +239,16 @@ def test_a_thing_that_the_detector_does_not_see_is_cut(plain, reworded, answers,
     assert captioner.describe(PHOTO, top_k=1).captions == [f"A big red box{ending}."]
 
 
-def test_a_network_from_a_folder_words_a_batch_as_it_words_each(plain, reworded, tmp_path):
+def test_a_network_from_a_folder_words_a_batch_as_it_words_each(plain, reworded, tmp_path, capsys):
     photo = write_picture(tmp_path / "photo.png")
-    options = [*reworded, f"{WRITER}.LEAST_FLUENCY", 0]
+    options = [*reworded, f"{WRITER}.LEAST_FLUENCY", 0, "TEST.SHOWN.DISTINCT", False]
     for size in (1, 3):
         outputs = "--json", tmp_path / f"{size}.json", "--html", tmp_path / "page.html"
         run("predict", photo, "--model", plain, *outputs, *options, f"{WRITER}.BATCH_SIZE", size)
     alone, together = ([r["caption"] for r in read_json(tmp_path / f"{n}.json")] for n in (1, 3))
     assert alone == together and len(alone) == 4
     assert all(caption.endswith(".") for caption in alone)
+    assert "no effect" not in capsys.readouterr().err
 
 
 def test_a_model_that_reads_no_pictures_is_refused(plain, reworded, processor, tmp_path):

@@ -85,7 +85,8 @@ def test_a_warm_start_crosses_between_the_two_architectures(stored):
         "config.yaml", flat(plain | {"MODEL.DENSECAP.DETECTOR.OPEN_VOCABULARY": False})
     )
     papers = build_model(cfg, Vocabulary(WORDS))
-    assert {key.rpartition(".")[0] for key in initialise(cfg, papers)} == {"roi_heads.scorer"}
+    new = [key for key in initialise(cfg, papers) if not key.startswith("pixel_")]
+    assert new == ["roi_heads.scorer.weight", "roi_heads.scorer.bias"]
 
     save_model(Path("papers.pth"), papers.state_dict(), cfg)
     cfg = load_config("config.yaml", ["MODEL.WEIGHTS", "papers.pth"])
