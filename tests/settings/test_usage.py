@@ -96,7 +96,7 @@ def test_a_hub_transformer_has_no_weights_to_load_freeze_or_train(named_by_train
 
 
 def test_keys_are_named_before_objects_are_detected(few_scenes, tmp_path, capsys, monkeypatch):
-    def detect(*_):
+    def detect(*_, **__):
         raise DenseCapError("Detecting.")
 
     monkeypatch.setattr("densecap_d2.engine.datasets.detect_objects", detect)
