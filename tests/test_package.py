@@ -134,8 +134,9 @@ def test_an_installed_copy_trains_and_predicts_from_another_folder(few_scenes, t
         "cocg.pth",
         "general.pth",
         "starter.pth",
-        "visualization/report.html",
-        "deploy/page.html",
+        "visualization/templates/page.html",
+        "deploy/page/style.css",
+        "deploy/page/main.js",
     ):
         assert (site / "densecap_d2" / name).is_file()
 

@@ -1,9 +1,12 @@
 """Score predictions: ours, DenseCap's, JIVC's, GRiT's or Florence-2's. Needs no model."""
 
 import json
+import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +51,7 @@ def run(args: Namespace) -> None:
     outputs = [file for file in (args.json, args.plot, args.html) if file and str(file) != "-"]
     check_not_inputs(outputs, [*files, *(settings_file(file) for file in files if file.name)])
     with ExitStack() as stack:
+        warnings = stack.enter_context(_logged_warnings())
         # Rename earlier outputs to NAME.stale, so that a failed run leaves no outdated results.
         # Until the dataset is open, an output could be one of its files, so only a score file is
         # renamed.
@@ -57,7 +61,19 @@ def run(args: Namespace) -> None:
         check_not_inputs(outputs, index.inputs())
         for file in outputs:
             stack.enter_context(superseding(file))
-        _score(args, index, files)
+        _score(args, index, files, warnings)
+
+
+@contextmanager
+def _logged_warnings() -> Iterator[list[logging.LogRecord]]:
+    """Yield a list that collects the warnings that are logged in the `with` block."""
+    logger, handler = logging.getLogger("densecap_d2"), BufferingHandler(sys.maxsize)
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
 
 
 def _is_score(file: Path) -> bool:
@@ -68,7 +84,9 @@ def _is_score(file: Path) -> bool:
     return False
 
 
-def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
+def _score(
+    args: Namespace, index: "Index", files: list[Path], warnings: list[logging.LogRecord]
+) -> None:
     from ..evaluation.files import score_files
     from ..evaluation.protocols import PROTOCOLS
     from ..io.files import as_text, write_json
@@ -76,17 +94,15 @@ def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
     protocol = PROTOCOLS[args.protocol]
     scores = score_files(index, files, args.split, protocol, args.coco_only, args.true_boxes)
 
-    values = scores[0].values
-    text = sys.stderr if str(args.json) == "-" else sys.stdout
-    print(scores[0], file=text)
+    values, summary = scores[0].values, str(scores[0])
     if args.against:
         other = {"file": as_text(str(args.against)), **scores[0].minus(scores[1])}
         values["against"] = other
-        print(
-            "Against {file} (mAP {mAP:.2f}): {difference:+.2f}, 95% interval "
-            "{difference_interval[0]:+.2f} to {difference_interval[1]:+.2f}".format(**other),
-            file=text,
+        summary += (
+            "\nAgainst {file} (mAP {mAP:.2f}): {difference:+.2f}, 95% interval "
+            "{difference_interval[0]:+.2f} to {difference_interval[1]:+.2f}".format(**other)
         )
+    print(summary, file=sys.stderr if str(args.json) == "-" else sys.stdout)
     if args.plot:
         from ..visualization.plots import plot_precisions
 
@@ -94,7 +110,9 @@ def _score(args: Namespace, index: "Index", files: list[Path]) -> None:
     if args.html:
         from ..visualization.score_report import write_score_page
 
-        write_score_page(args.html, f"Score of {args.predictions.name}", scores[0], index, protocol)
+        notes = [*index.notes, *(warning.getMessage() for warning in warnings)]
+        by_file = dict(zip(files, scores, strict=True))
+        write_score_page(args.html, by_file, index, protocol, summary, notes)
     if str(args.json) == "-":
         print(json.dumps(values))
     elif args.json:

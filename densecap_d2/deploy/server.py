@@ -4,13 +4,13 @@ import asyncio
 import json
 import socket
 from concurrent.futures import Future
-from importlib.resources import files
+from pathlib import Path
 from typing import Annotated, Any
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.responses import FileResponse, JSONResponse, Response
 from PIL import EpsImagePlugin
 
 from .. import __version__
@@ -23,6 +23,7 @@ from .worker import Worker
 
 WARNINGS = "Densecap-Warnings"  # The response header that lists the request's logged warnings.
 _LAST_SECONDS = 60  # How long the queue may take to finish when the server is stopped.
+_PAGE_FILES = {file.name: file for file in Path(__file__).with_name("page").iterdir()}
 _WARNINGS_HEADER = {"description": "A JSON list of warnings, if any.", "schema": {"type": "string"}}
 _PROBLEMS = {
     400: "No picture came, or the form is malformed",
@@ -80,7 +81,6 @@ def _create_app(
     EpsImagePlugin.gs_binary = False  # Pillow would run an uploaded PostScript program.
     app = FastAPI(title="densecap_d2", version=__version__, redoc_url=None)
     app.exception_handler(RequestValidationError)(_explain_query)
-    html = files(__package__).joinpath("page.html").read_text("utf-8")
     uploads, queued = Uploads(max_mb, queue_size * max_mb, is_stopping), 0
 
     def check_room() -> None:
@@ -132,8 +132,15 @@ def _create_app(
         )
 
     @app.get("/", include_in_schema=False)
-    async def page() -> HTMLResponse:
-        return HTMLResponse(html)
+    async def page() -> FileResponse:
+        return await page_file("index.html")
+
+    @app.get("/page/{name}", include_in_schema=False)
+    async def page_file(name: str) -> FileResponse:
+        """Return a file of the page. A browser must not mix it with an earlier release's."""
+        if name not in _PAGE_FILES:
+            raise HTTPException(404)
+        return FileResponse(_PAGE_FILES[name], headers={"Cache-Control": "no-cache"})
 
     @app.post("/preview", include_in_schema=False)
     async def preview(request: Request, response: Response) -> dict:

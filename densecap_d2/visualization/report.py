@@ -1,86 +1,137 @@
-"""Writing a self-contained HTML page that shows pictures and their regions."""
+"""Writing a self-contained HTML page that shows pictures and their regions.
+
+Everything on a page is markup, so that it can be printed, and read without JavaScript. Its script
+only filters and highlights.
+"""
 
 import base64
 import io
-import json
+import pickle
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal, NamedTuple
 
+import jinja2
 import numpy as np
 from PIL import Image
 
 from ..io import overwriting
 from ..io.files import Publish, as_text, atomic_write
+from .placing import margins, tag_shifts
+from .short_paths import ShortPaths
 
 THUMBNAIL = 512  # The long side of an embedded picture.
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(margins=margins, tag_shifts=tag_shifts)
+
+
+class Section(NamedTuple):
+    """Holds one picture's part of a page. `Page.add` explains the fields."""
+
+    name: str
+    size: tuple[float, float]
+    picture: str | None  # A JPEG inside a URL.
+    regions: Any
+    note: str
+
 
 class Page:
-    """Writes pictures to an open HTML page one at a time, so that they need not stay in memory."""
+    """Collects a page's pictures in a temporary file, so that they need not stay in memory."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool = spool
+        self._names: list[str] = []
+        self._notes: dict[str, list[str]] = {}
 
     def add(
         self,
         name: str,
         size: tuple[float, float],
         bgr: np.ndarray | None,
-        columns: dict[str, list[dict[str, Any]]],
+        regions: Any,
         note: str = "",
     ) -> None:
         """Add a picture and its regions to the page.
 
         Args:
-            name: the picture's title.
+            name: the picture's path. Of an absolute one, only the end is shown.
             size: the width and height that the boxes are measured in.
             bgr: the picture, uint8 (H, W, 3), or None if it is not available.
-            columns: maps each column's heading to its regions, as `rows` returns them.
-            note: a remark to show with the title.
+            regions: what the page's template lists. For the default one, it maps each column's
+                heading to its regions, as `rows` returns them.
+            note: a remark to show with the name.
         """
         picture = None if bgr is None else data_url(bgr, THUMBNAIL, 75)
-        about = {"name": as_text(name), "note": as_text(note), "size": size}
-        self.embed("image", about | {"picture": picture, "columns": columns})
+        self._spool.write(pickle.dumps(Section(name, size, picture, regions, note)))
+        self._names.append(name)
 
-    def embed(self, kind: str, value: object) -> None:
-        """Write `value` as JSON in a script element of the class `kind`, for report.html."""
-        # Escape "<", so that no text in the value can close the script element or open another.
-        data = json.dumps(value).replace("<", "\\u003c")
-        self._file.write(
-            f'<script type="application/json" class="{kind}">{data}</script>\n'.encode()
+    def embed(self, kind: Literal["remarks", "warnings"], notes: Iterable[str]) -> None:
+        """Show notes above the pictures: remarks on the files that were left out, or warnings."""
+        self._notes.setdefault(kind, []).extend(notes)
+
+    def render(self, template: str, **context: Any) -> Iterator[str]:
+        """Yield the page's text piece by piece. The template also gets the values in `context`."""
+        self._spool.seek(0)
+        return _TEMPLATES.get_template(template).generate(
+            sections=(pickle.load(self._spool) for _ in self._names),
+            notes=self._notes,
+            short=ShortPaths(self._names),
+            **context,
         )
 
 
-def rows(boxes: Iterable, captions: Iterable[str], **more: Sequence[Any]) -> list[dict[str, Any]]:
+def rows(
+    boxes: Iterable, captions: Iterable[str], score: Sequence[float] | None = None
+) -> list[dict[str, Any]]:
     """Turn regions into the rows of one column, for `Page.add`.
 
     Args:
         boxes: (R, 4), as x1, y1, x2, y2.
         captions: one for each box.
-        more: optional sequences of length R, named `score`, `note` and `match`. A match is the
-            index of the row in the first column to highlight together with this row, or None.
+        score: one for each box, unless the regions are labels.
     """
     return [
-        {"box": np.round(np.asarray(box, float), 1).tolist(), "caption": caption}
-        | {key: values[i] for key, values in more.items()}
-        for i, (box, caption) in enumerate(zip(boxes, captions, strict=True))
+        {
+            "box": list(map(float, box)),
+            "caption": text,
+            "score": None if score is None else score[i],
+        }
+        for i, (box, text) in enumerate(zip(boxes, captions, strict=True))
     ]
 
 
 @contextmanager
 def write_page(
-    path: Path, title: str, summary: str = "", publish: Publish = overwriting.publish
+    path: Path,
+    title: str,
+    summary: str = "",
+    publish: Publish = overwriting.publish,
+    template: str = "regions.html",
+    **context: Any,
 ) -> Iterator[Page]:
-    """Yield a `Page` to add pictures to. Once the block succeeds, `publish` moves it to `path`."""
-    head, tail = Path(__file__).with_name("report.html").read_bytes().split(b"<!-- data -->\n")
-    with atomic_write(path, publish) as file:
-        file.write(head)
-        page = Page(file)
-        page.embed("about", {"title": as_text(title), "summary": as_text(summary)})
+    """Yield a `Page` to add pictures to, and write it once the block succeeds.
+
+    Args:
+        path: the file to write.
+        title, summary: the page's heading, and preformatted text to show under it.
+        publish: moves the finished file to `path`.
+        template: a file in templates/.
+        context: further values for the template.
+    """
+    with atomic_write(path, publish) as file, tempfile.TemporaryFile() as spool:
+        page = Page(spool)
         yield page
-        file.write(tail)
+        for text in page.render(template, title=title, summary=summary, **context):
+            file.write(as_text(text).encode(errors="replace"))
 
 
 def data_url(bgr: np.ndarray, long_side: int, quality: int) -> str:

@@ -5,7 +5,7 @@ import pytest
 from helpers import read_json, write_picture
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
-from visualization.test_report import MARKUP, browser  # noqa: F401
+from visualization.browsing import MARKUP, PHONE, browser  # noqa: F401
 
 SIZE = 400, 300
 expect.set_options(timeout=60_000)  # On a busy machine the model may take its time.
@@ -99,6 +99,7 @@ def test_with_a_mouse(visit, photo, gate):
     drawn = ask(page, "describe?bbox=100,0,200,200", photo)
     expect_captions(page, drawn + passed)
     assert download(page) == drawn + passed
+    expect(page.locator("li").first).to_contain_text(f"{drawn[0]['caption_score']:.0%} sure")
 
 
 def test_by_keyboard(visit, photo):
@@ -114,8 +115,10 @@ def test_by_keyboard(visit, photo):
     expect(page.locator("#status")).to_contain_text("matches for “a red dog”")
     for key in ("Tab", "Tab", "Enter", "ArrowRight", "Shift+ArrowDown", "Shift+ArrowDown", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("li.lit:focus")).to_contain_text("your box")
-    page.keyboard.press("Tab")
+    expect(page.locator("li.lit")).to_contain_text("your box")
+    expect(page.locator("#draw")).to_be_focused()
+    for _ in ("copy", "download", "slider", "first row", "second row"):
+        page.keyboard.press("Tab")
     expect(page.locator("li").nth(1)).to_have_class("lit")
     assert download(page)[0]["bbox"] == [130, 90, 160, 135]
 
@@ -127,15 +130,18 @@ def test_by_keyboard(visit, photo):
 
 
 def test_on_a_phone(visit, photo):
-    page = visit(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
+    page = visit(**PHONE)
     page.set_input_files("#file", photo)
     expect(page.locator("li").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     region, centre = smallest(download(page))
-    page.touchscreen.tap(*on_screen(page, *centre))
-    expect(page.locator("li.lit span")).to_have_text(region["caption"])
     page.locator("li").last.tap()
     expect(page.locator(".box.lit")).to_be_in_viewport()
+    page.touchscreen.tap(*on_screen(page, *centre))
+    expect(page.locator("li:focus")).to_have_count(0)  # By now the tap has had all its effects.
+    expect(page.locator("li.lit span")).to_have_text(region["caption"])
+    page.locator("figcaption").tap()
+    expect(page.locator(".lit")).to_have_count(0)
 
     page.get_by_text("Draw a box").tap()
     finger = page.context.new_cdp_session(page)
@@ -158,7 +164,8 @@ def test_any_format_is_shown_as_the_model_sees_it(visit, tmp_path):
     ]
     for height, (name, options) in enumerate(files, 40):
         page.set_input_files("#file", write_picture(tmp_path / name, (height, 90), **options))
-        page.wait_for_function(f"image.naturalWidth === 90 && image.naturalHeight === {height}")
+        expect(page.locator("img")).to_have_js_property("naturalHeight", height)
+        expect(page.locator("img")).to_have_js_property("naturalWidth", 90)
         expect(page.locator(".box").first).to_be_visible()
 
 
@@ -175,8 +182,10 @@ def test_boxes_outlast_waiting_a_wrong_file_and_searches(visit, photo, gate, tmp
     yours = page.locator("li", has_text="your box")
     expect(page.locator("li", has_text="describing")).to_have_count(3)
     page.get_by_label("Remove this box").nth(1).click()
+    page.locator("#draw").focus()
     page.unroute_all()  # The requests go on.
     expect(page.locator("#status")).to_contain_text("regions")
+    expect(page.locator("#draw")).to_be_focused()
     shown = download(page)
     assert [region["bbox"][0] for region in shown[:2]] == [220, 20] and len(shown) > 2
 
@@ -200,6 +209,74 @@ def test_boxes_outlast_waiting_a_wrong_file_and_searches(visit, photo, gate, tmp
     expect_captions(page, shown)
     yours.first.press("Delete")
     expect_captions(page, shown[1:])
+    expect(page.locator("li").first).to_be_focused()
+
+
+def test_doubtful_matches_are_marked_and_shown_where_there_are_no_others(visit, worker, photo):
+    page, shown = visit(), worker.captioner.cfg.TEST.SHOWN
+    page.set_input_files("#file", photo)
+    hits, phrase = ask(page, "find?phrase=a+dog&top_k=12", photo), page.get_by_role("searchbox")
+    marked = [hit | {"doubtful": True} for hit in hits]
+
+    shown.SEARCH_THRESH = hits[0]["score"] + 1
+    phrase.fill("a dog")
+    phrase.press("Enter")
+    expect(page.locator("#status")).to_contain_text("No sure match for “a dog”")
+    found = download(page)
+    assert found == marked[: len(found)] and 3 <= len(found) < len(hits)
+    expect(page.locator("li", has_text="doubtful")).to_have_count(len(found))
+    expect(page.locator(".box").first).to_have_css("border-style", "dashed")
+
+    shown.SEARCH_THRESH = (hits[0]["score"] + hits[1]["score"]) / 2
+    phrase.press("Enter")
+    expect(page.locator("#status")).to_have_text("1 of 1 matches for “a dog”.")
+    page.locator("#score").press("Home")
+    expect(page.locator("#status")).to_contain_text(f"and {len(hits) - 1} doubtful")
+    assert download(page) == hits[:1] + marked[1:]
+
+
+@pytest.mark.parametrize("is_secure", [True, False])
+def test_copying_captions(is_secure, visit, photo):
+    page = visit(permissions=["clipboard-read", "clipboard-write"])
+    page.set_input_files("#file", photo)
+    expect(page.locator("li").first).to_be_visible()
+    page.evaluate("window.clipboard = navigator.clipboard; clipboard.writeText('')")
+    if not is_secure:
+        page.evaluate("delete Navigator.prototype.clipboard")
+    captions = [region["caption"] for region in download(page)]
+    page.get_by_text("Copy captions").click()
+    expect(page.locator("#status")).to_have_text(f"Copied {len(captions)} captions.")
+    assert page.evaluate("clipboard.readText()").splitlines() == captions
+
+
+def test_a_folder_or_a_lost_file_is_named_and_so_is_the_photo_on_show(visit, photo, tmp_path):
+    def drop(*paths):
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            mouse.send("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": data})
+
+    page = visit()
+    mouse, error = page.context.new_cdp_session(page), page.get_by_role("alert")
+    drop(photo, write_picture(tmp_path / "trip/other.jpg"))
+    expect(page.locator("#warning")).to_contain_text("shows only photo.jpg")
+    expect(page.locator("figcaption")).to_have_text("photo.jpg")
+    for name, cause in [("trip", "is a folder"), ("gone.jpg", "cannot be read")]:
+        drop(tmp_path / name)
+        expect(error).to_contain_text(f"{name} {cause}")
+        expect(error).to_contain_text("still shows photo.jpg")
+
+    photo.unlink()
+    page.get_by_role("searchbox").fill("a dog")
+    page.get_by_role("searchbox").press("Enter")
+    expect(page.locator("#status")).to_contain_text("matches")
+
+
+def test_without_javascript_a_form_gives_the_json(visit, photo):
+    page = visit(java_script_enabled=False)
+    caption = ask(page, "describe", photo)[0]["caption"]
+    page.get_by_label("A photo").set_input_files(photo)
+    page.get_by_role("button", name="Describe").click()
+    expect(page.locator("pre")).to_contain_text(f'"caption":"{caption}"')
 
 
 def test_dropping_pasting_errors_and_markup(visit, photo):

@@ -1,0 +1,207 @@
+// The page's state, the actions that change it, and `show`, which makes the page agree with it.
+
+import { $, setText, tell } from "./dom.js";
+import { copyOf, onFiles } from "./files.js";
+import { showPhoto } from "./photo.js";
+import { isDrawing, onDrawing, stopDrawing } from "./pointer.js";
+import { choose, showRegions } from "./regions.js";
+import { copyCaptions, download } from "./saving.js";
+import { call, post } from "./server.js";
+
+const REGIONS = 30, HITS = 12;  // Asked for at once, so that the slider needs no server.
+const DOUBTFUL_HITS = 3;  // Shown at first where no hit is good enough.
+const ANY_SCORE = -1e30;
+const WELCOME = $("#welcome").textContent;
+const slider = $("#score");
+
+let photo;  // {file, regions, drawn, least}: what the model found, the user's boxes, and the slider's value.
+let search;  // {phrase, regions, least}, while its hits are shown.
+// Maps the purpose of each request under way to its {controller, message}. A purpose is "open",
+// "describe", "find", or a drawn box's region.
+const pending = new Map();
+
+const roundDown = (score) => Math.floor(100 * score) / 100;
+const drawnOnShow = () => (search ? [] : photo.drawn);
+const passing = ({ regions = [], least } = search ?? photo) => regions.filter((region) => region.score >= least);
+const described = () => [...drawnOnShow(), ...passing()].filter((region) => "caption" in region);
+const canSave = () => described().length > 0 && !drawnOnShow().some((region) => pending.has(region));
+
+// Actions
+
+// Does `work` in the waiting state, and shows what comes of it. Only newer work for the same purpose cancels it.
+async function wait(purpose, message, work) {
+  cancel(purpose);
+  const controller = new AbortController(), { signal } = controller;
+  pending.set(purpose, { controller, message });
+  clearMessages();
+  show();
+  const error = await work(signal).then(() => null, (error) => error);
+  if (signal.aborted) return;
+  pending.delete(purpose);
+  show();
+  if (error) (purpose === "open" ? refusePhoto : complain)(error.message);
+}
+
+function cancel(purpose) {
+  pending.get(purpose)?.controller.abort();
+  pending.delete(purpose);
+}
+
+const complain = (message) => tell("#error", message);
+const refusePhoto = (reason) => complain(photo ? `${reason} The page still shows ${photo.file.name}.` : reason);
+
+function clearMessages() {
+  tell("#error", "");
+  tell("#warning", "");
+}
+
+// The photo on show stays until the server has read the new one. What is shown is the server's
+// reading of it, since a browser may turn the same file another way.
+function openPhoto([first, ...others]) {
+  wait("open", `Opening ${first.name}…`, async (signal) => {
+    const file = await copyOf(first);
+    const preview = await post("preview", file, {}, signal).catch(({ message }) => {
+      throw new Error(message.includes(file.name) ? message : `${file.name} cannot be opened. ${message}`);
+    });
+    for (const purpose of pending.keys()) if (purpose !== "open") cancel(purpose);
+    photo = { file, drawn: [] };
+    showPhoto(file.name, preview);
+    stopDrawing();
+    $("#phrase").value = "";
+    describe();
+    if (others.length) tell("#warning", `The page takes one photo at a time, so it shows only ${file.name}.`);
+  });
+}
+
+function endSearch() {
+  cancel("find");
+  search = null;
+}
+
+// Ends any search, and shows all regions.
+function describe() {
+  endSearch();
+  if (photo.regions || pending.has("describe")) {
+    clearMessages();
+    return show();
+  }
+  wait("describe", "Describing the photo…", async (signal) => {
+    const [health, regions] = await Promise.all([
+      call("health", { signal }), post("describe", photo.file, { top_k: REGIONS }, signal),
+    ]);
+    // The slider starts where the command would stop.
+    const last = regions[health.default_top_k - 1]?.score ?? 0;
+    Object.assign(photo, { regions, least: Math.max(health.default_score_thresh, roundDown(last)) });
+    $("#model").textContent = health.model;
+  });
+}
+
+// Hits that the command would leave out are marked as doubtful. They start hidden, unless there are no others.
+function find(phrase) {
+  if (!phrase) return describe();
+  search = null;
+  wait("find", `Looking for “${phrase}”…`, async (signal) => {
+    const [health, hits] = await Promise.all([
+      call("health", { signal }), post("find", photo.file, { phrase, top_k: HITS, score_thresh: ANY_SCORE }, signal),
+    ]);
+    const regions = hits.map((hit) => (hit.score < health.default_search_thresh ? { ...hit, doubtful: true } : hit));
+    const last = regions.findLast((hit) => !hit.doubtful) ?? regions.slice(0, DOUBTFUL_HITS).at(-1);
+    search = { phrase, regions, least: roundDown(last?.score ?? 0) };
+  });
+}
+
+// The box is listed at once, and gets its caption when that comes.
+function describeBox(bbox) {
+  const region = { bbox };
+  endSearch();
+  photo.drawn.unshift(region);
+  choose(region);
+  wait(region, "Describing your box…", async (signal) => {
+    const [answer] = await post("describe", photo.file, { bbox }, signal);
+    Object.assign(region, answer);
+  });
+}
+
+function removeBox(region) {
+  cancel(region);
+  photo.drawn = photo.drawn.filter((other) => other !== region);
+  show();
+}
+
+// Showing the state
+
+function show() {
+  const waitingFor = [...pending.values()].at(-1)?.message;
+  $("#welcome").textContent = waitingFor ?? WELCOME;
+  if (!photo) return;
+  $("#welcome").hidden = true;
+  $("figure").hidden = $("#controls").hidden = false;
+  $("main").ariaBusy = pending.size > 0;
+
+  const { regions = [], least = 0 } = search ?? photo;
+  const scores = [least, ...regions.map((region) => region.score)];
+  const [min, max] = [Math.floor(Math.min(...scores)), Math.ceil(Math.max(...scores))];
+  Object.assign(slider, { min, max, value: least, disabled: !regions.length });
+  $("output").textContent = least.toFixed(2);
+
+  showRegions([...drawnOnShow().map(drawnEntry), ...passing().map(foundEntry)]);
+  $("#back").hidden = !search && Boolean(pending.has("describe") || photo.regions);
+  $("#back").textContent = search ? "All regions" : "Try again";
+  // A button that is really disabled would lose the focus.
+  $("#copy").ariaDisabled = $("#download").ariaDisabled = !canSave();
+  setText($("#status"), status(waitingFor));
+}
+
+function drawnEntry(region) {
+  const confidence = "caption_score" in region ? ` · ${Math.round(100 * region.caption_score)}% sure` : "";
+  return {
+    region,
+    number: -1 - photo.drawn.length + photo.drawn.indexOf(region),
+    caption: pending.has(region) ? "…" : region.caption || "(no caption)",
+    note: pending.has(region) ? "describing" : `your box${confidence}`,
+    remove: () => removeBox(region),
+  };
+}
+
+function foundEntry(region, number) {
+  const note = (region.doubtful ? "doubtful · " : "") + region.score.toFixed(2);
+  return { region, number, caption: region.caption || "(no caption)", note };
+}
+
+function status(waitingFor) {
+  if (isDrawing()) return "Drag over the photo. Or move the box with the arrow keys, size it with Shift, and press Enter.";
+  if (waitingFor) return waitingFor;
+  if (search) return searchStatus(`“${search.phrase}”`);
+  if (!photo.regions) return "";
+  const count = passing().length, total = photo.regions.length;
+  return `${count} of ${total} regions.${count || !total ? "" : " Lower the score to see the doubtful ones."}`;
+}
+
+function searchStatus(phrase) {
+  const good = (hits) => hits.filter((hit) => !hit.doubtful).length;
+  const shown = passing(), doubtful = shown.length - good(shown), total = good(search.regions);
+  if (!search.regions.length) return `No region was found to compare with ${phrase}.`;
+  if (!total) return `No sure match for ${phrase}. ${doubtful ? "The nearest are shown, as doubtful." : "Lower the score to see the nearest."}`;
+  return `${good(shown)} of ${total} matches for ${phrase}${doubtful ? `, and ${doubtful} doubtful` : ""}.`;
+}
+
+// The controls
+
+onFiles(openPhoto, refusePhoto);
+onDrawing(describeBox, show);
+slider.oninput = () => {
+  (search ?? photo).least = slider.valueAsNumber;
+  show();
+};
+$("#search").onsubmit = (event) => {
+  event.preventDefault();
+  find($("#phrase").value.trim());
+};
+$("#phrase").oninput = ({ target }) => { if ((search || pending.has("find")) && !target.value.trim()) describe(); };
+$("#back").onclick = () => {
+  $("#status").focus({ preventScroll: true });  // This button is about to go.
+  $("#phrase").value = "";
+  describe();
+};
+$("#download").onclick = () => { if (canSave()) download(described(), photo.file.name); };
+$("#copy").onclick = async () => { if (canSave()) setText($("#status"), await copyCaptions(described())); };
