@@ -4,6 +4,8 @@ MODEL:
   BACKBONE:
     NAME: build_vgg_backbone
     FREEZE_AT: 3  # conv1_1 to conv3_3
+  VGG:
+    GAINS: (10.0, 3.0, 1.0)
   PIXEL_MEAN: [102.9801, 115.9465, 122.7717]
   ANCHOR_GENERATOR:
     NAME: RoundedAnchorGenerator

@@ -2,9 +2,11 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import ResNet
 from torch import Tensor, nn
@@ -72,6 +74,24 @@ def load_imagenet(cfg: CfgNode, model: Any) -> None:
     model.trunk.load_state_dict({key: state[key] for key in wanted}, strict=False)
     if cfg.MODEL.BACKBONE.PIXELS_FROM_WEIGHTS:
         model.set_pixels(pixels)
+        if getattr(declared, "brings_fc", False) and pixels != CAFFE_PIXELS:
+            _rescale_vgg(model, cfg.MODEL.VGG.GAINS)
+
+
+@torch.no_grad()
+def _rescale_vgg(model: Any, gains: Sequence[float]) -> None:
+    """Multiply the outputs of the trunk, fc6 and fc7 by these factors, and change nothing else."""
+    if len(gains) != 3 or min(gains) <= 0:
+        raise DenseCapError(f"MODEL.VGG.GAINS is {gains}. Give three positive numbers.")
+    # The first convolution takes the trunk's whole gain, so that the later ones learn as before.
+    layers = [(conv, gains[0]) for conv in model.trunk.modules() if isinstance(conv, nn.Conv2d)]
+    if hasattr(model.encoder, "fc6"):
+        layers += zip((model.encoder.fc6, model.encoder.fc7), gains[1:], strict=True)
+    gain_of_input = 1.0
+    for layer, gain in layers:
+        layer.weight *= gain / gain_of_input
+        layer.bias *= gain
+        gain_of_input = gain
 
 
 class _ResNetWeights:

@@ -30,7 +30,7 @@ def initialise(cfg: CfgNode, model: Any) -> list[str]:
     taken = _fitting_weights(cfg, model) if cfg.MODEL.WEIGHTS else {}
     new = [key for key in model.state_dict() if key not in taken and key not in WORDS_KEYS]
     if model.trunk.state_dict() and any(key.startswith(_FROM_IMAGENET) for key in new):
-        load_imagenet(cfg, model)
+        load_imagenet(_with_gains_of_trunk(cfg, taken), model)
     if taken:
         model.load_state_dict(taken, strict=False)
         modules = dict.fromkeys(key.rpartition(".")[0] or key for key in new)
@@ -62,6 +62,16 @@ def submodules(model: nn.Module, option: str, names: Iterable[str]) -> list[nn.M
             f"Use one of {', '.join(dict(model.named_children()))}, or a part of those."
         )
     return [modules[name] for name in names]
+
+
+def _with_gains_of_trunk(cfg: CfgNode, taken: State) -> CfgNode:
+    """If the trunk comes from MODEL.WEIGHTS, return a config that scales a new fc6 to fit it."""
+    if any(key.startswith("backbone.") for key in taken):
+        file = ModelFile.named_by(cfg)
+        if file.trained_with:
+            cfg = cfg.clone()
+            cfg.merge_from_list(["MODEL.VGG.GAINS", file.config().MODEL.VGG.GAINS])
+    return cfg
 
 
 def _fitting_weights(cfg: CfgNode, model: Any) -> State:

@@ -51,6 +51,10 @@ vgg = Section("MODEL.VGG", matters=read_by_backbones("vgg"))
 vgg.WIDTHS = [64, 128, 256, 512, 512]
 # The number of convolutions in each stage.
 vgg.DEPTHS = [2, 2, 3, 3, 3]
+# Factors for the outputs of conv5, fc6 and fc7, where a run starts from torchvision's or timm's
+# weights. A ReLU network computes the same at any scale, but its layers learn at other speeds. The
+# papers' rates are for Caffe's weights, whose activations are far larger.
+vgg.GAINS = Key((1.0, 1.0, 1.0), Kind.TRAINING | Kind.AT_START)
 
 # For build_timm_backbone and build_timm_fpn_backbone.
 timm = Section("MODEL.TIMM", matters=read_by_backbones("timm", "timm_fpn"))

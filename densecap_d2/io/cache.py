@@ -1,4 +1,9 @@
-"""The package's disk cache, for data that can be recomputed or is safe to lose."""
+"""The package's disk cache, for data that can be recomputed or is safe to lose.
+
+The library `diskcache` is about as fast, but does not fit. It unpickles what its file marks as a
+pickle, though runs may share a cache's folder. It also returns a truncated value without an error,
+and raises on a damaged file.
+"""
 
 import logging
 import os

@@ -9,8 +9,10 @@ from detectron2.structures import Boxes
 from helpers import WORDS, flat, reference, tiny_config
 
 from densecap_d2 import DenseCapError
+from densecap_d2.checkpoint import save_model
 from densecap_d2.checkpoint.hub import PINNED
 from densecap_d2.checkpoint.imagenet import load_imagenet
+from densecap_d2.checkpoint.warm_start import initialise
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
@@ -54,7 +56,7 @@ def test_vgg16_gives_the_source_librarys_own_output(library, tmp_path, monkeypat
     model, images = loaded("cocg_vgg16", {"MODEL.BACKBONE.WEIGHTS": weights})
     (tmp_path / "vgg16.pth").unlink(missing_ok=True)
     features, conv5 = model.backbone(images), source.features[:-1](NORMALISED)
-    torch.testing.assert_close(features["conv5"], conv5, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(features["conv5"] / 10, conv5, atol=1e-3, rtol=1e-3)
     fc7, *_ = model.roi_heads.encoder(features, [Boxes(torch.tensor([[0, 0, 104, 104]]))])  # 7 x 7
     torch.testing.assert_close(fc7, fc(conv5), atol=1e-3, rtol=1e-3)
 
@@ -121,3 +123,28 @@ def test_detectron2s_own_files_load_and_others_are_refused(tmp_path):
     ]:
         with pytest.raises(DenseCapError, match=message):
             load_imagenet(tiny_config({"MODEL.BACKBONE.WEIGHTS": weights}), model)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("earlier", [(1.0, 1.0, 1.0), (10.0, 3.0, 1.0)])
+def test_a_fresh_head_is_scaled_to_fit_an_earlier_runs_trunk(earlier, tmp_path):
+    small = {"MODEL.VGG.WIDTHS": [4] * 5, "MODEL.ROI_BOX_HEAD.FC_DIM": 8, "MODEL.DENSECAP.DIM": 8}
+    source, _ = loaded("tlstm_vgg16", small | {"MODEL.BACKBONE.WEIGHTS": ""})
+    state = source.backbone.state_dict()
+    for layer, name in ((source.encoder.fc6, "classifier.0"), (source.encoder.fc7, "classifier.3")):
+        state |= layer.state_dict(prefix=f"{name}.")
+    torch.save(state, tmp_path / "vgg.pth")
+    options = small | {"MODEL.BACKBONE.WEIGHTS": tmp_path / "vgg.pth", "MODEL.DEVICE": "cpu"}
+    first, images = loaded("tlstm_vgg16", options | {"MODEL.VGG.GAINS": earlier})
+    cfg = load_config("tlstm_vgg16", flat(options | {"MODEL.VGG.GAINS": earlier}))
+    save_model(tmp_path / "first.pth", first.state_dict(), cfg)
+
+    options |= {"MODEL.WEIGHTS": tmp_path / "first.pth", "SOLVER.FRESH_MODULES": ["roi_heads"]}
+    cfg = load_config("tlstm_vgg16", flat(options))
+    initialise(cfg, second := DenseCapRCNN(cfg, vocabulary=Vocabulary(WORDS)).eval())
+    boxes = [Boxes(torch.tensor([[0, 0, 104, 104]]))]
+    plain, before, after = (
+        m.encoder(m.backbone(images), boxes).fc7 for m in (source, first, second)
+    )
+    assert plain.any()
+    torch.testing.assert_close((before, after), (plain, plain), atol=1e-4, rtol=1e-3)
