@@ -198,7 +198,9 @@ def test_copies_of_a_photo_fall_in_one_split_and_are_held_out_once(with_splits, 
         [image["image_id"].split("_")[0] for image in part]
         for part in split_pictures(tiny_config(PLAIN), index)
     )
-    assert len(train) == 16 * 4 and len(val + test) == 4 and len({*train, *val, *test}) == 20
+    held_out = 4 if with_splits else 2  # A fifth, or those that their hashes place there.
+    assert len(train) == (20 - held_out) * 4 and len(val + test) == held_out
+    assert len({*train, *val, *test}) == 20
 
 
 def test_a_spreadsheets_error_is_no_caption(tmp_path):
