@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,11 @@ def write_score_page(
     by_image = zip(*(score.images for score in scores.values()), strict=True)
 
     title = f"Score of {next(iter(scores)).name}"
-    context = {"files": _headings(list(scores)), "totals": totals, "Outcome": Outcome}
+    context: dict[str, Any] = {
+        "files": _headings(list(scores)),
+        "totals": totals,
+        "Outcome": Outcome,
+    }
     with write_page(path, title, summary, template="score.html", **context) as page:
         page.embed("warnings", warnings)
         for judged in sorted(by_image, key=lambda judged: mean_recall(judged[0], protocol)):
