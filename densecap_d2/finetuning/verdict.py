@@ -31,16 +31,6 @@ _MOST_COPIED = 0.05
 # The protocol "plain" leaves out phrases of over ten words, but the model learns from those too.
 _ANY_LENGTH = replace(PROTOCOLS["plain"], ground_truth=lambda _: RegionFilter(max_words=maxsize))
 
-# A model that has only seen short phrases lacks many words of grammar. A user teaches none of them.
-_GRAMMAR = FUNCTION_WORDS | set(
-    """all almost although amid amongst anyone anything beyond cannot could did do does doing
-    done either else even ever every everyone everything except few having herself himself how
-    however i if itself just least less many may me might more most much must neither never none nor
-    nothing now once only others ours own per perhaps quite rather same several shall should since
-    someone something such theirs themselves then though throughout thus unless until us via when
-    whereas whether whom why will would yet yours""".split()  # noqa: SIM905
-)
-
 _words = TOKENIZERS["unicode"]
 
 
@@ -113,7 +103,7 @@ def judge(
         for answers in (before, after)
     )
     change = new.minus(old)
-    new_words = new_words - _GRAMMAR
+    new_words = new_words - FUNCTION_WORDS
     labelled, said = Counter[str](), Counter[str]()
     for truth, answer in zip(truths, after, strict=True):
         for phrase, caption in zip(truth.regions.phrases, answer.of_labelled.captions, strict=True):

@@ -3,14 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-# English words that name nothing, although a phrase that was cut short may end in one.
+# English words of grammar, which name nothing. "can", "may", "mine" and "will" are not among them,
+# since a label may well mean a tin, a pit or a person by those.
 FUNCTION_WORDS = frozenset(
-    """a about above across after against along also am among an and another any are around as at
-    atop be because been before behind being below beneath beside between both but by down during
-    each for from had has have he her here hers him his in inside into is it its my near next no not
-    of off on onto or other our out outside over she so some than that the their them there these
-    they this those through to too toward towards under underneath up upon very was we were what
-    where which while who whose with within without you your""".split()  # noqa: SIM905
+    """a about above across after against all almost along also although am amid among amongst an
+    and another any anybody anyone anything are around as at atop be because been before behind
+    being below beneath beside besides between beyond both but by cannot could despite did do does
+    doing done down during each either else even ever every everybody everyone everything except few
+    for from had has have having he her here hers herself him himself his how however i if in inside
+    into is it its itself just least less many me might more most much must my myself near neither
+    never next no nobody none nor not nothing now of off on once only onto or other others our ours
+    ourselves out outside over own per perhaps quite rather same several shall she should since so
+    some somebody someone something such than that the their theirs them themselves then there
+    therefore these they this those though through throughout thus to too toward towards under
+    underneath unless until up upon us very via was we were what whatever when whenever where
+    whereas wherever whether which while whilst who whoever whom whose why with within without would
+    yet you your yours yourself""".split()  # noqa: SIM905
 )
 
 

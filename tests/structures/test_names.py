@@ -33,6 +33,12 @@ def test_a_word_such_as_on_is_never_a_name():
     assert Names([]).find_new([["on"], ["a"], ["pool"]], known=["a", "pool"]) == ["pool"]
 
 
+def test_words_of_grammar_are_not_taught_as_names_unless_they_are_things_too():
+    phrases = ["as if", "when it is", "they would", "a can", "will on a table", "may"]
+    found = NAMES.find_new([phrase.split() for phrase in phrases], known=["table"])
+    assert sorted(found) == ["can", "may", "will"]
+
+
 def test_new_names_are_what_phrases_are_about():
     phrases = ["a zorby blorp snarfing", "a blorp on the grass", "a dog glimming", "a zorby dog"]
     phrases += ["the blorp", "a pool", "in black", "a black dog", "a black and white dog"]
