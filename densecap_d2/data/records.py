@@ -1,5 +1,6 @@
 """The types that describe a labelled image: `Record` as it is read, and `Entry` in the index."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ class Record:
     maybe_thousandths: bool = False
     unpacked: bool = False  # Whether the picture was embedded in the label file, and extracted.
     identities: frozenset[str] = frozenset()  # The hashes that the labels state for its file.
+    # The frame that the regions are in, if the file is a video or an animation. None means all.
+    video_frame: int | None = None
 
     def state_identity(self, value: object) -> None:
         """Add `value` to `identities` if it is such a hash, and not another tool's id or name."""
@@ -70,6 +73,12 @@ class RegionArrays(NamedTuple):
     def take(self, rows: list[int]) -> "RegionArrays":
         text = np.frombuffer(b"".join(map(self.phrase, rows)), np.uint8)
         return RegionArrays(self.boxes[rows], text, np.cumsum([0, *np.diff(self.offsets)[rows]]))
+
+
+def to_video_frame(value: object) -> int | None:
+    """Return the number in a "frame" field, which a spreadsheet may save as 3.0, or else None."""
+    found = re.fullmatch(r"(\d{1,9})([.,]0*)?", str(value))
+    return int(found[1]) if found else None
 
 
 def check_region_count(file: object, image: object, count: int) -> None:

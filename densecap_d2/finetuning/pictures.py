@@ -14,9 +14,11 @@ from ..data.catalog import DatasetDict, index_of, regions_of, register_densecap_
 from ..data.formats import TABLE
 from ..data.mapper import region_filter
 from ..data.prepare.copies import group_copies
+from ..data.prepare.drawn_splits import History, draw_splits
 from ..data.prepare.finder import Mention, locate_pictures
 from ..data.prepare.index import Index
 from ..data.prepare.own_table import predicted_names
+from ..data.prepare.report import Report
 from ..data.records import SPLITS
 from ..engine.datasets import with_objects
 from ..errors import DenseCapError
@@ -58,7 +60,7 @@ def open_data(path: str, image_root: str | None, caption_field: str | None) -> I
 def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
     """Divide the labelled pictures by the dataset's own splits.
 
-    If it has no val or test pictures, a fifth of the training pictures become val. Val and test are
+    If it has no val or test pictures, those are drawn from the training pictures. Val and test are
     each cut to MAX_HELD_OUT pictures. This may run the object detector.
     """
     present = {image.split for image, _ in index.with_pictures()} | {"train"}
@@ -68,24 +70,31 @@ def split_pictures(cfg: CfgNode, index: Index) -> Pictures:
         else []
         for split in SPLITS
     )
-    train, val, test = _without_leaks(Pictures(train, val, test))
-    if not train:
+    if val or test:
+        train, val, test = _without_leaks(Pictures(train, val, test))
+    if not (val or test):
+        train, val, test = _without_leaks(_drawn(index, train))
+    if not (train and val + test):
         raise DenseCapError(
-            f"{index.source.root} has too few labelled pictures: with {len(val + test)} held out, "
-            "none is left to learn from. Label twenty or more different ones, with phrases of "
-            "at most "
-            f"{cfg.INPUT.DENSECAP.MAX_WORDS} words, or raise INPUT.DENSECAP.MAX_WORDS. "
+            f"{index.source.root} has too few labelled pictures: {len(train)} to learn from, and "
+            f"{len(val + test)} to hold out. Label twenty or more different ones, with phrases of "
+            f"at most {cfg.INPUT.DENSECAP.MAX_WORDS} words, or raise INPUT.DENSECAP.MAX_WORDS. "
             "`densecap-d2 prepare` shows which regions are dropped, and why."
         )
     return Pictures(train, val[:MAX_HELD_OUT], test[:MAX_HELD_OUT])
 
 
-def _without_leaks(given: Pictures) -> Pictures:
-    """Move held-out copies of training pictures to train, and drop duplicates among the rest.
+def _drawn(index: Index, images: list[DatasetDict]) -> Pictures:
+    """Divide the images as a dataset without splits is, so that each stays as others are added."""
+    paths = {image["image_id"]: image["file_name"] for image in images}
+    entries = [entry for entry in index.images if entry.id in paths]
+    history = History(f"finetune {index.source.root}")
+    splits = draw_splits(entries, paths, ("val", "test"), history, Report(), MAX_HELD_OUT)
+    return Pictures(*([i for i in images if splits[i["image_id"]] == split] for split in SPLITS))
 
-    If no held-out picture is left, a fifth of the training pictures, at most MAX_HELD_OUT, become
-    val.
-    """
+
+def _without_leaks(given: Pictures) -> Pictures:
+    """Move held-out copies of training pictures to train, and drop duplicates among the rest."""
     paths = [image["file_name"] for part in given for image in part]
     group_of = dict(zip(paths, group_copies(paths), strict=True))
 
@@ -101,10 +110,6 @@ def _without_leaks(given: Pictures) -> Pictures:
         )
     val = {group(image): image for image in given.val if group(image) not in learned}
     test = {group(i): i for i in given.test if group(i) not in learned and group(i) not in val}
-    if not (val or test):
-        drawn = set(list(learned)[: min(max(len(learned) // 5, 1), MAX_HELD_OUT)])
-        val = {group(image): image for image in train if group(image) in drawn}
-        train = [image for image in train if group(image) not in drawn]
     return Pictures(train, list(val.values()), list(test.values()))
 
 

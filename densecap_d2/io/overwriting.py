@@ -16,6 +16,7 @@ from pathlib import Path
 
 from .drafts import copy_permissions
 from .files import digest, digest_of_file
+from .identity import identity_or_none
 from .notes import recall, remember
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,11 @@ def discard_if_untouched(path: Path, source: object = None) -> None:
 def is_untouched_output(path: Path, source: object = None) -> bool:
     """Tell whether this file is empty, or an unchanged output written with this `source`."""
     return path.is_file() and not _is_users(path, source)
+
+
+def is_output(path: Path) -> bool:
+    """Tell whether this package wrote a file of this name and contents. Repeating this is quick."""
+    return recall(_subject(path, identity_or_none(path) or "")) is not None
 
 
 def prepare_to_append(path: Path, first_line: bytes) -> None:

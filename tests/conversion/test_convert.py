@@ -266,6 +266,17 @@ def test_predictions_may_name_their_pictures_from_the_working_folder(tmp_path, m
     assert (tmp_path / "out/images/3.jpg").read_bytes() == picture.read_bytes()
 
 
+@pytest.mark.parametrize(("folder", "flag"), [("photos", "--json"), (".", "--jsonl")])
+def test_a_drawing_is_not_taken_for_its_picture(folder, flag, model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    picture = write_picture(tmp_path / folder / "3.jpg")
+    options = "--model", model_file, "--top-k", 1, "--output", "drawn"
+    run("predict", folder, *options, flag, "drawn/found.json")
+    assert not opened("drawn/found.json").with_pictures()
+    run("convert", "drawn/found.json", "--to", "coco", "--output", "out")
+    assert (tmp_path / "out/images/3.jpg").read_bytes() == picture.read_bytes()
+
+
 def test_drawn_splits_are_kept_and_what_is_left_out_is_counted(tmp_path, capsys):
     regions = {i: [(10, 10, 30, 30, "a dog")] for i in range(12)}
     regions[0] += [(90, 10, 30, 30, "long " * 20), (200, 1, 5, 5, "outside"), (1, 1, 5, 5, " ")]

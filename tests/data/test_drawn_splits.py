@@ -30,6 +30,36 @@ def test_no_picture_moves_as_a_dataset_grows_and_new_ones_fill_every_split(tmp_p
     assert {path.name for path in tmp_path.iterdir()} == {"labels.csv", ".densecap_d2"}
 
 
+@pytest.mark.parametrize("loss", ["deleted", "read-only", "moved"])
+def test_splits_stay_whatever_becomes_of_the_index(loss, tmp_path, monkeypatch):
+    folder = tmp_path / "data"
+    before = drawn(folder, range(4))
+    assert not before.items() <= drawn(tmp_path / "other", range(50)).items(), "not by hash alone"
+    if loss == "deleted":
+        shutil.rmtree(folder / ".densecap_d2")
+    elif loss == "read-only":
+        monkeypatch.setattr("densecap_d2.io.files.is_writable", lambda _: False)
+    else:
+        folder = folder.rename(tmp_path / "moved")
+    assert before.items() <= drawn(folder, range(50)).items()
+
+
+def test_a_picture_that_was_left_out_for_a_while_has_its_split_again(tmp_path):
+    before = drawn(tmp_path, range(4))
+    drawn(tmp_path, range(4, 50))
+    assert before.items() <= drawn(tmp_path, range(50)).items()
+
+
+def test_an_export_in_another_folder_may_number_its_images_anew(tmp_path):
+    def splits(count):
+        images = [{"id": count - i, "file_name": f"{i}.jpg"} for i in range(count)]
+        boxes = [{"image_id": i["id"], "bbox": [9, 9, 30, 30], "caption": "a dog"} for i in images]
+        file = write_json(tmp_path / f"{count}/a.json", {"images": images, "annotations": boxes})
+        return {image.file_name: image.split for image in opened(file).images}
+
+    assert splits(100).items() <= splits(150).items()
+
+
 def test_a_larger_export_in_another_folder_has_the_same_splits(tmp_path):
     small, large = (drawn(tmp_path / str(count), range(count)) for count in (100, 1000))
     assert small.items() <= large.items()

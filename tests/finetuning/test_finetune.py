@@ -198,8 +198,7 @@ def test_copies_of_a_photo_fall_in_one_split_and_are_held_out_once(with_splits, 
         [image["image_id"].split("_")[0] for image in part]
         for part in split_pictures(tiny_config(PLAIN), index)
     )
-    held_out = 4 if with_splits else 2  # A fifth, or those that their hashes place there.
-    assert len(train) == (20 - held_out) * 4 and len(val + test) == held_out
+    assert len(train) == 18 * 4 and len(val + test) == 2  # As their hashes place them.
     assert len({*train, *val, *test}) == 20
 
 
@@ -229,13 +228,25 @@ def test_one_picture_is_too_few(finetune, tmp_path):
 
 @pytest.mark.parametrize(
     ("splits", "sizes"),
-    [({"train": [1, 2, 3, 4, 5]}, [4, 1, 0]), ({"train": [1, 2, 3], "test": [4, 5]}, [3, 0, 2])],
+    [({"train": [1, 2, 3, 4, 5]}, [3, 1, 1]), ({"train": [1, 2, 3], "test": [4, 5]}, [3, 0, 2])],
 )
 def test_pictures_are_held_out_and_none_is_learned_from_too(tmp_path, splits, sizes):
     write_json(write_dataset(tmp_path, LABELS) / "splits.json", splits)
     pictures = split_pictures(tiny_config(PLAIN), open_data(tmp_path, None, None))
     assert list(map(len, pictures)) == sizes
     assert sorted(image["image_id"] for part in pictures for image in part) == list(LABELS)
+
+
+def test_data_with_only_train_keeps_its_held_out_pictures_as_it_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr("densecap_d2.finetuning.pictures.MAX_HELD_OUT", 3)
+    before = [set(), set(), set()]
+    for count in (2, 3, 5, 12, 60):
+        write_dataset(tmp_path, dict.fromkeys(range(count), LABELS[1]))
+        pictures = split_pictures(tiny_config(PLAIN), open_data(tmp_path, None, None))
+        after = [{image["image_id"] for image in part} for part in pictures]
+        assert all(map(set.issubset, before, after))
+        before = after
+    assert list(map(len, after)) == [54, 3, 3]
 
 
 def test_pictures_without_labels_do_not_count_as_held_out(tmp_path):

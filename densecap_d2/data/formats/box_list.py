@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...io.jsonio import to_box
-from ..records import Record, check_region_count
+from ..records import Record, check_region_count, to_video_frame
 from .entries import entries
 from .entry_picture import shared_record_of
 from .reading import Reading
@@ -15,12 +15,13 @@ _OF_THE_PICTURE = ("file_name", "image_id", "image", "image_path")
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    records: dict[str, Record] = {}
+    records: dict[tuple[str, int | None], Record] = {}
     for place, entry in entries(file, reading):
         with reading.row(file, place, _LAYOUT):
             named = {key: entry[key] for key in _OF_THE_PICTURE if key in entry}
             picture = shared_record_of(named, reading)
-            record = records.setdefault(picture.file_name, picture)
+            picture.video_frame = to_video_frame(entry.get("frame"))
+            record = records.setdefault((picture.file_name, picture.video_frame), picture)
             record.state_identity(entry.get("picture"))
             for region in regions_in(entry):
                 with reading.row(file, place, _LAYOUT):

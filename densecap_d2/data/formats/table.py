@@ -11,7 +11,7 @@ from ...errors import DenseCapError
 from ...io.cells import unescape_cell
 from ...io.jsonio import to_id, to_name, to_number, to_size
 from ..prepare.splits import split_named
-from ..records import Box, Record, check_region_count
+from ..records import Box, Record, check_region_count, to_video_frame
 from .captions import plain
 from .reading import Reading
 from .rows import DELIMITERS, HEADER_WITHIN, Row, read_text_lines, split_header, split_rows
@@ -75,17 +75,18 @@ class BoxRow(NamedTuple):
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    records: dict[tuple[str, str | None], Record] = {}
+    records: dict[tuple[str, str | None, int | None], Record] = {}
     for _, name, size, box, fields in read_box_rows(file, reading):
         columns = [key for key in fields if plain(key) in ("split", "subset")]
         given = fields.pop(columns[0]) if columns else ""
         split = split_named(given)
         if given and not split:
             reading.report.add("rows of an unknown split: taken to have none", f"{name}: {given}")
-        record = records.setdefault((name, split), Record(name, *size, split=split))
-        for key in fields:
-            if plain(key) == plain(PICTURE_ID):
-                record.state_identity(fields[key])
+        cells = {plain(column): cell for column, cell in fields.items()}
+        frame = to_video_frame(cells.get("frame"))
+        picture = Record(name, *size, split=split, video_frame=frame)
+        record = records.setdefault((name, split, frame), picture)
+        record.state_identity(cells.get(plain(PICTURE_ID)))
         if box:
             reading.add(record, box, fields)
             check_region_count(file, name, len(record.regions))

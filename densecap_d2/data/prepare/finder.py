@@ -13,7 +13,9 @@ from urllib.parse import unquote
 
 from ...io.files import as_text, digest
 from ...io.identity import revision_of
+from ...io.overwriting import is_output
 from ...io.pictures import SUFFIXES
+from ..formats import BOX_LIST
 from .discovery import split_of, walk
 from .namesakes import UPLOAD_PREFIX, could_have_moved
 from .source import PICTURE_FOLDERS, Source
@@ -113,7 +115,7 @@ class _Finder:
         for name in dict.fromkeys([mention.name, *forms, unquoted]):
             for folder in self.starts[mention.origin]:
                 path = os.path.normpath(os.path.join(folder, name))  # noqa: PTH118 (pathlib is slow)
-                if stat := _stat(path):
+                if (stat := _stat(path)) and not self._is_drawing(path):
                     if folder in self.usual:
                         return Found(mention.name, path, stat)
                     return Found(as_text(os.path.relpath(path, self.source.image_root)), path, stat)
@@ -125,6 +127,7 @@ class _Finder:
         parts = PurePosixPath(mention.name).parts
         files = next(filter(None, map(by_name.get, spellings(mention.name))), [])
         files = [file for file in files if could_have_moved(mention.name, file.parent.parts)]
+        files = [file for file in files if not self._is_drawing(self.source.image_root / file)]
         # If the stated folder exists, a file of the same name elsewhere is a different picture.
         if len(parts) > 1 and parts[-2] in folders:
             files = [file for file in files if file.parent.name == parts[-2]]
@@ -149,6 +152,10 @@ class _Finder:
         file = files[fits.index(max(fits))]
         path = str(self.source.image_root / file)
         return Found(as_text(file.as_posix()), path, _stat(path), agreement=max(fits)[0])
+
+    def _is_drawing(self, file: str | Path) -> bool:
+        """Tell whether `predict` drew this file. In its JSON, that name means the original."""
+        return self.source.format == BOX_LIST and is_output(Path(file))
 
     def _starts(self, labels: Path) -> list[str]:
         beside, pictures = labels.parent, self.source.image_root

@@ -11,12 +11,14 @@ import numpy as np
 from tqdm import tqdm
 
 from ...errors import DenseCapError
+from ...io.video import is_video
 from ...structures import TOKENIZERS, ImageId, RegionFilter
 from ..formats.captions import Choice
 from ..formats.reading import BAD_ROWS, Reading
 from ..records import Entry, Record, RegionArrays, check_caption, check_region_count
 from .box_checks import are_thousandths, check_boxes
 from .discovery import several_sets
+from .drawn_splits import History
 from .finder import Mention, locate_pictures
 from .frames import check_pictures
 from .identity import group_by_picture, id_from_name, merge_images, with_distinct_ids
@@ -43,10 +45,10 @@ class Prepared(NamedTuple):
     refusal: str | None
 
 
-def prepare(source: Source, drawn_before: Callable[[], list[Entry]]) -> Prepared:
+def prepare(source: Source, history: Callable[[], History]) -> Prepared:
     """Read a dataset's labels, find and check its pictures, and assign the splits.
 
-    If splits have to be drawn, the images that `drawn_before` returns keep theirs.
+    If splits have to be drawn, `history` is called for the earlier draws, which stay.
     """
     labels = _read_labels(source)
     arrays, mentions, reading = labels.arrays(), labels.mentions, labels.reading
@@ -73,7 +75,7 @@ def prepare(source: Source, drawn_before: Callable[[], list[Entry]]) -> Prepared
     images, arrays = merge_images(images, groups, arrays, report)
     paths = [found[group[0]].path for group in groups]
     images, notes = assign_splits(
-        with_distinct_ids(images), paths, source.splits_file, drawn_before, report
+        with_distinct_ids(images), paths, source.splits_file, history, report
     )
 
     ids = [image.id for image in images]
@@ -184,7 +186,7 @@ class _Labels:
         file, report = self.source.labels[origin], self.reading.report
         file_split = self.source.split_of(file)
         image_ids, region_ids = set[ImageId | None](), array("q")
-        for record in self._records(file):
+        for record in self._without_later_frames(self._records(file), origin):
             bar.update()
             if record.image_id is not None and record.image_id in image_ids:
                 report.add("duplicate image ids: the first is used", record.image_id)
@@ -213,6 +215,27 @@ class _Labels:
             if not self.source.format.per_picture and not self.source.maybe_versions:
                 raise
             self.reading.drop(error)
+
+    def _without_later_frames(self, records: Iterator[Record], origin: int) -> Iterator[Record]:
+        """Leave out all frames of a video or an animation but the first, which is its picture.
+
+        A still picture stays, whichever frame it is said to be, since it was cut from a video.
+        """
+        later = []
+        for record in records:
+            if record.video_frame:
+                later.append(record)
+            else:
+                yield record
+        mentions = list({Mention(r.file_name, origin, r.split, r.unpacked) for r in later})
+        found = zip(mentions, locate_pictures(self.source, mentions)[0], strict=True)
+        videos = {mention.name for mention, f in found if f.path and is_video(Path(f.path))}
+        for record in later:
+            if record.file_name in videos:
+                example = f"{record.file_name}, frame {record.video_frame}"
+                self.reading.report.add("frames after a video's first: dropped", example)
+            else:
+                yield record
 
     def _add(self, file: Path, record: Record, region_ids: array) -> None:
         name = record.file_name if record.image_id is None else record.image_id

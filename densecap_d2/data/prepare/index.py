@@ -30,7 +30,7 @@ from ...io.files import cache_folder, digest, write_json
 from ...io.jsonio import MALFORMED
 from ...structures import Regions
 from ..records import SPLITS, Entry, RegionArrays
-from .drawn_splits import DRAWN
+from .drawn_splits import DRAWN, History
 from .finder import Mention, locate_pictures
 from .gather import Prepared, prepare
 from .report import Report
@@ -126,7 +126,7 @@ def open_index(source: Source) -> Index:
 
     The index is written to the dataset's cache folder, or to a temporary folder if that fails.
     """
-    prepared = cache(partial(prepare, source, partial(_drawn_before, source)))
+    prepared = cache(partial(prepare, source, partial(_history, source)))
     try:
         return _open_in(cache_folder(source.root), source, prepared)
     except OSError as error:
@@ -169,8 +169,8 @@ def _index_name(source: Source) -> str:
     return f"index-{digest(names[0], len(names) > 1, pictures, source.caption_field)}"
 
 
-def _drawn_before(source: Source) -> list[Entry]:
-    """Return the images of the folder's indexes whose splits were drawn, of any release.
+def _history(source: Source) -> History:
+    """Return the earlier draws of splits, with those in the folder's indexes of any release.
 
     A new export of the labels may have a new name, and so a new index. That is why all indexes
     count, from the oldest to the newest, and the source's own last.
@@ -182,7 +182,8 @@ def _drawn_before(source: Source) -> list[Entry]:
             if any(note.endswith(DRAWN) for note in content["notes"]):
                 images = [Entry(*values) for values in content["images"]]
                 drawn.append((head.stem == own, head.stat().st_mtime_ns, images))
-    return [image for *_, images in sorted(drawn, key=lambda d: d[:2]) for image in images]
+    drawn.sort(key=lambda index: index[:2])
+    return History(str(source.root), (image for *_, images in drawn for image in images))
 
 
 def _open_in(cache_dir: Path, source: Source, prepared: Callable[[], Prepared]) -> Index:

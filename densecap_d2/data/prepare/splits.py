@@ -8,7 +8,7 @@ from ...errors import DenseCapError
 from ...io.jsonio import expecting, read_json, to_id
 from ...structures import ImageId
 from ..records import SPLITS, Entry
-from .drawn_splits import DRAWN, draw_splits
+from .drawn_splits import DRAWN, History, draw_splits
 from .report import Report
 
 _SPELLINGS = re.compile(
@@ -40,7 +40,7 @@ def assign_splits(
     images: list[Entry],
     paths: Sequence[str | None],
     file: Path | None,
-    drawn_before: Callable[[], list[Entry]],
+    history: Callable[[], History],
     report: Report,
 ) -> tuple[list[Entry], list[str]]:
     """Give each image its split, from the splits file, from the labels, or at random.
@@ -51,7 +51,7 @@ def assign_splits(
     Args:
         paths: The path of each image's picture, or None if it is missing.
         file: The splits file, if there is one. Images that it does not list get no split.
-        drawn_before: Returns the images of earlier draws, which keep their splits.
+        history: Returns the earlier draws, whose images keep their splits.
 
     Returns:
         The images with `split` set, and a list with a note for the user if any splits were drawn.
@@ -70,7 +70,7 @@ def assign_splits(
                 pool = usable
                 splits = {image.id: image.split for image in images if image.split}
             by_id = dict(zip((image.id for image in images), paths, strict=True))
-            splits |= draw_splits(pool, by_id, held_out, drawn_before(), report)
+            splits |= draw_splits(pool, by_id, held_out, history(), report)
             notes.append(
                 f"There is no splits.json, so {' and '.join(held_out)} got about a tenth of the "
                 f"images, {DRAWN}"

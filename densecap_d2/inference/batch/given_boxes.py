@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,15 +20,18 @@ from ...errors import DenseCapError
 from ...io.files import as_text
 from ...io.identity import identity_of
 from ...io.pictures import inspect_picture
+from ...io.video import is_video
 from ...structures import to_bbox, to_corners
 from ..box_faults import check_boxes
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+# Boxes (R, 4) by an input's name, and by (name, frame) for each frame that has boxes of its own.
+GivenBoxes = dict[str | tuple[str, int], np.ndarray]
 
 
-def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarray]:
+def read_given_boxes(file: Path, pictures: Sequence[Path]) -> GivenBoxes:
     """Read the boxes that `predict --boxes` is to caption.
 
     Args:
@@ -38,8 +41,9 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
         pictures: the input files. Boxes for any other picture are ignored, with a warning.
 
     Returns:
-        The boxes (R, 4) of each input, keyed by `str(picture)`. They are x1, y1, x2, y2 in the
-        picture's pixels, in the file's order. R is 0 for an input that the file does not name.
+        The boxes of each input, whose name is `str(picture)`. They are x1, y1, x2, y2 in its
+        pixels, in the file's order, and none for an input that the file does not name. A video's
+        box that states no frame is in every frame, before that frame's own.
     """
     reading, layout = Reading(), _format_of(file)
     found = list(layout.read(file, reading))
@@ -71,10 +75,23 @@ def read_given_boxes(file: Path, pictures: Sequence[Path]) -> dict[str, np.ndarr
             len(strays),
             strays[0],
         )
-    return {
-        str(picture): _boxes(file, picture, sizes.get(picture), records[picture])
-        for picture in pictures
-    }
+    given: GivenBoxes = {}
+    for picture in pictures:
+        size, by_frame = sizes.get(picture), _by_frame(picture, records[picture])
+        in_all = by_frame.pop(None, [])
+        given[str(picture)] = _boxes(file, picture, size, in_all)
+        for frame, own in by_frame.items():
+            given[str(picture), frame] = _boxes(file, picture, size, in_all + own)
+    return given
+
+
+def _by_frame(picture: Path, records: list[Record]) -> dict[Any, list[Record]]:
+    """Group an input's records by their frame's number, or under None if it is a still picture."""
+    has_frames = any(record.video_frame is not None for record in records) and is_video(picture)
+    groups = defaultdict(list)
+    for record in records:
+        groups[record.video_frame if has_frames else None].append(record)
+    return groups
 
 
 class _Inputs:

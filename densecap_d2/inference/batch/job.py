@@ -8,14 +8,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...errors import DenseCapError
 from ...io.identity import identity_or_none
 from ...structures import Regions, to_bbox, to_corners
 from ..captioner import DenseCaptioner
 from ..result import Description
 from ..sources import Picture, read_ahead
+from .given_boxes import GivenBoxes
 from .startup import long_lived
 
 
@@ -43,7 +42,7 @@ class Job:
     batch_size: int
     frame_stride: int
     options: dict[str, Any]  # Keyword arguments for `DenseCaptioner.describe_all`.
-    boxes: dict[str, np.ndarray] | None  # The boxes (R, 4) to caption, by file name.
+    boxes: GivenBoxes | None  # The boxes to caption.
     objects: dict[str, Regions | None] | None  # The context objects, by file name.
     needs_pixels: bool  # Whether any output uses a result's `image`.
     needs_identity: bool  # Whether any output uses a result's `identity`.
@@ -85,10 +84,12 @@ class Job:
     def _describe(self, pictures: Iterator[Picture]) -> Iterator[Description]:
         if (first := next(pictures, None)) is None:  # Then the model need not be loaded.
             return iter(())
-        boxes, objects = self.boxes, self.objects
+        pictures, boxes, objects = chain([first], pictures), None, self.objects
+        if self.boxes is not None:
+            pictures, boxes = _with_boxes(pictures, self.boxes)
         return self._captioner.describe_all(
-            chain([first], pictures),
-            boxes=None if boxes is None else boxes.__getitem__,
+            pictures,
+            boxes=boxes,
             objects=None if objects is None else objects.__getitem__,
             batch_size=self.batch_size,
             **self.options,
@@ -98,6 +99,23 @@ class Job:
     def _captioner(self) -> DenseCaptioner:
         with long_lived():
             return DenseCaptioner.load(self.model, self.device, self.overrides)
+
+
+def _with_boxes(
+    pictures: Iterator[Picture], given: GivenBoxes
+) -> tuple[Iterator[Picture], Callable[[str], Any]]:
+    """Return the pictures, and a function that gives the boxes of each in turn.
+
+    `describe_all` asks for boxes by the file's name alone, which a video's frames share.
+    """
+    frames: deque[int] = deque()
+
+    def noting_frames() -> Iterator[Picture]:
+        for picture in pictures:
+            frames.append(picture.frame or 0)
+            yield picture
+
+    return noting_frames(), lambda name: given.get((name, frames.popleft()), given[name])
 
 
 def unchanged(file: Path, identity: str | None, pictures: Iterable[Picture]) -> Iterator[Picture]:
