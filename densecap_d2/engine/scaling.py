@@ -95,17 +95,24 @@ def _scale_updates(solver: CfgNode, factor: float) -> None:
 
     The noise in a batch's mean gradient, and with it the gradient's usual size, falls with the root
     of the batch size. So does the clipping limit. AdamW divides by that size, which supplies one
-    root of `factor`, so its rate takes only the other.
+    root of `factor`, so its rate takes only the other. SGD's momentum keeps averaging over the same
+    number of images. With a linear rule alone, the papers' momentum of 0.98 learns more slowly.
     """
     root = math.sqrt(factor)
     solver.CLIP_GRADIENTS.CLIP_VALUE /= root
     if solver.OPTIMIZER == "AdamW":
-        solver.BASE_LR *= root
+        speed = root
         # A step's decay is the rate times these, and must grow by the whole factor.
         for key in ("WEIGHT_DECAY", "WEIGHT_DECAY_NORM", "WEIGHT_DECAY_BIAS"):
             solver[key] = solver[key] and solver[key] * root
     else:
-        solver.BASE_LR *= factor
+        speed = factor
+        if 0 < (momentum := solver.MOMENTUM) < 1:  # SGD moves by its rate over 1 - momentum.
+            solver.MOMENTUM = momentum**factor
+            solver.BASE_LR *= (1 - solver.MOMENTUM) / (1 - momentum)
+    solver.BASE_LR *= speed
     if factor > 1:
+        if not solver.WARMUP_ITERS:  # The config's own speed needs none, so it starts from that.
+            solver.WARMUP_FACTOR = 1 / speed
         least = min(round(_WARMUP_SHARE * solver.MAX_ITER), _WARMUP_STEPS)
         solver.WARMUP_ITERS = max(solver.WARMUP_ITERS, least)

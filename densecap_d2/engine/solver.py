@@ -125,6 +125,11 @@ def change_solver(
     """
     earlier.load_state_dict(state["_trainer"]["optimizer"])
     optimizer.state.update(earlier.state)
+    old, new = (each.param_groups[0].get("momentum", 0) for each in (earlier, optimizer))
+    for kept in optimizer.state.values():
+        # SGD's buffer holds the mean gradient over 1 - momentum.
+        if kept.get("momentum_buffer") is not None and new < 1:
+            kept["momentum_buffer"] = kept["momentum_buffer"] * ((1 - old) / (1 - new))
     scheduler.last_epoch = state["iteration"]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns that the optimiser has not stepped yet.

@@ -69,6 +69,8 @@ logger = logging.getLogger(__name__)
 class DenseCapTrainer(DefaultTrainer):
     """A `DefaultTrainer` for dense captioning: build it, call `resume_or_load`, then `train`."""
 
+    _hooks: list[HookBase]
+
     def __init__(self, cfg: CfgNode, set_keys: Iterable[str] | None = None) -> None:
         """Check the data, and build the vocabulary, the model and the optimiser.
 

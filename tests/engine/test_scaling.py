@@ -19,7 +19,8 @@ def test_the_papers_schedule_on_eight_gpus():
     assert (solver.STEPS, solver.RESTARTS) == ((12_500, 37_500), (25_000,))
     assert (solver.UNFREEZE_TRUNK_AT, solver.CHECKPOINT_PERIOD) == (25_000, 3125)
     assert (scaled.TEST.EVAL_PERIOD, scaled.VIS_PERIOD) == (6250, 1)
-    assert pytest.approx((0.008, 40 / 8**0.5)) == (solver.BASE_LR, solver.CLIP_GRADIENTS.CLIP_VALUE)
+    assert (round(solver.BASE_LR, 4), round(solver.MOMENTUM, 4)) == (0.0597, 0.8508)
+    assert (round(solver.CLIP_GRADIENTS.CLIP_VALUE, 2), solver.WARMUP_FACTOR) == (14.14, 1 / 8)
     assert scaled.is_frozen() and cfg.SOLVER.MAX_ITER == 400_000
     assert scale(cfg, 1) is cfg and scale(scaled, 8) is scaled
 
@@ -88,22 +89,30 @@ def resumed(few_scenes, tmp_path, monkeypatch, caplog):
 
 
 def rate(trainer):
-    return min(group["lr"] for group in trainer.optimizer.param_groups)
+    """The rate that SGD with momentum has in effect."""
+    return min(group["lr"] for group in trainer.optimizer.param_groups) / (1 - momentum(trainer))
+
+
+def momentum(trainer):
+    return trainer.optimizer.param_groups[0]["momentum"]
 
 
 def test_a_run_resumes_with_another_number_of_processes(resumed, tmp_path, caplog):
     resumed(4).train()
     assert [resumed(n).start_iter for n in (1, 3, 4)] == [16, 5, 4]
     (tmp_path / "last_checkpoint").write_text("model_0000001.pth")
+    mean_gradients = []
     for processes in (1, 2, 4, 8):
         trainer = resumed(processes)
         assert (trainer.start_iter, trainer.max_iter) == (8 // processes, 16 // processes)
-        assert rate(trainer) == pytest.approx(0.0005 * processes)
-        assert trainer.optimizer.state
+        assert rate(trainer) == pytest.approx(0.005 * processes)
+        kept = trainer.optimizer.state[trainer.bare_model.roi_heads.encoder.fc6.weight]
+        mean_gradients.append(kept["momentum_buffer"].norm().item() * (1 - momentum(trainer)))
+    assert mean_gradients == pytest.approx(mean_gradients[:1] * 4, rel=1e-4) and mean_gradients[0]
     assert "changes apply" not in caplog.text
 
     trainer = resumed(2, {"SOLVER.BASE_LR": 0.01})
-    assert rate(trainer) == pytest.approx(0.01) and "SOLVER.BASE_LR is" in caplog.text
+    assert rate(trainer) == pytest.approx(0.1) and "SOLVER.BASE_LR is" in caplog.text
     trainer.train()
     assert torch.load(tmp_path / "model_final.pth")["iteration"] == 7
 
