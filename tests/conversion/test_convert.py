@@ -328,3 +328,14 @@ def test_a_source_of_no_known_layout_is_named(tmp_path):
     other = write_json(tmp_path / "other.json", {"colour": "red"})
     message = refusal("convert", other, "--to", "coco", "--output", tmp_path / "out")
     assert "other.json holds no regions" in message and not (tmp_path / "out").exists()
+
+
+def test_namesakes_from_runs_in_two_folders_keep_their_own_lines(model_file, tmp_path, monkeypatch):
+    file = tmp_path / "all.jsonl"
+    for year in (2023, 2024):
+        monkeypatch.chdir(write_picture(tmp_path / f"{year}/1.jpg", seed=year).parent)
+        run("predict", "1.jpg", "--model", model_file, "--top-k", 1, "--jsonl", file)
+    run("convert", file, "--to", "coco", "--output", tmp_path / "out")
+    written = {path.parent.name: box for path, box, _ in read(tmp_path / "out")}
+    said = [json.loads(line)["regions"][0]["bbox"] for line in file.read_text().splitlines()]
+    assert [written["2023"], written["2024"]] == [pytest.approx(box, abs=0.01) for box in said]

@@ -1,10 +1,11 @@
 """Lists of {file_name, bbox, caption}, as `predict --json` writes, or of {file_name, regions}."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...io.jsonio import to_box
+from ...io.jsonio import to_box, to_name
 from ..records import Record, check_region_count, to_video_frame
 from .entries import entries
 from .entry_picture import shared_record_of
@@ -15,13 +16,16 @@ _OF_THE_PICTURE = ("file_name", "image_id", "image", "image_path")
 
 
 def read(file: Path, reading: Reading) -> Iterator[Record]:
-    records: dict[tuple[str, int | None], Record] = {}
+    records: dict[tuple[str, str, int | None], Record] = {}
+    paths = defaultdict(set)  # The absolute paths that `predict --jsonl` gave each name.
     for place, entry in entries(file, reading):
         with reading.row(file, place, _LAYOUT):
             named = {key: entry[key] for key in _OF_THE_PICTURE if key in entry}
             picture = shared_record_of(named, reading)
             picture.video_frame = to_video_frame(entry.get("frame"))
-            record = records.setdefault((picture.file_name, picture.video_frame), picture)
+            path = to_name(entry["path"]) if {"path", "settings"} <= entry.keys() else ""
+            paths[picture.file_name].add(path)
+            record = records.setdefault((picture.file_name, path, picture.video_frame), picture)
             record.state_identity(entry.get("picture"))
             for region in regions_in(entry):
                 with reading.row(file, place, _LAYOUT):
@@ -31,7 +35,11 @@ def read(file: Path, reading: Reading) -> Iterator[Record]:
                     fields = {k: v for k, v in region.items() if k not in _OF_THE_PICTURE}
                     reading.add(record, box, fields)
             check_region_count(file, record.file_name, len(record.regions))
-    yield from records.values()
+    for (name, path, _), record in records.items():
+        # Runs in different folders may give one name to different pictures.
+        if len(paths[name] - {""}) > 1:
+            record.file_name = path or name
+        yield record
 
 
 def regions_in(entry: dict[str, Any]) -> list[dict[str, Any]]:
