@@ -12,15 +12,15 @@ class Answer(NamedTuple):
 def pair_up(texts: list[str], runs: list[str], asked: str, boxes_lead: bool) -> Answer:
     """Give each run of location tokens the text before it, or else each the text after it.
 
-    An answer that starts with a run has its boxes first, and one that only ends with a run has its
-    phrases first. If there are words at both ends, the model's own order decides.
+    An answer has its boxes first if it starts with a run, or has words after its last run but none
+    before its first. If there are words at both ends, `boxes_lead` decides.
 
     Args:
         texts: The texts before, between and after the runs, so one more than there are runs.
         asked: The phrase that the task asked for, which a run without a text gets.
-        boxes_lead: Whether the model's own order is a box and then its phrase.
+        boxes_lead: Whether a box is likelier to come before its phrase than after it.
     """
-    if not texts[0] or (boxes_lead and _has_words(texts[-1])):
+    if not texts[0] or (_has_words(texts[-1]) and (boxes_lead or not _has_words(texts[0]))):
         left_over, *phrases = texts
     else:
         *phrases, left_over = texts

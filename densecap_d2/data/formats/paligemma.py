@@ -22,7 +22,9 @@ def split(task: str, answer: str) -> Answer:
     asked = found[1].strip() if (found := _ONE_THING.fullmatch(task)) else ""
     pieces = _RUN.split(re.sub(r"<seg\d+>|<[be]os>|<pad>", "", answer))
     texts = [text.strip().strip(";").strip() for text in pieces[::2]]
-    return pair_up(texts, pieces[1::2], asked, boxes_lead=True)
+    # A semicolon ends a region, so one right after a box shows that its phrase came before it.
+    boxes_lead = not any(text.startswith(";") for text in pieces[2::2])
+    return pair_up(texts, pieces[1::2], asked, boxes_lead)
 
 
 def boxes(task: str, tokens: str) -> list[Box]:
