@@ -5,7 +5,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 
-from . import everyday, modeling  # noqa: F401 (Importing registers the models' parts.)
+from . import everyday, modeling
 from .checkpoint import ModelFile, local_path
 from .checkpoint.fit import load_what_fits
 from .errors import DenseCapError, registered
@@ -17,6 +17,15 @@ from .settings.reading import check_device
 def architecture_of(cfg: CfgNode) -> type[CaptioningRCNN]:
     """Return the class of the config's model."""
     name, options = architecture_name(cfg), cfg.MODEL.DENSECAP
+    if name == "EverydayRCNN":
+        # A config.yaml of 0.2.0's cocg has the second name.
+        if (head := cfg.MODEL.ROI_HEADS.NAME) not in ("DenseCapROIHeads", "GroundedROIHeads"):
+            raise DenseCapError(
+                f"MODEL.ROI_HEADS.NAME is {head!r}, but cocg, detailed and general have no ROI "
+                "head to replace. Set it to DenseCapROIHeads. To change such a model, register a "
+                "subclass of EverydayRCNN, and name that in MODEL.META_ARCHITECTURE."
+            )
+        return everyday.EverydayRCNN
     if name != "DenseCapRCNN":
         return registered("MODEL.META_ARCHITECTURE", name, META_ARCH_REGISTRY)
     if options.DETECTOR.OPEN_VOCABULARY:
@@ -24,9 +33,10 @@ def architecture_of(cfg: CfgNode) -> type[CaptioningRCNN]:
             "An open-vocabulary detector needs the names of a GroundedDecoder. Start from the "
             "config cocg_siglip, or set MODEL.DENSECAP.DETECTOR.OPEN_VOCABULARY False."
         )
-    if cfg.INPUT.DENSECAP.NAMES or cfg.INPUT.DENSECAP.PHRASES:
+    texts = cfg.INPUT.DENSECAP
+    if options.DECODER.NAME == "LSTMDecoder" and (texts.NAMES or texts.PHRASES):
         raise DenseCapError(
-            "Only cocg and general learn from INPUT.DENSECAP.NAMES and PHRASES. "
+            "LSTMDecoder does not learn from INPUT.DENSECAP.NAMES and PHRASES. "
             'Start from the config general_siglip, or set both to "".'
         )
     return modeling.DenseCapRCNN
@@ -38,13 +48,15 @@ def build_model(cfg: CfgNode, vocabulary: Any = None) -> CaptioningRCNN:
     return architecture_of(cfg)(cfg, vocabulary=vocabulary).to(cfg.MODEL.DEVICE)
 
 
+# Detectron2's own tools get these functions in place of the two classes, so that the decoder's name
+# picks the class for them too. The config.yaml of a `cocg` of 0.2.0 says DenseCapRCNN.
 @META_ARCH_REGISTRY.register()
 def DenseCapRCNN(cfg: CfgNode, vocabulary: Any = None) -> CaptioningRCNN:
-    """Build a config of that MODEL.META_ARCHITECTURE for Detectron2's own tools.
+    return build_model(cfg, vocabulary)
 
-    This is registered in place of the class, because the config.yaml of a `cocg` or `general` that
-    was trained before 0.3.0 has that name too, and `merge_from_file` does not upgrade it.
-    """
+
+@META_ARCH_REGISTRY.register()
+def EverydayRCNN(cfg: CfgNode, vocabulary: Any = None) -> CaptioningRCNN:
     return build_model(cfg, vocabulary)
 
 

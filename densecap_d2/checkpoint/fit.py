@@ -22,13 +22,13 @@ class LoadTracker:
     """Records which weights were loaded into a model, through hooks on `load_state_dict`."""
 
     def __init__(self, model: nn.Module, design_difference: str | None) -> None:
-        """Start tracking `model`.
+        """Start tracking `model`, which may still gain modules.
 
         `design_difference` describes how the model's config differs from the one that the weights
         were trained with. It is None if they agree.
         """
         self._prefix = ""  # The model's place in the state dict, if it is part of a larger module.
-        self._unloaded = set(model.state_dict())
+        self._unloaded: set[str] | None = None  # The keys that no load has given. None for all.
         self._unused: list[str] = []
         self._difference = design_difference
         model.register_load_state_dict_pre_hook(self._note_prefix)
@@ -43,7 +43,8 @@ class LoadTracker:
 
         `source` names the weights in the message.
         """
-        if self._unloaded.intersection(WORDS_KEYS) and not self._difference:
+        lacks_words = self._unloaded is None or self._unloaded.intersection(WORDS_KEYS)
+        if lacks_words and not self._difference:
             raise DenseCapError(
                 f"{source} is empty, or holds no dense-captioning model. Before building the "
                 "model, set MODEL.WEIGHTS to a file that training wrote."
@@ -64,7 +65,7 @@ class LoadTracker:
             [key.removeprefix(self._prefix) for key in keys if key.startswith(self._prefix)]
             for keys in (incompatible.missing_keys, incompatible.unexpected_keys)
         )
-        self._unloaded &= set(missing)
+        self._unloaded = set(missing) if self._unloaded is None else self._unloaded & set(missing)
         self._unused = unexpected
 
 

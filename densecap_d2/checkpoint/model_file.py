@@ -114,6 +114,7 @@ class ModelFile:
         cfg.MODEL.DEVICE, cfg.MODEL.WEIGHTS = device, str(self.path)
         cfg.DATASETS.TRAIN = cfg.DATASETS.TRAIN or (NO_DATA,)
         override(cfg, overrides)
+        upgrade_config(cfg)  # The overrides may be in the terms of format 1 too.
         return cfg
 
 

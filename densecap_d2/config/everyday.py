@@ -102,10 +102,10 @@ naming.SENTENCES = Key(False, Kind.FREE)
 # cocg: each region gets a weighted mean of the detections' embeddings. The weights are the softmax
 # of each detection's logit plus this factor times its IoU with the region.
 naming.LOGITS_PER_IOU = 15.0
-# cocg: the scorer is told the best logit of the region's name among the detections that are nested
+# cocg: the scorer reads the best logit of the region's name among the detections that are nested
 # with the region. Two boxes are nested if at least this share of either lies in the other.
 naming.NESTED = 0.7
-# cocg: the scorer is also told the mean logit of this many of the image's best detections. That is
+# cocg: the scorer also reads the mean logit of this many of the image's best detections. That is
 # a baseline, since all logits are lower in a blurred photo.
 naming.BEST_DETECTIONS = 20
 # cocg: a box that already matches a detection is refined less. Its offsets are multiplied by a

@@ -28,7 +28,7 @@ class Kind(Flag):
     RECALLED = auto()
     # It counts training steps, and so is scaled with the number of processes.
     STEPS = auto()
-    # The last three are read after the model is built, and so must not be reported as unused then.
+    # Keys of the next three kinds are not read while the model is built, and yet are not unused.
     READ_LATE = auto()  # Training reads it just before its first step.
     READ_BY_COMMAND = auto()  # The command reads it, before or after it trains or evaluates.
     READ_EACH_CALL = auto()  # It is read for each picture, or when the weights are checked.

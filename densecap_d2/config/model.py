@@ -157,8 +157,8 @@ encoder = Section("MODEL.DENSECAP.ENCODER")
 encoder.NAME = "FCEncoder"
 
 decoder = Section("MODEL.DENSECAP.DECODER")
-# Any name in DECODER_REGISTRY. EverydayRCNN takes "NamingDecoder" (general), "GroundedDecoder"
-# (cocg) or "LanguageModelDecoder" (detailed) instead.
+# Any name in DECODER_REGISTRY, which builds a DenseCapRCNN. Or one of "NamingDecoder" (general),
+# "GroundedDecoder" (cocg) and "LanguageModelDecoder" (detailed), which build an EverydayRCNN.
 decoder.NAME = Key("LSTMDecoder", harmless=share_weights)
 # A config file or an override may put any keys here, for a decoder of your own.
 decoder.OPTIONS = CfgNode(new_allowed=True)

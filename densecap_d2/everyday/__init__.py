@@ -1,4 +1,4 @@
-"""The shipped models for everyday photos. Importing this package registers them with Detectron2.
+"""The shipped models for everyday photos. Importing this package registers their backbones.
 
 They build on the papers' parts in `modeling`, which explains the letters in shapes. Here C is also
 the size of SigLIP's embeddings, and E that of OWL-ViT's. Start with meta_arch.py.

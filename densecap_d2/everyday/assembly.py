@@ -47,7 +47,7 @@ def design_of(cfg: CfgNode) -> Design:
     if (name := cfg.MODEL.DENSECAP.DECODER.NAME) not in DESIGNS:
         raise DenseCapError(
             f"MODEL.DENSECAP.DECODER.NAME is {name!r}, and EverydayRCNN takes one of "
-            f"{', '.join(DESIGNS)}. For another decoder, set MODEL.META_ARCHITECTURE DenseCapRCNN."
+            f"{', '.join(DESIGNS)}. For another decoder, build on DenseCapRCNN."
         )
     return DESIGNS[name]
 
@@ -66,12 +66,10 @@ def assemble(cfg: CfgNode, shapes: dict[str, ShapeSpec], vocabulary: dict | None
     describer = LSTMDescriber(cfg, words, namer.directions, namer.siglip, design.mentions)
 
     is_grounded, uses_objects = design.finder is GroundedFinder, describer.context.uses_objects
-    if is_grounded != options.DETECTOR.OPEN_VOCABULARY or (
-        is_grounded and not (options.HINT_FEATURES and uses_objects)
-    ):
+    if is_grounded != options.DETECTOR.OPEN_VOCABULARY or (is_grounded and not uses_objects):
         raise DenseCapError(
-            "GroundedDecoder needs an open-vocabulary detector, hint features and a context of "
-            "objects, and such a detector needs GroundedDecoder. Start from the config cocg_siglip."
+            "GroundedDecoder needs an open-vocabulary detector and a context of objects, and "
+            "such a detector needs GroundedDecoder. Start from the config cocg_siglip."
         )
     if not (uses_objects or finder.detector.proposals):
         note_idle(cfg, "MODEL.DENSECAP.DETECTOR.*", "on this model, which reads no objects")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, ROIHeads
+from detectron2.modeling import ROIHeads
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
@@ -45,7 +45,6 @@ class Encoded(NamedTuple):
         return self.found.evidence.codes.code
 
 
-@META_ARCH_REGISTRY.register()
 class EverydayRCNN(CaptioningRCNN):
     """Finds and names the things in a photo, and then words a caption for each.
 
@@ -172,7 +171,7 @@ class EverydayRCNN(CaptioningRCNN):
     def _captioned(
         self, inputs: HeadInputs, given: list[Instances] | None, options: Options
     ) -> list[Instances]:
-        """Caption the given boxes or, if there are none, the best of the proposals."""
+        """Caption the given boxes or, if `given` is None, the best of the proposals."""
         sizes = inputs.images.image_sizes
         boxes = (
             [i.pred_boxes for i in given] if given else [p.proposal_boxes for p in inputs.proposals]

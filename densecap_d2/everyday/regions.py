@@ -13,7 +13,7 @@ class Objects(NamedTuple):
     boxes: Tensor  # (..., K, 4)
     names: Tensor  # (..., K)
     scores: Tensor  # (..., K): the probability that box and name are right, and 0 for padding
-    hints: Tensor  # (..., K, D)
+    hints: Tensor  # (..., K, D), or (..., K, 0) if the encoder gives none
 
 
 class Named(NamedTuple):
@@ -25,7 +25,7 @@ class Named(NamedTuple):
     certainty: Tensor  # (R,): the probability that the name is right
     embedding: Tensor  # (R, C): SigLIP's embedding, less the mean region's, as a unit vector
     freedom: Tensor  # (R, 1): the share of its predicted offsets by which a box may be moved
-    # A finder tells in one of two ways what else is in the picture.
+    # A finder sets one of these two, which tell what else a caption may mention.
     objects: Objects | None = None
     doubts: Tensor | None = None  # (R, names): the penalty for mentioning each name
 

@@ -12,7 +12,7 @@ from ..modeling.options import Options
 from ..modeling.roi_heads.scene import whole_image
 from .describers.language_model import LanguageModelDescriber
 
-# Gives plain captions to the given boxes of a batch or, if there are none, to its best proposals.
+# Plainly captions the given boxes of a batch or, if that list is None, its best proposals.
 Caption = Callable[[HeadInputs, list[Instances] | None, Options], list[Instances]]
 
 

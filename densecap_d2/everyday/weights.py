@@ -12,12 +12,8 @@ from ..structures import Names
 from .lexicon import NAME, OTHER
 
 _LSTM, _NAMER = "describer.lstm", "finder.namer"
-_PER_NAME = (
-    "vectors",
-    "prior",
-    "queries",
-    "score_bias",
-)  # The namer's tensors with a row for each.
+# The namer's tensors that have a row for each name, and the LSTM's that have one for each token.
+_PER_NAME = ("vectors", "prior", "queries", "score_bias")
 _PER_TOKEN = ("embedding.weight", "classifier.weight", "classifier.bias")
 
 

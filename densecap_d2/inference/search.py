@@ -115,8 +115,8 @@ def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidat
         values = torch.from_numpy(np.concatenate([c[name] for _, c in chunk])).to(model.device)
         return values.float() if values.is_floating_point() else values
 
-    kind = model.searchable_type
-    regions = kind(**{name: joined(name) for name in kind._fields if name in chunk[0][1]})
+    kind, stored = model.searchable_type, chunk[0][1]
+    regions = kind(*(joined(name) if name in stored else None for name in kind._fields))
     counts = torch.tensor([len(c["scores"]) for _, c in chunk])
     owners = torch.repeat_interleave(counts).to(model.device)
     candidates = base.Candidates(regions, joined("scores"), joined("boxes"), owners)

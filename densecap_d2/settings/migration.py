@@ -31,10 +31,16 @@ _SPLIT = {
 
 
 def architecture_name(cfg: Any) -> str:
-    """Return the MODEL.META_ARCHITECTURE that a config of any release means. It may be a dict."""
+    """Return the MODEL.META_ARCHITECTURE that a config of any release means. It may be a dict.
+
+    Between this package's two, the decoder's name decides. So a config that builds on a shipped
+    one can name any decoder.
+    """
     name = cfg["MODEL"]["META_ARCHITECTURE"]
+    if name not in ("DenseCapRCNN", "EverydayRCNN"):
+        return name
     decoder = cfg["MODEL"].get("DENSECAP", {}).get("DECODER", {}).get("NAME")
-    return "EverydayRCNN" if name == "DenseCapRCNN" and decoder in _EVERYDAY_DECODERS else name
+    return "EverydayRCNN" if decoder in _EVERYDAY_DECODERS else "DenseCapRCNN"
 
 
 def upgrade_config(cfg: Any) -> None:
@@ -42,9 +48,9 @@ def upgrade_config(cfg: Any) -> None:
     model, solver = cfg["MODEL"], cfg["SOLVER"]
     if model["ROI_HEADS"]["NAME"] == "GroundedROIHeads":
         model["ROI_HEADS"]["NAME"] = "DenseCapROIHeads"
-    if architecture_name(cfg) != "EverydayRCNN":
+    model["META_ARCHITECTURE"] = architecture_name(cfg)
+    if model["META_ARCHITECTURE"] != "EverydayRCNN":
         return
-    model["META_ARCHITECTURE"] = "EverydayRCNN"
     for key in ("FROZEN_MODULES", "FRESH_MODULES"):
         moved = (_SPLIT.get(name, to_everyday_key(name)) for name in solver[key])
         solver[key] = " ".join(moved).split()

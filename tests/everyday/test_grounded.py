@@ -281,7 +281,7 @@ def test_given_boxes_without_an_area_get_finite_scores(networks, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({f"{DECODER}.NAME": "LSTMDecoder"}, "set MODEL.META_ARCHITECTURE DenseCapRCNN"),
+        ({f"{DECODER}.NAME": "LSTMDecoder"}, "needs the names of a GroundedDecoder"),
         ({f"{DECODER}.NAME": "NamingDecoder"}, "needs GroundedDecoder"),
         ({f"{DETECTOR}.OPEN_VOCABULARY": False}, "an open-vocabulary detector"),
         (

@@ -57,7 +57,7 @@ class FreeMentions(nn.Module):
     def teach(
         self, regions: Named, texts: Sequence[str], templates: Templates
     ) -> tuple[Mention, list[list[int]], dict[str, Tensor]]:
-        """Return what the regions' true phrases mention, their templates, and any loss."""
+        """Return an empty `Mention`, the templates of the regions' true phrases, and no losses."""
         return Mention(costs=regions.code[:, :0]), list(map(templates.encode, texts)), {}
 
 

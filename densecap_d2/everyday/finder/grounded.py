@@ -53,17 +53,11 @@ class GroundedFinder(Finder):
         with torch.no_grad():
             seen = self._name_and_score(around, scene_boxes, inputs.detections)
         scores = naming.logits.sigmoid() * area_fractions(boxes, sizes) ** self.size_exponent
-        # The detector's boxes are accurate, so the better one matches a box, the less that may
-        # move.
+        # The detections are accurate, so a box that matches one well is moved less.
         free, fixed = self.options.ANCHOR_IOUS
         freedom = ((fixed - own.detected.overlap) / (fixed - free)).clamp(0, 1)
-        assert around.codes.hint is not None
-        columns = (
-            Boxes.cat(scene_boxes).tensor,
-            seen.names,
-            seen.logits.sigmoid(),
-            around.codes.hint,
-        )
+        hints = around.codes.code[:, :0] if around.codes.hint is None else around.codes.hint
+        columns = Boxes.cat(scene_boxes).tensor, seen.names, seen.logits.sigmoid(), hints
         return Findings(
             regions=Found(Boxes.cat(boxes).tensor, own, scores, freedom, naming),
             scene_codes=around.codes.code,

@@ -61,9 +61,8 @@ class GroundedNamer(Namer):
         seen = regions._replace(codes=regions.codes._replace(context=context))
         cues = torch.cat([4 * regions.detected.overlap - 3, regions.appearance.sides.log() + 2], 1)
         in_siglip, in_detector = (2 * self.trust(cues).sigmoid()).split(1, dim=1)
-        return in_siglip * super().forward(seen, embeddings) + in_detector * self.detector_logits(
-            regions
-        )
+        learned = super().forward(seen, embeddings)
+        return in_siglip * learned + in_detector * self.detector_logits(regions)
 
     def zero_shot_share(self, area: Tensor) -> Tensor:
         return self.zero_shot_weight * area**self.area_power

@@ -233,7 +233,7 @@ class CaptionDecoder(nn.Module):
         return text
 
     def searchable(self, regions: RegionCodes) -> RegionCodes:
-        """Keep only the tensors that `score_hits` and `offsets_for` need, for caching on disk."""
+        """Return what a search stores. Fields that its scores and offsets ignore may be None."""
         return regions
 
     def use_vocabulary(self, vocabulary: Any) -> None:
