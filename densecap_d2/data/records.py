@@ -40,9 +40,9 @@ class Record:
     video_frame: int | None = None
 
     def state_identity(self, value: object) -> None:
-        """Add `value` to `identities` if it is such a hash, and not another tool's id or name."""
-        if isinstance(value, str) and IDENTITY.fullmatch(value) and value not in self.file_name:
-            self.identities |= {value}
+        """Add `value` to `identities` if it is such a hash."""
+        if identity := to_identity(value, self.file_name):
+            self.identities |= {identity}
 
 
 class Entry(NamedTuple):
@@ -73,6 +73,13 @@ class RegionArrays(NamedTuple):
     def take(self, rows: list[int]) -> "RegionArrays":
         text = np.frombuffer(b"".join(map(self.phrase, rows)), np.uint8)
         return RegionArrays(self.boxes[rows], text, np.cumsum([0, *np.diff(self.offsets)[rows]]))
+
+
+def to_identity(value: object, file_name: str) -> str | None:
+    """Return `value` if it is a picture's hash, and not another tool's id or name for it."""
+    if isinstance(value, str) and IDENTITY.fullmatch(value) and value not in file_name:
+        return value
+    return None
 
 
 def to_video_frame(value: object) -> int | None:

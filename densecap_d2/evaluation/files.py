@@ -50,7 +50,8 @@ def score_files(
         logger.warning("%s They are left out.", problem)
         images = [image for image in images if image.width and image.height]
     truths = [Truth(i.id, i.width, i.height, index.regions(i)) for i in images]
-    loaded = [read_predictions(file, index.images, split) for file in files]
+    paths = {image.id: path for image, path in index.with_pictures()}
+    loaded = [read_predictions(file, index.images, split, paths) for file in files]
     scores = []
     for file, (predictions, settings) in zip(files, loaded, strict=True):
         if bare := sum(image.id not in predictions for image in images):

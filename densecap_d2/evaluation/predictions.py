@@ -3,7 +3,7 @@
 import logging
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,6 +16,7 @@ from ..data.records import Entry, check_caption, check_region_count
 from ..errors import DenseCapError
 from ..structures import ImageId, to_corners
 from .florence import FRACTIONS, holds_florence_results, read_florence_rows
+from .pictures import PictureCheck
 from .results import Row, read_rows
 from .scoring import Predicted
 
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_predictions(
-    file: Path, images: Sequence[Entry], split: str
+    file: Path, images: Sequence[Entry], split: str, paths: Mapping[ImageId, str] | None = None
 ) -> tuple[dict[ImageId, Predicted], dict[str, Any]]:
     """Read a predictions file, and keep the predictions for one split's images.
 
@@ -31,6 +32,7 @@ def read_predictions(
         file: the predictions, in any layout of results.py or florence.py.
         images: the dataset's images, of all splits.
         split: the split to keep. Predictions for other images are ignored, with a warning.
+        paths: the images' pictures by id, against which the predictions are checked.
 
     Returns:
         The predictions by image id, in original pixels, and the settings that they were made with,
@@ -39,7 +41,8 @@ def read_predictions(
     rows, settings = (
         (read_florence_rows(file), {}) if holds_florence_results(file) else read_rows(file)
     )
-    grouped = _group(file, _ranked(file, rows, settings), images, split)
+    check = PictureCheck(file, paths or {})
+    grouped = check.apply(_group(file, check.noting(_ranked(file, rows, settings)), images, split))
     predictions = {image.id: _in_original_pixels(rows, image) for image, rows in grouped.items()}
     _check_frame(file, [(image, predictions[image.id].boxes) for image in grouped])
     return predictions, settings

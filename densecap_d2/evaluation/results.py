@@ -9,8 +9,8 @@ from ..data.formats import TABLE_SUFFIXES, Reading
 from ..data.formats.box_list import regions_in
 from ..data.formats.captions import plain
 from ..data.formats.shapes import from_corners
-from ..data.formats.table import read_box_rows
-from ..data.records import Box
+from ..data.formats.table import PICTURE_ID, read_box_rows
+from ..data.records import Box, to_identity, to_video_frame
 from ..io.jsonio import (
     expecting,
     first_of,
@@ -48,6 +48,8 @@ class Row(NamedTuple):
     score: float | None
     caption: str
     frame: Frame | None = None  # None for original pixels.
+    identity: str | None = None  # The hash that the picture's file had, if it is stated.
+    video_frame: int | None = None
 
 
 def settings_file(predictions: Path) -> Path:
@@ -85,7 +87,16 @@ def _list_rows(file: Path) -> Iterator[Row]:
     for number, line in read_lines(file):
         with expecting(file, f"entry {number}", layout):
             rows = list(map(_list_row, regions_in(line)))
-        yield from rows
+        yield from (_of_picture(row, line.get("picture"), line.get("frame")) for row in rows)
+
+
+def _of_picture(row: Row, identity: object, frame: object) -> Row:
+    """Add what `predict` states about the row's picture, if these values are that."""
+    if identity is None and frame is None:
+        return row
+    return row._replace(
+        identity=to_identity(identity, row.file_name), video_frame=to_video_frame(frame)
+    )
 
 
 def _list_row(entry: Mapping[str, Any]) -> Row:
@@ -108,7 +119,8 @@ def _table_rows(file: Path) -> Iterator[Row]:
             score = to_number(cells["score"].replace(",", ".")) if cells.get("score") else None
             caption = cells["caption"]
         if box:
-            yield Row(None, name, box, score, caption)
+            row = Row(None, name, box, score, caption)
+            yield _of_picture(row, cells.get(plain(PICTURE_ID)), cells.get("frame"))
     for note in reading.notes:
         logger.warning(note)
 

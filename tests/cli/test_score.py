@@ -299,3 +299,19 @@ def test_predictions_of_any_shape_are_read_or_refused_with_a_message(tmp_path):
             assert all(p.boxes.shape == (len(p.captions), 4) for p in found.values())
             read += bool(found)
     assert read > 50
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_predictions_are_checked_against_the_pictures(kind, model_file, tmp_path, capsys):
+    data, file = write_dataset(tmp_path / "data", REGIONS, (360, 240)), tmp_path / f"found.{kind}"
+    write_json(data / "splits.json", {"val": [1], "train": [2]})
+    photos = [write_picture(tmp_path / f"photos/{i}.jpg", (360, 240), seed=i) for i in (1, 2)]
+    run("predict", *photos, "--model", model_file, "--top-k", 1, f"--{kind}", file)
+    run("score", data, file)
+    assert "differ" not in capsys.readouterr().err
+    write_picture(data / "images/1.jpg", (360, 240), seed=9)
+    run("score", data, file)
+    assert "1 pictures that differ from the dataset's" in capsys.readouterr().err
+    (data / "images/1.jpg").write_bytes(photos[1].read_bytes())
+    message = refusal("score", data, file)
+    assert file.name in message and "images/1.jpg as " in message and "photos/2.jpg" in message

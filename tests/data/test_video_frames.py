@@ -5,6 +5,8 @@ from data.writers import opened, read
 from helpers import read_json, run, write_json, write_picture
 from PIL import Image
 
+from densecap_d2.evaluation.predictions import read_predictions
+
 
 @pytest.fixture
 def gif(tmp_path):
@@ -23,6 +25,9 @@ def test_only_the_first_frame_gives_labels_and_each_frame_gets_its_own_boxes(gif
     for kind, file in files.items():
         assert [box for _, box, _ in read(file)] == first
         assert "2  frames after a video's first: dropped" in opened(file).summary()
+        (image,) = opened(file).images
+        scored, _ = read_predictions(file, [image], image.split, {image.id: str(gif)})
+        assert len(scored[image.id].boxes) == len(first)
         run("convert", file, "--to", "coco", "--output", output := gif.parent / kind)
         assert [box for _, box, _ in read(output)] == first
 
