@@ -20,7 +20,9 @@ SMOOTHED_OVER = 15  # Lines of the log, each of which is the median of 20 steps.
 
 def plot_losses(metrics: Path) -> Figure:
     """Plot each loss as it was logged, with its weight applied, and its running mean."""
-    lines = [row for row in map(json.loads, metrics.read_text().splitlines()) if "total_loss" in row]
+    lines = [
+        row for row in map(json.loads, metrics.read_text().splitlines()) if "total_loss" in row
+    ]
     # A resumed run logs some steps again, and the later line counts.
     rows = dict(sorted({row["iteration"]: row for row in lines}.items()))
     steps, window = np.array(list(rows)), min(SMOOTHED_OVER, len(rows))

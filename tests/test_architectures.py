@@ -8,20 +8,23 @@ from deploy.graphs import PHOTO
 from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model as detectron2_build_model
 from everyday.test_grounded import networks, picture, small_config, small_model  # noqa: F401
-from helpers import WORDS, flat, model_input, tiny_config
+from helpers import WORDS, flat, model_input, tiny_config, write_dataset
+from released.test_everyday_checkpoint import stored  # noqa: F401
 
 from densecap_d2 import (
     DECODER_REGISTRY,
     ENCODER_REGISTRY,
     DenseCapError,
     DenseCaptioner,
+    DenseCapTrainer,
     RegionEncoder,
+    register_densecap_dataset,
 )
 from densecap_d2.architectures import build_model
 from densecap_d2.checkpoint import ModelFile, save_model
 from densecap_d2.modeling import DenseCapRCNN
 from densecap_d2.modeling.decoders.lstm import LSTMDecoder
-from densecap_d2.settings.reading import load_config
+from densecap_d2.settings.reading import default_config, load_config
 from densecap_d2.structures import Vocabulary
 
 DECODER = "MODEL.DENSECAP.DECODER.NAME"
@@ -117,3 +120,13 @@ def test_overrides_of_a_model_may_name_the_modules_of_format_1():
     file = ModelFile.read(Path(__file__).with_name("released") / "everyday_checkpoint.pth")
     cfg = file.config(["SOLVER.FROZEN_MODULES", ["backbone", "roi_heads.context"]])
     assert cfg.SOLVER.FROZEN_MODULES == ["backbone", "describer.context"]
+
+
+def test_the_trainer_resumes_a_config_of_format_1_that_detectron2_read(stored):  # noqa: F811
+    data = write_dataset(Path("data"), {1: [(5, 5, 50, 50, "a blorp on a table")]})
+    register_densecap_dataset("data", data)
+    Path("start.pth").write_bytes(Path("run/model_final.pth").read_bytes())
+    (cfg := default_config()).merge_from_file("config.yaml")
+    trainer = DenseCapTrainer(cfg)
+    trainer.resume_or_load()
+    assert trainer.start_iter == 2

@@ -84,7 +84,8 @@ def _rescale_vgg(model: Any, gains: Sequence[float]) -> None:
     if len(gains) != 3 or min(gains) <= 0:
         raise DenseCapError(f"MODEL.VGG.GAINS is {gains}. Give three positive numbers.")
     # The first convolution takes the trunk's whole gain, so that the later ones learn as before.
-    layers = [(conv, gains[0]) for conv in model.trunk.modules() if isinstance(conv, nn.Conv2d)]
+    convs = [layer for layer in model.trunk.modules() if isinstance(layer, nn.Conv2d)]
+    layers: list[tuple[Any, float]] = [(conv, gains[0]) for conv in convs]
     if hasattr(model.encoder, "fc6"):
         layers += zip((model.encoder.fc6, model.encoder.fc7), gains[1:], strict=True)
     gain_of_input = 1.0

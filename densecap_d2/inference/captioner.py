@@ -32,6 +32,7 @@ from .search import Candidates, Query, best_hits, find_candidates
 from .sources import Input, fail, to_picture
 
 MAX_PHRASE_LENGTH = 500  # Characters.
+_LARGEST = 1e30  # PyTorch refuses a finite threshold that float32 cannot hold.
 _GPU_WINDOW = 4  # On a GPU, this many batches are read ahead, to group pictures by size.
 
 
@@ -321,10 +322,11 @@ class DenseCaptioner:
         )
         if per_picture is not None and per_picture < 1:
             raise DenseCapError(f"per_picture is {per_picture}. Ask for 1 region or more.")
+        floor = self._display.search_thresh if score_thresh is None else score_thresh
         return Query(
             phrase=self.model.retriever.read_query(phrase),
             top_k=top_k,
-            floor=self._display.search_thresh if score_thresh is None else score_thresh,
+            floor=float(np.clip(floor, -_LARGEST, _LARGEST)) if np.isfinite(floor) else floor,
             nms_thresh=options.nms_thresh,
             repeats=self._display.repeats if nms_thresh is None else None,
             per_picture=per_picture,

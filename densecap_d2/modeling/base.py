@@ -271,8 +271,8 @@ class CaptioningRCNN(GeneralizedRCNN):
         Returns:
             The head's inputs. Their `proposals` are an empty list if the RPN was skipped.
         """
-        images = self.preprocess_image(batched_inputs)
-        pictures = [self._bgr(x["image"].to(self.device)) for x in batched_inputs]
+        moved = [{"image": x["image"].to(self.device)} for x in batched_inputs]
+        images, pictures = self.preprocess_image(moved), [self._bgr(x["image"]) for x in moved]
         cache = self.feature_cache if self.trunk.training else None
         keys = (
             list(map(self._cache_key, batched_inputs)) if cache or self.detector.is_cached else []

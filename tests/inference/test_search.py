@@ -160,6 +160,10 @@ def test_a_threshold_keeps_the_hits_above_it(model_file, photos, capsys):
     found = captioner.search(photos, "a cat", score_thresh=(scores[2] + scores[3]) / 2)
     assert [hit.scores[0] for hit in found] == pytest.approx(scores[:3], abs=1e-4)
     assert len(captioner.find(photos[0], "a cat", score_thresh=scores[0] + 1)) == 0
+    assert [len(captioner.find(photos[0], "a cat", score_thresh=t)) for t in (-1e300, 1e300)] == [
+        5,
+        0,
+    ]
     capsys.readouterr()
     run("search", "a cat", *photos, "--model", model_file, "--score-thresh", 99, "--json", "-")
     out, err = capsys.readouterr()
