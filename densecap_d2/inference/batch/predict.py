@@ -6,7 +6,7 @@ import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from itertools import chain
 from pathlib import Path
 
@@ -42,14 +42,13 @@ def describe(args: Namespace) -> None:
         sinks.append(printer(is_all_there_is=not (sinks or drawings)))
 
     journal = args.jsonl and Journal(args.jsonl, settings)
-    with journal.open(batch.files) if journal else nullcontext():
+    with journal.open(batch.files) if journal else nullcontext(), ExitStack() as stack:
         files = _left_to_do(batch.files, journal) if journal else batch.files
         total = None if any(map(is_video, files)) else len(files)
         has_bar = total != 1 and (args.jsonl or sys.stderr.isatty())
         running = parallel.run(job, files, journal.lacks if journal else None)
-        outcomes: Iterable[Outcome] = tqdm(
-            running, total=total, unit=" pictures", delay=2, disable=not has_bar
-        )
+        bar = tqdm(running, total=total, unit=" pictures", delay=2, disable=not has_bar)
+        outcomes: Iterable[Outcome] = stack.enter_context(bar)
         if journal and (sinks or drawings):
             drawings = _left_to_draw(drawings, journal)
             # The reports are written in full, so they need the finished pictures too.
