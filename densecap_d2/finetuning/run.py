@@ -18,7 +18,7 @@ from ..evaluation.meteor import check_meteor
 from ..everyday.assembly import refuse_language_model
 from ..inference.captioner import DenseCaptioner
 from ..io.files import check_not_inputs, digest, digest_of_file, write_json
-from ..io.overwriting import discard, discard_if_untouched, publish
+from ..io.overwriting import discard, publish
 from ..logs import set_up_logging
 from ..settings.choices import check_choices
 from ..settings.reading import override
@@ -123,10 +123,6 @@ def _train(
             discard(Path(cfg.OUTPUT_DIR, name))
     write_config(cfg)
     trainer.train()
-    period = cfg.SOLVER.CHECKPOINT_PERIOD
-    # Delete the periodic checkpoints, which were only needed for resuming.
-    for step in range(period - 1, cfg.SOLVER.MAX_ITER, period):
-        discard_if_untouched(Path(cfg.OUTPUT_DIR, f"model_{step:07d}.pth"))
 
 
 def _check_output(output: Path, start: Path) -> None:

@@ -17,6 +17,7 @@ TRAIN, VAL = "finetune_train", "finetune_val"
 CACHE = ".finetune_cache"  # In the output folder, until the run is over.
 
 _RATES = {"AdamW": 3e-4, "SGD": 1e-3}
+_MOMENTUM = 0.98  # The papers', for which SGD's rate above is meant.
 _MOST_WORDS = 30  # The most words in a label. The "detailed" model's sentences must fit.
 _SENTENCE_WORDS = 7  # Labels of this mean length are sentences. Visual Genome's have five words.
 _SENTENCE_BEAM_SIZE = 4  # Greedy search begins sentences that it cannot finish.
@@ -51,6 +52,8 @@ def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = (
 
     solver = cfg.SOLVER
     solver.BASE_LR = choose("SOLVER.OPTIMIZER", solver.OPTIMIZER, _RATES)
+    if solver.OPTIMIZER == "SGD" and solver.REFERENCE_WORLD_SIZE > 1:
+        solver.MOMENTUM = _MOMENTUM  # Training on several processes lowered it, for a higher rate.
     solver.LR_SCHEDULER_NAME = "WarmupCosineLR"
     solver.WARMUP_ITERS, solver.REFERENCE_WORLD_SIZE = 10, 0
     solver.STEPS = solver.RESTARTS = ()

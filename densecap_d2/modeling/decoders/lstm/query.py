@@ -4,14 +4,12 @@ import logging
 
 from ....errors import DenseCapError
 from ....structures import TOKENIZERS, Vocabulary
+from ....structures.names import FUNCTION_WORDS
 
 logger = logging.getLogger(__name__)
 
 # Words that do not describe an object, and so cannot stand in for a whole query.
-_FUNCTION_WORDS = """
-    a an the this that these those some any one two three his her its their my of and or with
-    without in on at by to for from near next over under behind is are has have there
-"""
+_FUNCTION_WORDS = FUNCTION_WORDS | {"one", "two", "three"}
 
 
 def known_words(vocabulary: Vocabulary, text: str) -> str:
@@ -30,7 +28,7 @@ def known_words(vocabulary: Vocabulary, text: str) -> str:
         forms = {word: commonest[stem(word)] for word in words if stem(word) in commonest} | forms
     known = [forms[word] for word in words if word in forms]
     unknown = ", ".join(dict.fromkeys(repr(word) for word in words if word not in forms))
-    if not known or (unknown and set(known) <= set(_FUNCTION_WORDS.split())):
+    if not known or (unknown and set(known) <= _FUNCTION_WORDS):
         raise DenseCapError(
             f"The model knows no word of {text!r} to search for: it lacks {unknown or 'all'}. "
             "Try commoner words, or the model `general`, which takes any phrase."
