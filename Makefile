@@ -23,8 +23,9 @@ demo-train: env
 		--objects output/scenes/objects.json --output output/demo-train
 	@echo "The drawing is in output/demo-train/"
 
+# The tests' small models gain more from a second process than from a second thread.
 test: env
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: env
 	$(BIN)/ruff check .

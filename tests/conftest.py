@@ -10,6 +10,14 @@ from densecap_d2.checkpoint.model_file import save_model
 from densecap_d2.data.scenes import write_scenes
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Send the tests that share a trained or a loaded model to the same one of xdist's workers."""
+    for item in items:
+        group = "trained" if "trained" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def forget_datasets():
     for name in [name for name in DatasetCatalog if not name.startswith("vg_")]:
         if MetadataCatalog.get(name).get("open_index"):

@@ -49,7 +49,10 @@ def go(few_scenes, tmp_path, forget, monkeypatch):
                 raise
         return plan["steps"]
 
-    return start
+    # A shell makes a background job ignore SIGINT, and training leaves an ignored signal so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield start
+    signal.signal(signal.SIGINT, inherited)
 
 
 def move_a_box(data):

@@ -40,7 +40,7 @@ def test_a_gpu_looks_ahead_to_fill_its_batches(device, expected, model_file, tmp
     captioner = DenseCaptioner.load(model_file, "cpu")
     model, sizes = captioner.model, batch_sizes(captioner.model)
     captioner.model = type("Elsewhere", (), {"device": torch.device(device)})()
-    captioner.model.roi_heads = model.roi_heads
+    captioner.model.options = model.options
     monkeypatch.setattr(
         "densecap_d2.inference.captioner.predict", lambda _, *more: predict(model, *more)
     )
