@@ -3,7 +3,7 @@ import re
 from helpers import ROOT
 
 from densecap_d2.data import records
-from densecap_d2.data.formats import rows, xml_files
+from densecap_d2.data.formats import pickles, rows, xml_files
 from densecap_d2.inference.captioner import MAX_PHRASE_LENGTH
 from densecap_d2.io import jsonio, pictures
 from densecap_d2.modeling import options
@@ -21,6 +21,7 @@ def test_the_docs_state_the_limits_of_the_code():
         f"{jsonio.MAX_NAME:,} characters",
         f"{jsonio.MAX_BYTES // 2**30} GB, nested {jsonio.MAX_DEPTH} deep",
         f"{rows.MAX_BYTES // 2**30} GB",
+        f"{pickles.MAX_BYTES // 2**20} MB, and {pickles.MAX_MEMORY // 2**30} GB in memory",
         f"{MAX_PHRASE_LENGTH} characters, of which `cocg` and `general` read the first 63 tokens",
         f"{options.MAX_BEAM_SIZE}",
         f"{options.MAX_TOKENS:,}",
