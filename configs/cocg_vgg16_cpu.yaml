@@ -1,4 +1,4 @@
-# cocg_vgg16 with its own layers and solver, cut down to 90 minutes of a core. Pass the data with
+# cocg_vgg16 with its own layers and solver, cut down to 95 minutes of a core. Pass the data with
 # --data. docs/experiments.md says why so short a run needs the settings marked with a star.
 _BASE_: cocg_vgg16.yaml
 MODEL:
