@@ -23,7 +23,7 @@ from ..checkpoint import Checkpointer, ModelFile, find_model
 from ..config import NO_DATA, Kind, keys_of
 from ..data.catalog import load_dataset, register_densecap_dataset
 from ..errors import DenseCapError
-from ..everyday.assembly import refuse_language_model
+from ..everyday.assembly import refuse_untrainable
 from ..io.files import atomic_write
 from ..io.overwriting import prepare_to_append, publish, superseding
 from ..logs import log_to_file, set_up_logging
@@ -183,7 +183,7 @@ def _configure(args: Namespace, set_keys: set[str]) -> CfgNode:
     cfg = load_config(args.config_file, args.opts)
     check_choices(cfg)
     if not args.eval_only:
-        refuse_language_model(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
+        refuse_untrainable(cfg)
     if args.data:
         register_densecap_dataset("data", args.data, args.images, caption_field=args.caption_field)
         cfg.DATASETS.TRAIN = ("data_train",)

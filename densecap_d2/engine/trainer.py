@@ -38,7 +38,7 @@ from ..config import Kind, keys_of
 from ..data.mapper import DenseCapMapper
 from ..errors import DenseCapError, first_line, system_message
 from ..evaluation.evaluator import DenseCapEvaluator
-from ..everyday.assembly import refuse_language_model
+from ..everyday.assembly import refuse_untrainable
 from ..io.files import digest
 from ..modeling import CaptioningRCNN
 from ..modeling.backbones.feature_cache import with_fingerprint
@@ -202,7 +202,7 @@ class DenseCapTrainer(DefaultTrainer):
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> CaptioningRCNN:
-        refuse_language_model(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
+        refuse_untrainable(cfg)
         check_device(cfg)
         model = build_model(cfg, cls.build_vocabulary(cfg))
         frozen = submodules(model, "SOLVER.FROZEN_MODULES", cfg.SOLVER.FROZEN_MODULES)

@@ -105,3 +105,8 @@ def refuse_language_model(cfg: CfgNode, command: str, instead: str) -> None:
             f"`{command}` does not take the detailed model, or any other with {name}: a pretrained "
             f"language model writes its captions. {instead}"
         )
+
+
+def refuse_untrainable(cfg: CfgNode) -> None:
+    """Raise if the config's model cannot be trained, and name the config to train instead."""
+    refuse_language_model(cfg, "train", "Train the config cocg_siglip, whose regions it words.")
