@@ -1,9 +1,11 @@
 """The keys that this plugin adds to Detectron2's config, each with its default and its purpose.
 
-model.py     the backbones and the papers' head
-everyday.py  the shipped models `cocg`, `detailed` and `general`
-running.py   the data, the solver, evaluation and what is shown
-stock.py     what this plugin needs to know about Detectron2's own keys
+model.py           the backbones and the papers' head
+everyday.py        the shipped models `cocg`, `detailed` and `general`
+language_model.py  how `detailed` words its captions
+search.py          how those three score a phrase
+running.py         the data, the solver, evaluation and what is shown
+stock.py           what this plugin needs to know about Detectron2's own keys
 """
 
 import copy
@@ -11,7 +13,8 @@ import copy
 import torch
 from detectron2.config import CfgNode
 
-from . import everyday, model, running, stock  # noqa: F401 (Importing declares the keys.)
+# Importing these modules declares their keys.
+from . import everyday, language_model, model, running, search, stock  # noqa: F401
 from .keys import KEYS, Kind, keys_of
 from .model import share_weights
 
