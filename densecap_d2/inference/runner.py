@@ -72,6 +72,7 @@ class Sample:
         self._scale = np.tile(resized.shape[1::-1], 2) / self._original
         pixels = resized[:, :, ::-1] if cfg.INPUT.FORMAT == "RGB" else resized
         self.input: dict[str, Any] = {"image": torch.from_numpy(pixels.transpose(2, 0, 1).copy())}
+        self.input["original"] = picture.bgr
         if objects is not None:
             corners, names = objects if isinstance(objects, Regions) else (objects, [])
             corners, names = usable_objects(Regions(as_boxes(corners), names), picture.size, name)

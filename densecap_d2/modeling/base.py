@@ -5,6 +5,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import (
@@ -48,6 +49,7 @@ class HeadInputs(NamedTuple):
     objects: list[Boxes] | None  # Each image's context objects, best first, if the model uses any.
     detections: list[Any]  # Each image's result of the detector, or None where that did not run.
     pictures: list[Tensor]  # Each image (3, H, W) before normalisation, in BGR from 0 to 255.
+    originals: list[np.ndarray | None]  # Each input's "original", or None if it has none.
     losses: dict[str, Tensor]  # The RPN's losses. Empty outside training.
 
 
@@ -56,6 +58,8 @@ class CaptioningRCNN(GeneralizedRCNN):
 
     An input dict may have "objects": `Boxes` in the coordinates of its "image", sorted by score,
     best first. If the model needs objects and an input has none, a frozen detector finds them.
+    It may also have "original": the BGR array (H, W, 3) that "image" was resized from, in which
+    a model can read fine print.
     Inference raises an error unless all weights were loaded or the model has been trained.
 
     A subclass implements the methods that raise `NotImplementedError`, and has these attributes.
@@ -294,7 +298,10 @@ class CaptioningRCNN(GeneralizedRCNN):
             proposals, losses = self.proposal_generator(images, features, targets)
         if proposing:
             proposals = list(map(self.detector.add_proposals, proposals, detections))
-        return HeadInputs(images, features, proposals, objects, detections, pictures, losses)
+        originals = [x.get("original") for x in batched_inputs]
+        return HeadInputs(
+            images, features, proposals, objects, detections, pictures, originals, losses
+        )
 
     def precision(self) -> AbstractContextManager:
         """Return a context manager that autocasts to bfloat16, if that is enabled and fast."""
