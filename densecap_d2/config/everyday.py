@@ -91,10 +91,10 @@ naming.COSINE_SCALE = 30.0
 naming.FLOOR = Key(0.5, Kind.PREDICTING)
 # general: a caption may mention a name without a penalty if it is among this many names that SigLIP
 # ranks highest for the region, or for the whole image.
-naming.IN_VIEW = Key(30, Kind.PREDICTING)
+naming.IN_VIEW = Key(30, Kind.PREDICTING | Kind.NOT_STORED)
 # general: the penalty for any other name is this factor times the amount by which its SigLIP logit
 # falls short of those. A high value leads to odd phrases.
-naming.DOUBT = Key(0.5, Kind.PREDICTING)
+naming.DOUBT = Key(0.5, Kind.PREDICTING | Kind.NOT_STORED)
 # Whether captions are sentences, not short phrases. If so, none ends on a word such as "and", and
 # cocg learns to say a second name that it has not detected, as in "the fence is made of metal".
 # `finetune` sets this for long labels.

@@ -28,6 +28,8 @@ class Kind(Flag):
     RECALLED = auto()
     # It counts training steps, and so is scaled with the number of processes.
     STEPS = auto()
+    # It does not change what `index` stores of a photo, so all of its values share one store.
+    NOT_STORED = auto()
     # Keys of the next three kinds are not read while the model is built, and yet are not unused.
     READ_LATE = auto()  # Training reads it just before its first step.
     READ_BY_COMMAND = auto()  # The command reads it, before or after it trains or evaluates.

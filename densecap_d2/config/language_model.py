@@ -2,7 +2,7 @@
 
 from .keys import Kind, Section
 
-writer = Section("MODEL.DENSECAP.LANGUAGE_MODEL", Kind.PREDICTING)
+writer = Section("MODEL.DENSECAP.LANGUAGE_MODEL", Kind.PREDICTING | Kind.NOT_STORED)
 # Any model with a chat template that transformers loads as image-text-to-text, by its name on
 # huggingface.co or its folder.
 writer.NAME = "HuggingFaceTB/SmolVLM-500M-Instruct"

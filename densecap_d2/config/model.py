@@ -139,18 +139,18 @@ head.SOURCE_WEIGHTS = Key([], harmless=lambda trained, now: len(trained) == len(
 # datasets label every small thing, whereas people describe the large ones first.
 head.SIZE_EXPONENT = Key(0.0, Kind.PREDICTING)
 # Decoding stops after this many tokens, the end token included.
-head.MAX_TOKENS = Key(15, Kind.PREDICTING)
+head.MAX_TOKENS = Key(15, Kind.PREDICTING | Kind.NOT_STORED)
 # Whether a caption may hold <unk>, as in the papers. If not, the next best word is taken.
-head.EMIT_UNKNOWN = Key(True, Kind.PREDICTING)
+head.EMIT_UNKNOWN = Key(True, Kind.PREDICTING | Kind.NOT_STORED)
 # This is subtracted from the end token's log-probability, so a higher value gives longer captions.
-head.END_PENALTY = Key(0.0, Kind.PREDICTING)
+head.END_PENALTY = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
 # The width of the beam search. 1 is greedy decoding, as in the papers.
-head.BEAM_SIZE = Key(1, Kind.PREDICTING)
+head.BEAM_SIZE = Key(1, Kind.PREDICTING | Kind.NOT_STORED)
 # Whether a region with an empty caption has its box refined. The JIVC authors' code leaves it.
-head.MOVE_EMPTY = Key(True, Kind.PREDICTING)
+head.MOVE_EMPTY = Key(True, Kind.PREDICTING | Kind.NOT_STORED)
 # Your own keys under MODEL that may differ from those that the weights were trained with, such as
 # "MODEL.MY_PART.THRESHOLD" or "MODEL.MY_PART.*".
-head.FREE_KEYS = Key([], Kind.FREE | Kind.READ_EACH_CALL)
+head.FREE_KEYS = Key([], Kind.FREE | Kind.READ_EACH_CALL | Kind.NOT_STORED)
 
 encoder = Section("MODEL.DENSECAP.ENCODER")
 # Any name in ENCODER_REGISTRY. The papers' encoder is fc6 to fc8.
@@ -159,7 +159,7 @@ encoder.NAME = "FCEncoder"
 decoder = Section("MODEL.DENSECAP.DECODER")
 # Any name in DECODER_REGISTRY, which builds a DenseCapRCNN. Or one of "NamingDecoder" (general),
 # "GroundedDecoder" (cocg) and "LanguageModelDecoder" (detailed), which build an EverydayRCNN.
-decoder.NAME = Key("LSTMDecoder", harmless=share_weights)
+decoder.NAME = Key("LSTMDecoder", Kind.NOT_STORED, harmless=share_weights)
 # A config file or an override may put any keys here, for a decoder of your own.
 decoder.OPTIONS = CfgNode(new_allowed=True)
 

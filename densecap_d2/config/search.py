@@ -1,10 +1,10 @@
 """The keys by which `cocg`, `detailed` and `general` score a phrase in a search."""
 
-from .keys import Kind, Section
+from .keys import Key, Kind, Section
 
-search = Section("MODEL.DENSECAP.SEARCH", Kind.PREDICTING)
+search = Section("MODEL.DENSECAP.SEARCH", Kind.PREDICTING | Kind.NOT_STORED)
 # How many of its most probable names are stored with each region.
-search.NAMES_KEPT = 16
+search.NAMES_KEPT = Key(16, Kind.PREDICTING)
 # A region matches a name in the query if its score, times its probability of having that name, is
 # above this value.
 search.LEAST_CHANCE = 0.15
@@ -13,7 +13,7 @@ search.LEAST_CHANCE = 0.15
 search.KIND_SHARE = 0.15
 # SigLIP compares the query with a blend of the region's and the whole image's embeddings. This is
 # the image's share in it.
-search.PICTURE_SHARE = 0.3
+search.PICTURE_SHARE = Key(0.3, Kind.PREDICTING)
 # SigLIP's logit for the query is lowered by this share of the log-sum-exp of the region's logits
 # for all names, so that a region which clearly shows something else ranks lower.
 search.RIVALS_SHARE = 0.6

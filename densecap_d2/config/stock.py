@@ -87,6 +87,7 @@ _declare("SOLVER.CLIP_GRADIENTS.CLIP_TYPE", choices=("full_model", "norm", "valu
 
 # Predicting.
 _declare("MODEL.RPN.*_TEST MODEL.ROI_HEADS.*_TEST", Kind.PREDICTING)
+_declare("MODEL.ROI_HEADS.*_TEST", Kind.NOT_STORED)
 _declare("INPUT.M??_SIZE_TEST", Kind.PREDICTING | Kind.READ_EACH_CALL)
 
 # The parts of Detectron2 that no model here has.
