@@ -7,7 +7,7 @@ from collections.abc import Callable
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 LINGER_SECONDS = 30
-_POLL_SECONDS = 0.2
+POLL_SECONDS = 0.2
 
 IsStopping = Callable[[], bool]
 
@@ -17,7 +17,7 @@ async def receive_by(receive: Receive, deadline: float, is_stopping: IsStopping)
     waiting = asyncio.ensure_future(receive())
     try:
         while not is_stopping() and (left := deadline - time.monotonic()) > 0:
-            await asyncio.wait([waiting], timeout=min(left, _POLL_SECONDS))
+            await asyncio.wait([waiting], timeout=min(left, POLL_SECONDS))
             if waiting.done():
                 return waiting.result()
         return None

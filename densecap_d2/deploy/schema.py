@@ -44,6 +44,10 @@ class Task(BaseModel):
         """Tell whether the two can run as one batch, which shares its errors and warnings."""
         return False
 
+    def needs_detail(self) -> bool:
+        """Tell whether to run it on the model that has a language model as its describer."""
+        return False
+
     def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
         """Return the body of the answer for each picture."""
         raise NotImplementedError
@@ -72,6 +76,14 @@ class Describe(Task):
     beam_size: int | None = Field(
         None, ge=1, le=MAX_BEAM_SIZE, description="Captions to weigh for each region."
     )
+    detailed: bool = Field(
+        False,
+        description="Have a language model word the captions, as the model `detailed` does. "
+        "Without bbox, the first region is then the whole picture.",
+    )
+
+    def needs_detail(self) -> bool:
+        return self.detailed
 
     def can_join(self, other: Task) -> bool:
         return self == other and not self.bbox  # A box may be invalid in only one picture.
@@ -84,7 +96,7 @@ class Describe(Task):
             batch_size=len(pictures),
             boxes=(lambda _: to_corners(self.bbox)) if self.bbox else None,
             keep_all=self.all,
-            **self.model_dump(exclude={"all", "bbox"}),
+            **self.model_dump(exclude={"all", "bbox", "detailed"}),
         )
         return [result.to_dicts() for result in results]
 
@@ -124,6 +136,10 @@ class Health(BaseModel):
     default_top_k: int = Field(description="Without options, /describe gives at most so many")
     default_score_thresh: Threshold = Field(description="regions, which score above this.")
     default_search_thresh: Threshold = Field(description="The score that /find asks of a hit.")
+    can_detail: bool = Field(description="Whether /describe says more with detailed=true.")
+    detail_download_mb: int | None = Field(
+        description="What the first such request has yet to download, or null if that is unknown."
+    )
 
 
 class Problem(BaseModel):

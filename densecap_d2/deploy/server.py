@@ -15,7 +15,9 @@ from PIL import EpsImagePlugin
 
 from .. import __version__
 from ..errors import DenseCapError
-from .connections import IsStopping, Lingering
+from ..visualization.short_paths import ShortPaths
+from .connections import POLL_SECONDS, IsStopping, Lingering
+from .detail import can_detail
 from .hosts import HostGuard, HostPolicy
 from .schema import Describe, Find, Health, Preview, Problem, Region, Task
 from .uploads import REQUEST_BODY, Uploads, busy
@@ -31,7 +33,7 @@ _PROBLEMS = {
     408: "The upload stalled, or is too slow",
     413: "The upload is too large",
     422: "The body is no picture, or the query cannot be used",
-    503: "The queue is full, or the server is stopping",
+    503: "The queue is full, the server is stopping, or the language model's download failed",
 }
 _TAKES_A_PICTURE: dict[str, Any] = {
     "openapi_extra": {"requestBody": REQUEST_BODY},
@@ -94,6 +96,9 @@ def _create_app(
         check_room()
         queued += 1
         try:
+            if task.needs_detail():
+                worker.detail.check()
+                await _until_downloaded(request, worker.detail.download(), is_stopping)
             job = worker.submit(task, data, file_name)
             result = await _unless_client_leaves(request, job.answer)
         except DenseCapError as error:
@@ -129,6 +134,8 @@ def _create_app(
             default_top_k=shown.REGIONS,
             default_score_thresh=shown.SCORE_THRESH,
             default_search_thresh=shown.SEARCH_THRESH,
+            can_detail=can_detail(worker.captioner.cfg),
+            detail_download_mb=worker.detail.download_mb(),
         )
 
     @app.get("/", include_in_schema=False)
@@ -165,6 +172,18 @@ async def _unless_client_leaves(request: Request, answer: Future) -> Any:
         answer.cancel()
         answered.cancel()
         left.cancel()
+
+
+async def _until_downloaded(request: Request, download: Future, is_stopping: IsStopping) -> None:
+    """Wait for a download, which goes on even if the client leaves."""
+    while not download.done():
+        if is_stopping():
+            raise busy("The server is stopping")
+        if await request.is_disconnected():
+            raise HTTPException(400, "The client has left.")
+        await asyncio.sleep(POLL_SECONDS)
+    if error := download.exception():
+        raise HTTPException(503, ShortPaths([]).text(str(error)))
 
 
 def free_port(host: str, port: int) -> int:

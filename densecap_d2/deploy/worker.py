@@ -13,9 +13,11 @@ from typing import Any
 import torch
 from PIL import Image
 
+from ..checkpoint import model_config
 from ..errors import DenseCapError
 from ..inference.captioner import DenseCaptioner
-from ..inference.sources import read_still
+from ..inference.sources import Picture, read_still
+from . import detail
 from .schema import Task
 
 MAX_PIXELS = 25_000_000  # A larger picture is reduced as it is read, since a batch holds several.
@@ -39,7 +41,12 @@ def load_warm(
     # slow the worker thread's pool.
     torch.set_num_threads(1)
     try:
-        captioner = DenseCaptioner.load(model, device, overrides)
+        cfg = model_config(model, overrides)
+        cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
+        keys = overrides[::2]
+        if detail.can_detail(cfg):  # The language model's keys take effect when it is asked for.
+            keys = [key for key in keys if not key.startswith(detail.KEYS)]
+        captioner = DenseCaptioner(cfg, keys)
         picture = Image.new("RGB", (64, 64))
         captioner.describe(picture)
         _warm_search(captioner, picture)
@@ -65,7 +72,7 @@ class Worker:
     """
 
     def __init__(self, captioner: DenseCaptioner, batch_size: int) -> None:
-        self.captioner = captioner
+        self.captioner, self.detail = captioner, detail.Detail(captioner)
         self.batch_size = batch_size
         self._waiting: deque[Job] = deque()
         self._lock = threading.Lock()
@@ -102,11 +109,15 @@ class Worker:
                 pictures.append(read_still(job.data, job.file_name, MAX_PIXELS))
                 jobs.append(job)
         answers: list[Any] = []
-        self.captioner.warned_of.clear()  # Repeat earlier warnings for this batch's clients.
         with _on_behalf_of(jobs):
-            answers = jobs[0].task.run(self.captioner, pictures) if jobs else []
+            answers = self._run(jobs[0].task, pictures) if jobs else []
         for job, answer in zip(jobs, answers, strict=False):
             job.answer.set_result(answer)
+
+    def _run(self, task: Task, pictures: list[Picture]) -> list[Any]:
+        captioner = self.detail.captioner if task.needs_detail() else self.captioner
+        captioner.warned_of.clear()  # Repeat earlier warnings for this batch's clients.
+        return task.run(captioner, pictures)
 
 
 class _Listener(logging.Handler):

@@ -1,10 +1,14 @@
 import socket
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
-from densecap_d2 import DenseCaptioner
+from densecap_d2 import DenseCapError, DenseCaptioner
+from densecap_d2.deploy import detail
 from densecap_d2.deploy.hosts import HostPolicy
 from densecap_d2.deploy.server import create_server
 from densecap_d2.deploy.worker import Worker
@@ -23,6 +27,42 @@ def gate(worker):
     worker.captioner.model.backbone.register_forward_pre_hook(lambda *_: event.wait(60) and None)
     yield event
     event.set()
+
+
+@pytest.fixture
+def language_model(worker, monkeypatch):
+    """Stands in for the language model: it shouts, and its download waits for `arrives`."""
+
+    class Shouting(DenseCaptioner):
+        def __init__(self, cfg):
+            state.loads.append(cfg.MODEL.DENSECAP.DECODER.NAME)
+            vars(self).update(vars(worker.captioner))
+
+        def describe_all(self, *given, **options):
+            for result in super().describe_all(*given, **options):
+                yield replace(result, captions=[text.upper() for text in result.captions])
+
+    def download(*_):
+        state.downloads += 1
+        state.arrives.wait(60)
+        if state.fault:
+            raise DenseCapError(state.fault)
+        state.file = "model.safetensors"
+
+    state = SimpleNamespace(loads=[], downloads=0, arrives=threading.Event(), fault="", file=None)
+    monkeypatch.setattr(detail, "_PLAIN", worker.captioner.cfg.MODEL.DENSECAP.DECODER.NAME)
+    monkeypatch.setattr(detail, "DenseCaptioner", Shouting)
+    monkeypatch.setattr(detail, "hub_file", download)
+    monkeypatch.setattr(detail, "try_to_load_from_cache", lambda *_, **__: state.file)
+    state.arrives.set()
+    yield state
+    state.arrives.set()
+
+
+@pytest.fixture
+def client(serve):
+    with httpx.Client(base_url=serve(queue_size=6), timeout=60, trust_env=False) as client:
+        yield client
 
 
 @pytest.fixture

@@ -72,6 +72,7 @@ def test_with_a_mouse(visit, photo, gate):
     expect(page.locator("#status")).to_have_text("Describing the photo…")
     gate.set()
     expect(page.locator("li").first).to_be_visible()
+    expect(page.get_by_text("Describe in detail")).to_be_hidden()  # This model cannot.
     every = ask(page, "describe?top_k=30", photo)
     page.fill("#score", "0")
     expect_captions(page, every)
@@ -233,6 +234,42 @@ def test_doubtful_matches_are_marked_and_shown_where_there_are_no_others(visit, 
     page.locator("#score").press("Home")
     expect(page.locator("#status")).to_contain_text(f"and {len(hits) - 1} doubtful")
     assert download(page) == hits[:1] + marked[1:]
+
+
+def test_describing_in_detail(visit, photo, language_model):
+    page = visit()
+    button, cost = page.get_by_role("button", name="Describe in detail"), page.locator("#cost")
+    page.set_input_files("#file", photo)
+    expect(cost).to_have_text("The first click downloads about 1 GB.")
+    plain = download(page)
+    assert (language_model.downloads, language_model.loads) == (0, [])
+
+    language_model.fault = "Cannot load it. Check the network."
+    button.click()
+    expect(page.get_by_role("alert")).to_have_text(language_model.fault)
+    expect(button).to_have_attribute("aria-pressed", "false")
+    expect_captions(page, plain)
+
+    language_model.fault = ""
+    language_model.arrives.clear()
+    button.press("Enter")
+    expect(page.locator("#status")).to_contain_text("Downloading the language model")
+    language_model.arrives.set()
+    detailed = ask(page, f"describe?detailed=true&top_k={len(plain) + 1}", photo)
+    expect_captions(page, detailed)
+    assert download(page) == detailed != plain
+    expect(page.locator("li").first).to_contain_text("whole photo")
+    expect(page.locator("#photo img")).to_have_attribute("alt", detailed[0]["caption"])
+    expect(cost).not_to_contain_text("download")
+
+    page.locator("#draw").press("Enter")
+    page.keyboard.press("Enter")
+    drawn = ask(page, "describe?detailed=true&bbox=120,90,160,120", photo)
+    expect_captions(page, drawn + detailed)
+    page.route("**/describe*", lambda route: route.abort())  # It has both answers already.
+    for regions in (plain, detailed):
+        button.click()
+        expect_captions(page, drawn + regions)
 
 
 @pytest.mark.parametrize("is_secure", [True, False])

@@ -19,12 +19,6 @@ from densecap_d2.deploy import uploads
 
 
 @pytest.fixture
-def client(serve):
-    with httpx.Client(base_url=serve(queue_size=6), timeout=60, trust_env=False) as client:
-        yield client
-
-
-@pytest.fixture
 def photo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return write_picture(tmp_path / "007 café.jpg").relative_to(tmp_path)
@@ -94,6 +88,7 @@ def test_each_refusal_gives_its_reason(client, photo):
         ("/describe?all=1&top_k=2", {"content": data}, 422, "only one"),
         ("/describe", {"content": data, "headers": {"host": "a.example"}}, 403, "--allow-host"),
         ("/describe", {"content": data, "headers": {"origin": "http://a.example"}}, 403, "pages"),
+        ("/describe?detailed=true", {"content": data}, 422, "Serve cocg"),
         ("/find", {"content": data}, 422, "phrase: "),
         ("/find?phrase=zebra", {"content": data}, 422, "'zebra'"),
     ]:

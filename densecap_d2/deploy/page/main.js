@@ -7,6 +7,7 @@ import { isDrawing, onDrawing, stopDrawing } from "./pointer.js";
 import { choose, showRegions } from "./regions.js";
 import { copyCaptions, download } from "./saving.js";
 import { call, post } from "./server.js";
+import { cancel, clearMessages, complain, onWaiting, pending, wait } from "./waiting.js";
 
 const REGIONS = 30, HITS = 12;  // Asked for at once, so that the slider needs no server.
 const DOUBTFUL_HITS = 3;  // Shown at first where no hit is good enough.
@@ -14,46 +15,30 @@ const ANY_SCORE = -1e30;
 const WELCOME = $("#welcome").textContent;
 const slider = $("#score");
 
-let photo;  // {file, regions, drawn, least}: what the model found, the user's boxes, and the slider's value.
+let health;  // The server's latest account of itself.
+// {file, regions, drawn, least, detail}: what the model found, the user's boxes, the slider's value,
+// and the {regions, least} that the language model last worded.
+let photo;
+let isDetailed = false;  // Whether `photo.detail` is on show.
 let search;  // {phrase, regions, least}, while its hits are shown.
-// Maps the purpose of each request under way to its {controller, message}. A purpose is "open",
-// "describe", "find", or a drawn box's region.
-const pending = new Map();
 
 const roundDown = (score) => Math.floor(100 * score) / 100;
+const leastOf = (regions) => roundDown(Math.min(1, ...regions.map((region) => region.score)));
 const drawnOnShow = () => (search ? [] : photo.drawn);
-const passing = ({ regions = [], least } = search ?? photo) => regions.filter((region) => region.score >= least);
+const onShow = () => search ?? (isDetailed ? photo.detail : photo);
+const passing = ({ regions = [], least } = onShow()) => regions.filter((region) => region.score >= least);
 const described = () => [...drawnOnShow(), ...passing()].filter((region) => "caption" in region);
 const canSave = () => described().length > 0 && !drawnOnShow().some((region) => pending.has(region));
 
 // Actions
 
-// Does `work` in the waiting state, and shows what comes of it. Only newer work for the same purpose cancels it.
-async function wait(purpose, message, work) {
-  cancel(purpose);
-  const controller = new AbortController(), { signal } = controller;
-  pending.set(purpose, { controller, message });
-  clearMessages();
-  show();
-  const error = await work(signal).then(() => null, (error) => error);
-  if (signal.aborted) return;
-  pending.delete(purpose);
-  show();
-  if (error) (purpose === "open" ? refusePhoto : complain)(error.message);
+async function withHealth(request, signal) {
+  const [answer, latest] = await Promise.all([request, call("health", { signal })]);
+  health = latest;
+  return answer;
 }
 
-function cancel(purpose) {
-  pending.get(purpose)?.controller.abort();
-  pending.delete(purpose);
-}
-
-const complain = (message) => tell("#error", message);
 const refusePhoto = (reason) => complain(photo ? `${reason} The page still shows ${photo.file.name}.` : reason);
-
-function clearMessages() {
-  tell("#error", "");
-  tell("#warning", "");
-}
 
 // The photo on show stays until the server has read the new one. What is shown is the server's
 // reading of it, since a browser may turn the same file another way.
@@ -65,12 +50,13 @@ function openPhoto([first, ...others]) {
     });
     for (const purpose of pending.keys()) if (purpose !== "open") cancel(purpose);
     photo = { file, drawn: [] };
+    isDetailed = false;
     showPhoto(file.name, preview);
     stopDrawing();
     $("#phrase").value = "";
     describe();
     if (others.length) tell("#warning", `The page takes one photo at a time, so it shows only ${file.name}.`);
-  });
+  }, refusePhoto);
 }
 
 function endSearch() {
@@ -86,13 +72,31 @@ function describe() {
     return show();
   }
   wait("describe", "Describing the photo…", async (signal) => {
-    const [health, regions] = await Promise.all([
-      call("health", { signal }), post("describe", photo.file, { top_k: REGIONS }, signal),
-    ]);
+    const regions = await withHealth(post("describe", photo.file, { top_k: REGIONS }, signal), signal);
     // The slider starts where the command would stop.
     const last = regions[health.default_top_k - 1]?.score ?? 0;
     Object.assign(photo, { regions, least: Math.max(health.default_score_thresh, roundDown(last)) });
     $("#model").textContent = health.model;
+  });
+}
+
+// Has the regions that pass the slider worded by the language model, or goes back to the plain ones.
+function toggleDetail() {
+  if (!photo.regions) return;
+  const isGoingBack = pending.has("detail") || (isDetailed && !search);
+  const top_k = 1 + passing(photo).length;  // The first is the whole picture.
+  cancel("detail");
+  isDetailed = !isGoingBack && photo.detail?.top_k === top_k;
+  if (isDetailed) photo.detail.least = leastOf(photo.detail.regions);
+  $("#phrase").value = "";
+  describe();
+  if (isGoingBack || isDetailed) return;
+  const first = health.detail_download_mb ? "Downloading the language model, and then describing" : "Describing";
+  wait("detail", `${first} in detail…`, async (signal) => {
+    const regions = await post("describe", photo.file, { top_k, detailed: true }, signal);
+    health.detail_download_mb = 0;
+    photo.detail = { regions, top_k, least: leastOf(regions) };
+    isDetailed = true;
   });
 }
 
@@ -101,9 +105,8 @@ function find(phrase) {
   if (!phrase) return describe();
   search = null;
   wait("find", `Looking for “${phrase}”…`, async (signal) => {
-    const [health, hits] = await Promise.all([
-      call("health", { signal }), post("find", photo.file, { phrase, top_k: HITS, score_thresh: ANY_SCORE }, signal),
-    ]);
+    const query = { phrase, top_k: HITS, score_thresh: ANY_SCORE };
+    const hits = await withHealth(post("find", photo.file, query, signal), signal);
     const regions = hits.map((hit) => (hit.score < health.default_search_thresh ? { ...hit, doubtful: true } : hit));
     const last = regions.findLast((hit) => !hit.doubtful) ?? regions.slice(0, DOUBTFUL_HITS).at(-1);
     search = { phrase, regions, least: roundDown(last?.score ?? 0) };
@@ -117,7 +120,7 @@ function describeBox(bbox) {
   photo.drawn.unshift(region);
   choose(region);
   wait(region, "Describing your box…", async (signal) => {
-    const [answer] = await post("describe", photo.file, { bbox }, signal);
+    const [answer] = await post("describe", photo.file, { bbox, detailed: isDetailed }, signal);
     Object.assign(region, answer);
   });
 }
@@ -138,7 +141,7 @@ function show() {
   $("figure").hidden = $("#controls").hidden = false;
   $("main").ariaBusy = pending.size > 0;
 
-  const { regions = [], least = 0 } = search ?? photo;
+  const { regions = [], least = 0 } = onShow();
   const scores = [least, ...regions.map((region) => region.score)];
   const [min, max] = [Math.floor(Math.min(...scores)), Math.ceil(Math.max(...scores))];
   Object.assign(slider, { min, max, value: least, disabled: !regions.length });
@@ -150,6 +153,17 @@ function show() {
   // A button that is really disabled would lose the focus.
   $("#copy").ariaDisabled = $("#download").ariaDisabled = !canSave();
   setText($("#status"), status(waitingFor));
+  showDetail();
+}
+
+function showDetail() {
+  const size = health?.detail_download_mb, button = $("#detail button");
+  $("#detail").hidden = !health?.can_detail;
+  button.ariaPressed = pending.has("detail") || (isDetailed && !search);
+  button.ariaDisabled = !photo.regions;
+  if (size === null) setText($("#cost"), "The first click may download a language model.");
+  else setText($("#cost"), size ? `The first click downloads about ${Math.round(size / 100) / 10} GB.` : "Slower, and with alt text.");
+  $("#photo img").alt = photo.detail?.regions[0]?.caption || "Your photo";
 }
 
 function drawnEntry(region) {
@@ -164,7 +178,8 @@ function drawnEntry(region) {
 }
 
 function foundEntry(region, number) {
-  const note = (region.doubtful ? "doubtful · " : "") + region.score.toFixed(2);
+  const isWhole = region === photo.detail?.regions[0];
+  const note = isWhole ? "whole photo" : (region.doubtful ? "doubtful · " : "") + region.score.toFixed(2);
   return { region, number, caption: region.caption || "(no caption)", note };
 }
 
@@ -173,6 +188,7 @@ function status(waitingFor) {
   if (waitingFor) return waitingFor;
   if (search) return searchStatus(`“${search.phrase}”`);
   if (!photo.regions) return "";
+  if (isDetailed) return `The whole photo and ${passing().length - 1} of its regions, in detail.`;
   const count = passing().length, total = photo.regions.length;
   return `${count} of ${total} regions.${count || !total ? "" : " Lower the score to see the doubtful ones."}`;
 }
@@ -187,10 +203,11 @@ function searchStatus(phrase) {
 
 // The controls
 
+onWaiting(show);
 onFiles(openPhoto, refusePhoto);
 onDrawing(describeBox, show);
 slider.oninput = () => {
-  (search ?? photo).least = slider.valueAsNumber;
+  onShow().least = slider.valueAsNumber;
   show();
 };
 $("#search").onsubmit = (event) => {
@@ -198,6 +215,7 @@ $("#search").onsubmit = (event) => {
   find($("#phrase").value.trim());
 };
 $("#phrase").oninput = ({ target }) => { if ((search || pending.has("find")) && !target.value.trim()) describe(); };
+$("#detail button").onclick = toggleDetail;
 $("#back").onclick = () => {
   $("#status").focus({ preventScroll: true });  // This button is about to go.
   $("#phrase").value = "";
