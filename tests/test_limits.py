@@ -4,7 +4,7 @@ from helpers import ROOT
 
 from densecap_d2.data import records
 from densecap_d2.data.formats import pickles, rows, xml_files
-from densecap_d2.inference.captioner import MAX_PHRASE_LENGTH
+from densecap_d2.inference.search import MAX_PHRASE_LENGTH
 from densecap_d2.io import jsonio, pictures
 from densecap_d2.modeling import options
 

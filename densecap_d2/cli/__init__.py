@@ -20,6 +20,7 @@ from .terminal import guarded_output
 COMMANDS = (
     "predict",
     "search",
+    "index",
     "serve",
     "finetune",
     "train",

@@ -44,7 +44,7 @@ class Parser(ArgumentParser):
         )
         first = next(keys, len(words))
         args.inputs, args.opts = words[:first], words[first:]
-        if not args.inputs:
+        if not (args.inputs or getattr(args, "prune", False)) and words:
             self.error("give the pictures before the KEY VALUE overrides")
 
     def error(self, message: str) -> NoReturn:
@@ -80,16 +80,21 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_inputs(parser: ArgumentParser) -> None:
+def add_model(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="pictures, videos, folders or globs")
-    add_overrides(parser, PREDICTING_EXAMPLE)
     add(
         "--model",
         metavar="M",
         help="cocg (the default), detailed, general, starter, a model file, or an output folder",
     )
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="pictures, videos, folders or globs")
+    add_overrides(parser, PREDICTING_EXAMPLE)
+    add_model(parser)
     add(
         "--json", type=Path, metavar="FILE", help="write the regions as JSON; - for standard output"
     )

@@ -30,6 +30,11 @@ def configure(parser: ArgumentParser) -> None:
         help="at most N hits in a picture (default: 3, or more if the others have too few)",
     )
     add("--nms-thresh", type=float, metavar="IOU", help="the most that hits may overlap")
+    add(
+        "--indexed-only",
+        action="store_true",
+        help="pass over videos, and the photos that are not indexed yet",
+    )
     add("--output", type=Path, metavar="DIR", help="draw each picture's hits into this folder")
 
 
@@ -57,6 +62,7 @@ def run(args: Namespace) -> None:
             score_thresh=args.score_thresh,
             nms_thresh=args.nms_thresh,
             per_picture=args.per_picture,
+            indexed_only=args.indexed_only,
             on_error=batch.skip,
             progress=True,
         )
@@ -67,7 +73,7 @@ def run(args: Namespace) -> None:
             )
         yield from found
 
-    limits = args.top_k, args.score_thresh, args.nms_thresh, args.per_picture
+    limits = args.top_k, args.score_thresh, args.nms_thresh, args.per_picture, args.indexed_only
     settings = args.phrase, identity_or_none(model), args.opts, limits
     sinks = batch.report_sinks(args, f"Search: {args.phrase}", settings)
     if str(args.json) != "-":

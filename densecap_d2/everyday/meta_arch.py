@@ -26,6 +26,7 @@ from .describers.lstm import LSTMDescriber
 from .finder.base import Finder, Found
 from .lexicon import COLOURS
 from .regions import Named, Objects
+from .retriever.shortlist import Shortlist
 from .retriever.siglip import Retriever, Summary
 from .rewording import Rewording
 from .weights import adopt, prepare_to_load
@@ -66,6 +67,7 @@ class EverydayRCNN(CaptioningRCNN):
         lambda self: [self.context, self.describer.lstm, self.finder.namer, self.describer]
     )
     searchable_type = Summary
+    shortlist = property(lambda self: Shortlist(self.retriever))
 
     @torch.inference_mode(False)
     @configurable

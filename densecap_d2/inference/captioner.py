@@ -2,37 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
-from .. import __version__
 from ..architectures import load_for_inference
 from ..checkpoint import DEFAULT_MODEL, ModelFile, find_model, model_config
 from ..config import Kind, keys_of
 from ..errors import DenseCapError
-from ..io.files import as_text
-from ..io.identity import revision_of
 from ..io.listing import OnError
-from ..io.video import is_video
 from ..modeling.display import Display
 from ..settings.usage import Usage, note_idle, warn_of_no_effect
 from . import sources
 from .explanation import Explanation, explain
-from .region_cache import RegionCache
+from .library.library import Library
+from .library.location import Location
 from .result import Description
 from .runner import Sample, predict
-from .search import Candidates, Query, best_hits, find_candidates
+from .search import best_hits, find_candidates, make_query
 from .sources import Input, fail, to_picture
 
-MAX_PHRASE_LENGTH = 500  # Characters.
-_LARGEST = 1e30  # PyTorch refuses a finite threshold that float32 cannot hold.
 _GPU_WINDOW = 4  # On a GPU, this many batches are read ahead, to group pictures by size.
 
 
@@ -59,8 +51,7 @@ class DenseCaptioner:
         usage.warn_of_unused(self.model)
         # The arguments that were already reported as having no effect. Clear it to be warned again.
         self.warned_of: set[str] = set()
-        weights = Path(self.cfg.MODEL.WEIGHTS).resolve()
-        self._identity = __version__, str(weights), revision_of(weights.stat()), cfg.dump()
+        self._location = Location(self.cfg)
 
     @classmethod
     def load(
@@ -214,9 +205,36 @@ class DenseCaptioner:
         Returns:
             The hits, best first, each with the phrase as its caption.
         """
-        query, picture = self._query(phrase, top_k, score_thresh, nms_thresh), to_picture(image)
-        hits = best_hits(self.model, query, [(picture, self._candidates(picture))])
+        query = make_query(self.model, self.cfg, phrase, top_k, score_thresh, nms_thresh)
+        picture = to_picture(image)
+        sample, options = Sample(self.cfg, picture), self.cfg.MODEL.DENSECAP.SEARCH
+        hits = best_hits(
+            self.model, query, [(picture, find_candidates(self.model, sample, options))]
+        )
         return _to_description(picture, phrase, hits)
+
+    def index(
+        self,
+        inputs: str | os.PathLike | Iterable[str | os.PathLike],
+        *,
+        prune: bool = False,
+        on_error: OnError = fail,
+        progress: bool = False,
+    ) -> int:
+        """Run the model on the photos that are new or changed, and store what `search` needs.
+
+        Each photo is stored as soon as it is done, so a later call goes on where this one stopped.
+
+        Args:
+            inputs: pictures' files, folders and globs. Videos among them are passed over.
+            prune: afterwards, erase all that other models or settings stored, and every photo whose
+                file is missing, even if only its drive is not mounted.
+            on_error, progress: as in `describe_all`.
+
+        Returns:
+            How many of the inputs' photos are now stored.
+        """
+        return self.library.index(inputs, prune, on_error, progress)
 
     def search(
         self,
@@ -227,39 +245,28 @@ class DenseCaptioner:
         score_thresh: float | None = None,
         nms_thresh: float | None = None,
         per_picture: int | None = None,
+        indexed_only: bool = False,
         on_error: OnError = fail,
         progress: bool = False,
     ) -> list[Description]:
         """Find the regions that best match a phrase over many pictures.
 
-        The encoded regions of each picture file are cached on disk, and reused until the file or
-        the model changes.
+        Photos that `index` has not stored yet are stored on the way.
 
         Args:
             inputs, on_error, progress: as in `describe_all`.
             phrase, top_k, score_thresh, nms_thresh: as in `find`.
             per_picture: the most hits in one picture. By default, a picture gets more than three
                 only if the other pictures have too few hits to reach `top_k`.
+            indexed_only: pass over videos, and the photos that are not stored yet.
 
         Returns:
             A result with one region for each hit, best first.
         """
-        query = self._query(phrase, top_k, score_thresh, nms_thresh, per_picture)
-        items = list(sources.expand(inputs, on_error))
-
-        def of_file(path: Path) -> Candidates | None:
-            return next(map(self._candidates, sources.read([path], 1, on_error)), None)
-
-        def candidates(cache: RegionCache) -> Iterator[tuple[Any, Candidates]]:
-            for item in tqdm(items, unit=" pictures", delay=1, disable=not progress):
-                if isinstance(item, Path) and not is_video(item):
-                    if found := cache.get(item, partial(of_file, item)):
-                        yield item, found
-                else:
-                    yield from ((p, self._candidates(p)) for p in sources.read([item], 1, on_error))
-
-        with closing(RegionCache(self._identity)) as cache:
-            hits = best_hits(self.model, query, candidates(cache))
+        query = make_query(
+            self.model, self.cfg, phrase, top_k, score_thresh, nms_thresh, per_picture
+        )
+        hits = self.library.search(inputs, query, indexed_only, on_error, progress)
         pictures = {id(hit.picture): hit.picture for hit in hits}
         pictures = {key: to_picture(item) for key, item in pictures.items()}  # Each is read once.
         return [_to_description(pictures[id(hit.picture)], phrase, [hit]) for hit in hits]
@@ -279,6 +286,11 @@ class DenseCaptioner:
         return explain(self.model, Sample(self.cfg, to_picture(image), box, objects))
 
     @property
+    def library(self) -> Library:
+        """The photos that this model has indexed. This is for the package's own commands."""
+        return Library(self.model, self.cfg, self._location.file(self.cfg))
+
+    @property
     def _display(self) -> Display:
         return Display.from_config(self.cfg)
 
@@ -296,41 +308,6 @@ class DenseCaptioner:
         for name in sorted(idle.keys() - self.warned_of):
             self.warned_of.add(name)
             warn_of_no_effect(f"{name} (--{name.replace('_', '-')})", idle[name])
-
-    def _candidates(self, item: Input) -> Candidates:
-        sample = Sample(self.cfg, to_picture(item))
-        return find_candidates(self.model, sample, self.cfg.MODEL.DENSECAP.SEARCH)
-
-    def _query(
-        self,
-        phrase: str,
-        top_k: int,
-        score_thresh: float | None,
-        nms_thresh: float | None,
-        per_picture: int | None = None,
-    ) -> Query:
-        if len(phrase) > MAX_PHRASE_LENGTH:
-            raise DenseCapError(
-                f"The phrase has {len(phrase)} characters, and the limit is {MAX_PHRASE_LENGTH}. "
-                "Search for a few words."
-            )
-        if as_text(phrase) != phrase:
-            raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
-        # This also validates the arguments.
-        options = self._display.options(
-            self.model.options, top_k, score_thresh, nms_thresh=nms_thresh
-        )
-        if per_picture is not None and per_picture < 1:
-            raise DenseCapError(f"per_picture is {per_picture}. Ask for 1 region or more.")
-        floor = self._display.search_thresh if score_thresh is None else score_thresh
-        return Query(
-            phrase=self.model.retriever.read_query(phrase),
-            top_k=top_k,
-            floor=float(np.clip(floor, -_LARGEST, _LARGEST)) if np.isfinite(floor) else floor,
-            nms_thresh=options.nms_thresh,
-            repeats=self._display.repeats if nms_thresh is None else None,
-            per_picture=per_picture,
-        )
 
 
 def _to_description(picture: sources.Picture, phrase: str, hits: list) -> Description:

@@ -12,12 +12,16 @@ from detectron2.layers import nms
 from detectron2.structures import Boxes
 from torch import Tensor
 
+from ..errors import DenseCapError
+from ..io.files import as_text
 from ..modeling import CaptioningRCNN
 from ..modeling.decoders import base
-from ..modeling.display import Repeats
+from ..modeling.display import Display, Repeats
 from ..modeling.records import select
 from .runner import Sample, encode
 
+MAX_PHRASE_LENGTH = 500  # Characters.
+_LARGEST = 1e30  # PyTorch refuses a finite threshold that float32 cannot hold.
 FAIR_SHARE = 3  # The hits in one picture after which other pictures take priority.
 _PICTURES_AT_ONCE = 64
 
@@ -33,6 +37,7 @@ class Hit(NamedTuple):
     box: list[float]
     caption_score: float
     rank: int  # How many better hits its picture has.
+    size: tuple[int, int]  # The picture's width and height.
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,39 @@ class Query:
     nms_thresh: float  # The most that two hits may overlap, as IoU.
     repeats: Repeats | None = None  # The rule by which a box around or inside a hit is left out.
     per_picture: int | None = None  # The most hits in one picture.
+
+
+def make_query(
+    model: CaptioningRCNN,
+    cfg: CfgNode,
+    phrase: str,
+    top_k: int,
+    score_thresh: float | None = None,
+    nms_thresh: float | None = None,
+    per_picture: int | None = None,
+) -> Query:
+    """Check the arguments of `DenseCaptioner.search`, and fill in the model's defaults."""
+    if len(phrase) > MAX_PHRASE_LENGTH:
+        raise DenseCapError(
+            f"The phrase has {len(phrase)} characters, and the limit is {MAX_PHRASE_LENGTH}. "
+            "Search for a few words."
+        )
+    if as_text(phrase) != phrase:
+        raise DenseCapError(f"The phrase {phrase!r} is not UTF-8. Set the terminal to UTF-8.")
+    display = Display.from_config(cfg)
+    # This also validates the arguments.
+    options = display.options(model.options, top_k, score_thresh, nms_thresh=nms_thresh)
+    if per_picture is not None and per_picture < 1:
+        raise DenseCapError(f"per_picture is {per_picture}. Ask for 1 region or more.")
+    floor = display.search_thresh if score_thresh is None else score_thresh
+    return Query(
+        phrase=model.retriever.read_query(phrase),
+        top_k=top_k,
+        floor=float(np.clip(floor, -_LARGEST, _LARGEST)) if np.isfinite(floor) else floor,
+        nms_thresh=options.nms_thresh,
+        repeats=display.repeats if nms_thresh is None else None,
+        per_picture=per_picture,
+    )
 
 
 @torch.no_grad()
@@ -142,7 +180,7 @@ def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidat
             *(values[own].tolist() for values in (scores, boxes, confidences)), strict=True
         )
         hits += [
-            Hit(score, chunk[owner][0], box, p, rank)
+            Hit(score, chunk[owner][0], box, p, rank, tuple(chunk[owner][1]["size"].tolist()))
             for rank, (score, box, p) in enumerate(columns)
         ]
     return hits

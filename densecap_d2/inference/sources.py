@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import DenseCapError, system_message
-from ..io.listing import LeftOut, Listing, OnError
+from ..io.listing import LeftOut, Listing, OnError, Siblings
 from ..io.pictures import MAX_PIXELS, check_shape, is_metadata, read_reduced
 from ..io.pixels import to_bgr
 from ..io.video import VIDEO_SUFFIXES, is_video, read_video
@@ -55,6 +55,17 @@ def expand(
         left_out: counts the entries that are skipped as hidden, or as not pictures or videos. A
             warning at the end reports them.
     """
+    for item in expand_by_folder(inputs, on_error, left_out):
+        if isinstance(item, Siblings):
+            yield from (item.folder / name for name in item.names)
+        else:
+            yield item
+
+
+def expand_by_folder(
+    inputs: Input | Iterable[Input], on_error: OnError = fail, left_out: LeftOut | None = None
+) -> Iterator[Any]:
+    """Yield what `expand` does, but with the files as `Siblings`."""
     left_out = LeftOut() if left_out is None else left_out
     for item in [inputs] if isinstance(inputs, Input) else inputs:
         if not isinstance(item, str | os.PathLike):
@@ -63,7 +74,7 @@ def expand(
         path = Path(item).expanduser()
         if os.path.isfile(path):  # noqa: PTH113
             if not is_metadata(path.name):
-                yield path
+                yield Siblings.of(path)
             continue
         listing = Listing(on_error, left_out)
         files = listing.of_folder(path) if os.path.isdir(path) else listing.of_glob(path)  # noqa: PTH112

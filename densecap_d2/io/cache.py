@@ -23,9 +23,7 @@ logger = logging.getLogger(__name__)
 _SET_UP = """
     PRAGMA synchronous = OFF;
     PRAGMA secure_delete = ON;
-    CREATE TABLE IF NOT EXISTS entries (
-        key TEXT PRIMARY KEY, value BLOB, checksum INT, source BLOB UNIQUE
-    );
+    CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB, checksum INT);
 """
 
 
@@ -50,38 +48,21 @@ class DiskCache:
     def __reduce__(self) -> tuple:
         return DiskCache, (self.file, self._quiet)  # A copy opens connections of its own.
 
-    def get(self, key: str, source: Path | None = None) -> bytes | None:
-        """Return the bytes stored under `key`, or None if they are missing or damaged.
-
-        Args:
-            source: The file that the value is derived from. If the file recorded by `put` no longer
-                exists, as after a rename, this one is recorded in its place.
-        """
-        row = self._execute("SELECT value, checksum, source FROM entries WHERE key = ?", key)
+    def get(self, key: str) -> bytes | None:
+        """Return the bytes stored under `key`, or None if they are missing or damaged."""
+        row = self._execute("SELECT value, checksum FROM entries WHERE key = ?", key)
         if row is None:
             return None
-        value, checksum, old_source = row
+        value, checksum = row
         if not isinstance(value, bytes) or zlib.crc32(value) != checksum:
             self._warn("is damaged (%s), and is rebuilt.", "a wrong checksum")
             return None
-        if source and old_source and not os.path.lexists(old_source):
-            self.put(key, value, source)
         return value
 
-    def put(self, key: str, value: bytes, source: Path | None = None) -> None:
-        """Store `value` under `key`.
-
-        Args:
-            source: The file that the value is derived from. The cache holds one value per source
-                file, so an earlier value from the same file is deleted.
-        """
-        path = os.fsencode(source.absolute()) if source else None
-        row = key, value, zlib.crc32(value), path
-        self._execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", *row)
-
-    def erase_orphans(self) -> None:
-        """Erase the values whose source files are gone."""
-        self._execute("DELETE FROM entries WHERE source NOT NULL AND NOT is_there(source)")
+    def put(self, key: str, value: bytes) -> None:
+        """Store `value` under `key`."""
+        row = key, value, zlib.crc32(value)
+        self._execute("REPLACE INTO entries (key, value, checksum) VALUES (?, ?, ?)", *row)
 
     def close(self) -> None:
         while self._connections:
@@ -112,7 +93,6 @@ class DiskCache:
                 self.file.touch(0o600)
                 self.file.chmod(0o600)
             database = sqlite3.connect(self.file, 60, isolation_level=None, check_same_thread=False)
-            database.create_function("is_there", 1, os.path.exists)
             database.executescript(_SET_UP)
             self._connections[user] = database
         return database

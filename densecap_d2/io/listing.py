@@ -5,15 +5,28 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import DenseCapError, system_message
 from .pictures import SUFFIXES, is_metadata
 from .video import VIDEO_SUFFIXES
 
 MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
+_MEDIA_ENDINGS = tuple(MEDIA_SUFFIXES)
 _KINDS_NAMED = 6
 
 OnError = Callable[[DenseCapError], None]
+
+
+class Siblings(NamedTuple):
+    """Files of one folder. Making a `Path` for each would take longer than listing them."""
+
+    folder: Path
+    names: list[str]
+
+    @classmethod
+    def of(cls, file: Path) -> "Siblings":
+        return cls(file.parent, [file.name])
 
 
 class LeftOut(Counter[str]):
@@ -39,28 +52,36 @@ class Listing:
         self._on_error, self._left_out = on_error, left_out
         self._listed: set[Path] = set()
 
-    def of_folder(self, folder: Path) -> Iterator[Path]:
+    def of_folder(self, folder: Path) -> Iterator[Siblings]:
         """Yield the folder's pictures and videos recursively, skipping hidden files and folders."""
         if (real := folder.resolve()) in self._listed:
             return
         self._listed.add(real)
         try:
             with os.scandir(folder) as entries:
-                names = sorted(entry.name for entry in entries)
+                is_folder = {entry.name: _is_folder(entry) for entry in entries}
         except OSError as error:
             self._on_error(DenseCapError(system_message(error)))
             return
-        for path in (folder / name for name in names if not _is_bookkeeping(name)):
-            if path.name.startswith("."):
-                self._left_out["hidden"] += 1
-            elif not os.path.isdir(path):  # noqa: PTH112
-                yield from self._if_media(path)
-            elif real.is_relative_to(path.resolve()):
+        names: list[str] = []
+        for name in sorted(is_folder):
+            if name.startswith("."):
+                if not _is_bookkeeping(name):
+                    self._left_out["hidden"] += 1
+            elif not is_folder[name]:
+                if self._is_media(name):
+                    names.append(name)
+            elif real.is_relative_to((folder / name).resolve()):
                 self._left_out["links to a folder above"] += 1
             else:
-                yield from self.of_folder(path)
+                if names:
+                    yield Siblings(folder, names)
+                    names = []
+                yield from self.of_folder(folder / name)
+        if names:
+            yield Siblings(folder, names)
 
-    def of_glob(self, pattern: Path) -> Iterator[Path]:
+    def of_glob(self, pattern: Path) -> Iterator[Siblings]:
         """Yield the pictures and videos that match the pattern, or are in a folder that matches."""
         # The last folder listed. Its contents sort right after it, and must not be yielded twice.
         listed = None
@@ -70,14 +91,22 @@ class Listing:
                 continue
             if path.is_dir():
                 yield from self.of_folder(listed := path)
-            elif not _is_bookkeeping(path.name):
-                yield from self._if_media(path)
+            elif not _is_bookkeeping(path.name) and self._is_media(path.name):
+                yield Siblings.of(path)
 
-    def _if_media(self, file: Path) -> Iterator[Path]:
-        if file.suffix.lower() in MEDIA_SUFFIXES:
-            yield file
-        else:
-            self._left_out[file.suffix.lower() or "without an ending"] += 1
+    def _is_media(self, name: str) -> bool:
+        """Tell whether a file is named like a picture or video, and count it as left out if not."""
+        if name.lower().endswith(_MEDIA_ENDINGS):
+            return True
+        self._left_out[Path(name).suffix.lower() or "without an ending"] += 1
+        return False
+
+
+def _is_folder(entry: os.DirEntry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that loops, or leads where the user may not look.
+        return False
 
 
 def _is_bookkeeping(name: str) -> bool:

@@ -78,6 +78,8 @@ class CaptioningRCNN(GeneralizedRCNN):
     # `score_hits`, `offsets_for` and `searches_whole_pictures`.
     retriever: Any
     searchable_type: Any  # The named tuple that `searchable` returns.
+    # Narrows a search of very many photos down to a few. With None, every photo is scored.
+    shortlist: Any = None
     decoding_modules: list[nn.Module]  # The modules to which SOLVER.DECODER_LR_FACTOR applies.
 
     @torch.inference_mode(False)  # A model built under inference mode must still be trainable.

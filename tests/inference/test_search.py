@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,7 @@ from densecap_d2.checkpoint import save_model
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.evaluation.matching import pairwise_iou
-from densecap_d2.inference import captioner as captioner_module
 from densecap_d2.inference import search
-from densecap_d2.io.cache import user_folder
 
 
 @pytest.fixture
@@ -78,46 +75,6 @@ def test_the_command_draws_each_pictures_hits(model_file, photos, tmp_path):
     assert len(names) == 4 and max(map(names.count, names)) <= 2
     assert {file.name for file in (tmp_path / "drawn").glob("*.png")} == set(names)
     assert "input" in refusal("search", "a dog", photos[0], *options, "--output", photos[0].parent)
-
-
-def test_the_cache_follows_the_files_and_the_model(model_file, photos, tmp_path, monkeypatch):
-    computed, compute = [], captioner_module.find_candidates
-    monkeypatch.setattr(
-        captioner_module, "find_candidates", lambda *a: computed.append(1) or compute(*a)
-    )
-
-    def search(model=model_file):
-        computed.clear()
-        results = DenseCaptioner.load(model).search(tmp_path / "photos", "the cat", top_k=500)
-        return len(computed), [row for result in results for row in result.to_dicts()]
-
-    first = search()
-    assert first[0] == 7 and search() == (0, first[1])
-    write_picture(photos[0], seed=99)
-    photos[1].unlink()
-    count, rows = search()
-    assert count == 1 and str(photos[1]) not in {row["file_name"] for row in rows}
-    assert search(shutil.copy(model_file, tmp_path / "another.pth"))[0] == 6
-
-
-@pytest.mark.parametrize("damage", ["garbage", "cut", "one bit", "a folder"])
-def test_a_damaged_cache_is_rebuilt_or_skipped(damage, model_file, photos, caplog):
-    captioner = DenseCaptioner.load(model_file)
-
-    def search():
-        caplog.clear()
-        return [hit.to_dicts() for hit in captioner.search(photos[:3], "the cat")]
-
-    expected = search()
-    (file,) = user_folder().glob("regions-*")
-    data = file.read_bytes().replace(b'"boxes"', b'"coxes"')
-    file.unlink()
-    if damage == "a folder":
-        file.mkdir()
-    else:
-        file.write_bytes({"garbage": b"x" * 5000, "cut": data[:9000], "one bit": data}[damage])
-    assert search() == expected and len(caplog.records) == 1 and str(file) in caplog.text
-    assert search() == expected and len(caplog.records) == (damage == "a folder")
 
 
 def test_phrases_have_limits(model_file, photos):

@@ -1,4 +1,6 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -22,18 +24,11 @@ def test_a_damaged_cache_gives_nothing_and_is_rebuilt_with_one_warning(tmp_path,
     assert len(caplog.records) == 1 and f"{file} is damaged" in caplog.text
 
 
-def test_a_value_follows_its_source_and_is_erased_with_it(tmp_path):
-    cache, (first, second) = DiskCache(tmp_path / "c.sqlite"), (tmp_path / n for n in "ab")
-    first.touch()
-    cache.put("old", b"1", first)
-    cache.put("new", b"2", first)
-    cache.put("free", b"3")
-    assert cache.get("old") is None and cache.get("new", first.rename(second)) == b"2"
-    cache.erase_orphans()
-    assert cache.get("new") == b"2"
-    second.unlink()
-    cache.erase_orphans()
-    assert (cache.get("new"), cache.get("free")) == (None, b"3")
+def test_a_file_of_0_2_is_still_used(tmp_path):
+    with closing(sqlite3.connect(file := tmp_path / "c.sqlite")) as database:
+        database.execute("CREATE TABLE entries (key TEXT PRIMARY KEY, value, checksum, source)")
+    DiskCache(file).put("key", VALUE)
+    assert DiskCache(file).get("key") == VALUE
 
 
 def test_a_cache_that_is_deleted_while_in_use_starts_again(tmp_path):

@@ -1,7 +1,6 @@
 """An edit that keeps a picture's size and date is seen by everything that remembers pictures."""
 
 import os
-import shutil
 import time
 
 import pytest
@@ -12,8 +11,6 @@ from densecap_d2 import DenseCaptioner, register_densecap_dataset
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.engine.resuming import describe_data
-from densecap_d2.inference import captioner
-from densecap_d2.io.cache import user_folder
 
 
 def write_turned(path, orientation):
@@ -36,23 +33,13 @@ def write_labels(folder, *names):
     return folder / "a.csv"
 
 
-def test_the_search_cache_knows_photos_by_their_bytes(model_file, tmp_path, monkeypatch):
-    computed, compute = [], captioner.find_candidates
-    monkeypatch.setattr(captioner, "find_candidates", lambda *a: computed.append(1) or compute(*a))
-    model, photo = DenseCaptioner.load(model_file), write_turned(tmp_path / "secret.jpg", 1)
-    model.search(photo, "a dog")
+def test_a_search_sees_such_an_edit(model_file, tmp_path):
+    model, photo = DenseCaptioner.load(model_file), write_turned(tmp_path / "1.jpg", 1)
+    (before,) = model.search(photo, "a dog", top_k=1)
     turn_unseen(photo)
     (hit,) = model.search(photo, "a dog", top_k=1)
-    assert len(computed) == 2 and (hit.boxes == model.find(photo, "a dog", top_k=1).boxes).all()
-
-    (file,) = user_folder().glob("regions-*")
-    of_another_model = shutil.copy(file, file.with_name("regions-other.sqlite"))
-    of_another_model.chmod(0o644)
-    computed.clear()
-    model.search(photo.rename(tmp_path / "moved.jpg"), "a dog")
-    assert not computed
-    for cache in (file, of_another_model):
-        assert b"secret.jpg" not in cache.read_bytes() and cache.stat().st_mode & 0o077 == 0
+    assert hit.boxes.tolist() == model.find(photo, "a dog", top_k=1).boxes.tolist()
+    assert hit.boxes.tolist() != before.boxes.tolist()
 
 
 def test_the_index_and_the_checkpoints_see_such_an_edit(tmp_path):

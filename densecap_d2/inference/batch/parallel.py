@@ -12,25 +12,36 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from ...errors import DenseCapError, first_line
 from ...io.video import is_video
-from .job import Failure, Job, Outcome, Wanted
+from .job import Identified, Wanted
 
 _BATCHES_A_TURN = 2
 # The other ranks wait while rank 0 lists the files or describes a video.
 _TIMEOUT = timedelta(days=7)
 
 
+T = TypeVar("T", covariant=True)
+
+
+class Work(Protocol[T]):
+    """A job that can be sent to another process, and that yields outcomes in its files' order."""
+
+    batch_size: int
+
+    def run(self, files: Iterable[Path], wanted: Any = None) -> Iterator[T]: ...
+
+
 def is_assistant() -> bool:
     return _processes() > 1 and int(os.environ["RANK"]) > 0
 
 
-def run(job: Job, files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[Outcome]:
+def run(job: Work[T], files: Iterable[Path], wanted: Wanted | None = None) -> Iterator[T]:
     """Run the job, and share its pictures among the processes if there are several."""
     processes = _processes()
     if processes == 1:
@@ -61,11 +72,11 @@ def _processes() -> int:
     return int(os.getenv("WORLD_SIZE", "1"))
 
 
-def _work(job: Job, files: list[Path]) -> list[Outcome]:
+def _work(job: Any, files: list[Path]) -> list:
     return [
-        outcome
-        if job.needs_pixels or isinstance(outcome, Failure)
-        else replace(outcome, image=outcome.image[:0].copy())
+        replace(outcome, image=outcome.image[:0].copy())
+        if isinstance(outcome, Identified) and not job.needs_pixels
+        else outcome
         for outcome in job.run(files)
     ]
 
@@ -96,7 +107,7 @@ def _deal(shares: list | None = None) -> Any:
     return own[0]
 
 
-def _collect(own: list[Outcome]) -> Any:
+def _collect(own: list) -> Any:
     """Gather each rank's outcomes. Return a list of them by rank on rank 0, and None elsewhere."""
     everyones = None if is_assistant() else [None] * _processes()
     with _talking():
