@@ -36,6 +36,11 @@ class HostPolicy:
         self._own_names = ["localhost", "*.localhost", bound.lower()]
         self._is_private = _is_loopback(bound)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the server is meant for this machine alone, with no proxy in front of it."""
+        return self._is_private and not self._allowed
+
     def refusal(self, host: str, origin: str | None) -> str | None:
         """Return the reason to refuse a request with these headers, or None to answer it."""
         if not (self._is_private or self._allowed):

@@ -48,19 +48,27 @@ class Task(BaseModel):
         """Tell whether to run it on the model that has a language model as its describer."""
         return False
 
-    def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
-        """Return the body of the answer for each picture."""
+    def run(self, captioner: DenseCaptioner, inputs: list[Any], /) -> list[Any]:
+        """Return the body of the answer for each input, which is most often a picture."""
         raise NotImplementedError
 
 
-class Preview(Task):
+class PictureTask(Task):
+    """The query of a request about one picture."""
+
+    photo: str | None = Field(
+        None, exclude=True, description="With --photos: a hit's id, in place of an upload."
+    )
+
+
+class Preview(PictureTask):
     """The picture as the model sees it, with the width and height that its boxes are in."""
 
     def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
         return [{"url": data_url(p.bgr, _PREVIEW_SIDE, 90), "size": p.size} for p in pictures]
 
 
-class Describe(Task):
+class Describe(PictureTask):
     top_k: int | None = Field(None, ge=1, description="The best N, whatever their scores.")
     all: bool = Field(False, description="Every region that evaluation would see.")
     bbox: list[Annotated[str, AfterValidator(_read_bbox)]] = Field(
@@ -101,7 +109,7 @@ class Describe(Task):
         return [result.to_dicts() for result in results]
 
 
-class Find(Task):
+class Find(PictureTask):
     phrase: str = Field(description='Such as "a red shirt".')
     top_k: int = Field(10, ge=1, description="At most so many regions.")
     score_thresh: Threshold | None = Field(
@@ -140,7 +148,25 @@ class Health(BaseModel):
     detail_download_mb: int | None = Field(
         description="What the first such request has yet to download, or null if that is unknown."
     )
+    has_library: bool = Field(description="Whether it was started with --photos.")
 
 
 class Problem(BaseModel):
     detail: str = Field(description="The cause and the fix.")
+
+
+_PROBLEMS = {
+    400: "No picture came, or the form is malformed",
+    401: "The library's key is missing or wrong",
+    403: "The request names a host, or comes from a web page, that is not allowed",
+    404: "No photo of the library has this id",
+    408: "The upload stalled, or is too slow",
+    413: "The upload is too large",
+    422: "The picture cannot be read, or the query cannot be used",
+    503: "The queue is full, the server is stopping, or the language model's download failed",
+}
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Return the OpenAPI description of the refusals with these statuses."""
+    return {code: {"model": Problem, "description": _PROBLEMS[code]} for code in sorted(statuses)}

@@ -16,7 +16,6 @@ _BINARY = {"type": "string", "format": "binary"}
 _FORM = "multipart/form-data"
 # The OpenAPI description of the request bodies that `Uploads.read` accepts.
 REQUEST_BODY = {
-    "required": True,
     "content": {
         _FORM: {"schema": {"type": "object", "properties": {"file": _BINARY}}},
         "application/octet-stream": {"schema": _BINARY},

@@ -1,14 +1,16 @@
 """The one thread that runs the server's model, so that the server itself is free to answer."""
 
 import logging
+import math
 import secrets
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from PIL import Image
@@ -16,18 +18,21 @@ from PIL import Image
 from ..checkpoint import model_config
 from ..errors import DenseCapError
 from ..inference.captioner import DenseCaptioner
-from ..inference.sources import Picture, read_still
 from . import detail
 from .schema import Task
 
-MAX_PIXELS = 25_000_000  # A larger picture is reduced as it is read, since a batch holds several.
+T = TypeVar("T")
+
+# How long background work holds back after a request, since one is often followed by another.
+QUIET_SECONDS = 1.0
 
 
 @dataclass(eq=False)
 class Job:
     task: Task
-    data: bytes  # Decoded only when its turn comes, since pixels take many times the memory.
-    file_name: str | None
+    # Returns the task's input. It is called only in the job's turn, since a picture's pixels take
+    # many times the memory of its file.
+    read: Callable[[], Any]
     answer: Future = field(default_factory=Future)  # Cancel it to withdraw a job that still waits.
     warnings: list[str] = field(default_factory=list)  # Logged while the job ran.
 
@@ -77,19 +82,33 @@ class Worker:
         self._waiting: deque[Job] = deque()
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1)
+        self._unanswered, self._last_answer = 0, -math.inf
 
-    def submit(self, task: Task, data: bytes, file_name: str | None = None) -> Job:
-        """Queue a task for the picture with these bytes. `file_name` only labels it."""
-        job = Job(task, data, file_name)
+    def submit(self, task: Task, read: Callable[[], Any]) -> Job:
+        """Queue a task for the input that `read` returns."""
+        job = Job(task, read)
         with self._lock:
+            self._unanswered += 1
             self._waiting.append(job)
         job.answer.add_done_callback(lambda _: self._release(job))
         self._thread.submit(self._run_batch)
         return job
 
+    def wait_until_idle(self, stopping: threading.Event) -> bool:
+        """Wait until no job has come for a moment. Return False at once if `stopping` is set."""
+        while self._unanswered or time.monotonic() < self._last_answer + QUIET_SECONDS:
+            if stopping.wait(0.05):
+                break
+        return not stopping.is_set()
+
+    def call(self, work: Callable[[], T]) -> T:
+        """Run background work on the model's thread, and wait for its result."""
+        return self._thread.submit(work).result()
+
     def _release(self, job: Job) -> None:
-        job.data = b""
+        job.read = lambda: None  # This frees an upload's bytes.
         with self._lock, suppress(ValueError):
+            self._unanswered, self._last_answer = self._unanswered - 1, time.monotonic()
             self._waiting.remove(job)
 
     def _take_batch(self) -> list[Job]:
@@ -103,21 +122,21 @@ class Worker:
         return jobs
 
     def _run_batch(self) -> None:
-        jobs, pictures = [], []
+        jobs, inputs = [], []
         for job in self._take_batch():  # Empty if earlier batches took all the waiting jobs.
             with _on_behalf_of([job]):
-                pictures.append(read_still(job.data, job.file_name, MAX_PIXELS))
+                inputs.append(job.read())
                 jobs.append(job)
         answers: list[Any] = []
         with _on_behalf_of(jobs):
-            answers = self._run(jobs[0].task, pictures) if jobs else []
+            answers = self._run(jobs[0].task, inputs) if jobs else []
         for job, answer in zip(jobs, answers, strict=False):
             job.answer.set_result(answer)
 
-    def _run(self, task: Task, pictures: list[Picture]) -> list[Any]:
+    def _run(self, task: Task, inputs: list[Any]) -> list[Any]:
         captioner = self.detail.captioner if task.needs_detail() else self.captioner
         captioner.warned_of.clear()  # Repeat earlier warnings for this batch's clients.
-        return task.run(captioner, pictures)
+        return task.run(captioner, inputs)
 
 
 class _Listener(logging.Handler):

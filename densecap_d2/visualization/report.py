@@ -134,9 +134,14 @@ def write_page(
             file.write(as_text(text).encode(errors="replace"))
 
 
-def data_url(bgr: np.ndarray, long_side: int, quality: int) -> str:
-    """Return the picture as a JPEG inside a URL, scaled down to `long_side` if it is larger."""
+def to_jpeg(bgr: np.ndarray, long_side: int, quality: int) -> bytes:
+    """Return the picture as a JPEG, scaled down to `long_side` if it is larger."""
     picture, buffer = Image.fromarray(bgr[:, :, ::-1]), io.BytesIO()
     picture.thumbnail((long_side, long_side))
     picture.save(buffer, "JPEG", quality=quality)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()
+
+
+def data_url(bgr: np.ndarray, long_side: int, quality: int) -> str:
+    """Return the result of `to_jpeg` inside a URL."""
+    return "data:image/jpeg;base64," + base64.b64encode(to_jpeg(bgr, long_side, quality)).decode()

@@ -6,10 +6,14 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from helpers import write_picture
+from PIL import ExifTags, Image
 
 from densecap_d2 import DenseCapError, DenseCaptioner
 from densecap_d2.deploy import detail
 from densecap_d2.deploy.hosts import HostPolicy
+from densecap_d2.deploy.library.photos import Photos
+from densecap_d2.deploy.library.routes import Library
 from densecap_d2.deploy.server import create_server
 from densecap_d2.deploy.worker import Worker
 
@@ -60,6 +64,26 @@ def language_model(worker, monkeypatch):
 
 
 @pytest.fixture
+def folder(tmp_path):
+    """A library of three photos, with a file that is damaged, and two that are not searched."""
+    folder, exif = tmp_path / "my photos", Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Artist] = 6, "Private Person"
+    write_picture(folder / "a.jpg", (400, 300))
+    write_picture(folder / "trip/b.png", (120, 90), seed=1)
+    write_picture(folder / "trip/turned.jpg", (160, 100), seed=2, exif=exif, comment="Private")
+    write_picture(folder / ".hidden.jpg", seed=3)
+    (folder / "damaged.jpg").write_text("text")
+    (folder / "film.mp4").write_text("text")
+    return folder
+
+
+@pytest.fixture
+def serve_library(serve, worker, folder, monkeypatch):
+    monkeypatch.setattr("densecap_d2.deploy.worker.QUIET_SECONDS", 0)
+    return lambda key=None: serve(library=Library(Photos(folder), worker, key))
+
+
+@pytest.fixture
 def client(serve):
     with httpx.Client(base_url=serve(queue_size=6), timeout=60, trust_env=False) as client:
         yield client
@@ -69,9 +93,11 @@ def client(serve):
 def serve(worker):
     """Starts a real server on a free port, and returns its address."""
 
-    def start(queue_size=16):
+    def start(queue_size=16, library=None):
         limits = {"queue_size": queue_size, "max_mb": 1, "hosts": HostPolicy("127.0.0.1")}
-        server = create_server(worker, model_name="tiny", **limits, log_config=None)
+        server = create_server(
+            worker, model_name="tiny", library=library, **limits, log_config=None
+        )
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -23,7 +23,7 @@ def test_it_answers_as_the_override_does(plain, reworded, photo, caplog, monkeyp
     worker = Worker(load_warm(plain, "cpu", reworded[2:]), batch_size=1)
     assert "no effect" not in caplog.text and worker.detail.download_mb() == 0
     detailed, bare = (
-        worker.submit(Describe(top_k=3, detailed=is_on), photo).answer.result()
+        worker.submit(Describe(top_k=3, detailed=is_on), lambda: photo).answer.result()
         for is_on in (True, False)
     )
     expected = DenseCaptioner.load(plain, "cpu", reworded).describe(photo, top_k=3).to_dicts()

@@ -20,9 +20,10 @@ def photo(tmp_path):
 def visit(browser, serve, worker, photo):  # noqa: F811
     """Opens the page. Its file dialog picks the photo."""
     worker.captioner.cfg.TEST.SHOWN.SCORE_THRESH = 0.0
-    address, problems = serve(), []
+    problems = []
 
-    def open_page(**device):
+    def open_page(address=None, **device):
+        address = address or serve()
         page = browser.new_page(**device)
         page.on("pageerror", lambda error: problems.append(error))
         own = address, "blob:", "data:"
@@ -306,6 +307,62 @@ def test_a_folder_or_a_lost_file_is_named_and_so_is_the_photo_on_show(visit, pho
     page.get_by_role("searchbox").fill("a dog")
     page.get_by_role("searchbox").press("Enter")
     expect(page.locator("#status")).to_contain_text("matches")
+
+
+def test_searching_a_library(visit, serve_library, folder, gate):
+    gate.clear()
+    page = visit(serve_library(), **PHONE)
+    query, tiles = page.get_by_label("A phrase to find in all photos"), page.locator(".tile")
+    expect(page.locator("#indexed")).to_contain_text("0 of 4 photos indexed")
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    gate.set()
+    expect(page.locator("#indexed")).to_have_text(
+        "3 photos. 1 file cannot be read. 1 video is not searched."
+    )
+    query.fill("a dog")
+    query.press("Enter")
+    expect(page.locator("#found")).to_have_text("Found “a dog”: 3 photos.")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    hits = httpx.post(f"{page.url}library/search?phrase=a+dog&top_k=60", trust_env=False).json()
+    expect(tiles.locator(".box")).to_have_count(len(hits))
+    expect(tiles.first).to_have_attribute("title", hits[0]["file_name"])
+
+    tile = tiles.filter(has_text="turned.jpg")
+    expect(tile.locator("img")).to_have_js_property("naturalHeight", 160)
+    picture, box = (tile.locator(part).first.bounding_box() for part in ("img", ".box"))
+    drawn = box["x"] - picture["x"], box["y"] - picture["y"], box["width"], box["height"]
+    best = next(hit for hit in hits if "turned" in hit["file_name"])
+    assert drawn == pytest.approx([v * picture["width"] / 100 for v in best["bbox"]], abs=2)
+
+    tile.press("Enter")
+    expect(page.locator("figcaption")).to_have_text("turned.jpg")
+    expect(page.locator("li").first).to_be_visible()
+    page.fill("#score", "0")
+    expect_captions(page, ask(page, "describe?top_k=30", folder / "trip/turned.jpg"))
+    expect(tile).to_be_hidden()
+    page.go_back()
+    expect(tile).to_be_focused()
+    tile.tap()
+    page.get_by_text("Back to hits").tap()
+    (folder / "a.jpg").unlink()
+    tiles.filter(has_text="a.jpg").tap()
+    expect(page.get_by_role("alert")).to_have_text(
+        "a.jpg has been moved, deleted or changed. Search again."
+    )
+    query.fill("zebra")
+    query.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("'zebra'")
+
+
+def test_a_library_with_a_key(visit, serve_library):
+    page = visit(serve_library("the-key"))
+    expect(page.locator("#indexed")).to_contain_text("needs its key")
+    page.goto(f"{page.url}#key=the-key")
+    expect(page.locator("#indexed")).to_contain_text("3 photos.")
+    page.locator("#query").fill("a dog")
+    page.locator("#query").press("Enter")
+    page.locator(".tile").first.click()
+    expect(page.locator("li").first).to_be_visible()
 
 
 def test_without_javascript_a_form_gives_the_json(visit, photo):

@@ -89,6 +89,7 @@ def test_each_refusal_gives_its_reason(client, photo):
         ("/describe", {"content": data, "headers": {"host": "a.example"}}, 403, "--allow-host"),
         ("/describe", {"content": data, "headers": {"origin": "http://a.example"}}, 403, "pages"),
         ("/describe?detailed=true", {"content": data}, 422, "Serve cocg"),
+        ("/describe?photo=abc", {}, 422, "no library"),
         ("/find", {"content": data}, 422, "phrase: "),
         ("/find?phrase=zebra", {"content": data}, 422, "'zebra'"),
     ]:
@@ -185,7 +186,7 @@ def test_a_client_hears_its_own_warnings(client, photo):
 
 
 def test_a_large_or_long_picture_is_reduced_and_keeps_its_size(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("densecap_d2.deploy.worker.MAX_PIXELS", 500_000)
+    monkeypatch.setattr("densecap_d2.deploy.server.MAX_PIXELS", 500_000)
     data = write_picture(tmp_path / "long.png", (70_000, 16)).read_bytes()
     assert client.post("/preview", content=data).json()["size"] == [70_000, 16]
     (region,) = client.post("/describe?bbox=60000,0,9000,16", content=data).json()

@@ -2,6 +2,7 @@
 
 import { $, setText, tell } from "./dom.js";
 import { copyOf, onFiles } from "./files.js";
+import { isBrowsing, leaveHits, showLibrary, startLibrary } from "./library.js";
 import { showPhoto } from "./photo.js";
 import { isDrawing, onDrawing, stopDrawing } from "./pointer.js";
 import { choose, showRegions } from "./regions.js";
@@ -38,13 +39,13 @@ async function withHealth(request, signal) {
   return answer;
 }
 
-const refusePhoto = (reason) => complain(photo ? `${reason} The page still shows ${photo.file.name}.` : reason);
+const refusePhoto = (reason) => complain(photo && !isBrowsing() ? `${reason} The page still shows ${photo.file.name}.` : reason);
 
 // The photo on show stays until the server has read the new one. What is shown is the server's
 // reading of it, since a browser may turn the same file another way.
 function openPhoto([first, ...others]) {
   wait("open", `Opening ${first.name}…`, async (signal) => {
-    const file = await copyOf(first);
+    const file = first.id ? first : await copyOf(first);
     const preview = await post("preview", file, {}, signal).catch(({ message }) => {
       throw new Error(message.includes(file.name) ? message : `${file.name} cannot be opened. ${message}`);
     });
@@ -54,6 +55,7 @@ function openPhoto([first, ...others]) {
     showPhoto(file.name, preview);
     stopDrawing();
     $("#phrase").value = "";
+    leaveHits();
     describe();
     if (others.length) tell("#warning", `The page takes one photo at a time, so it shows only ${file.name}.`);
   }, refusePhoto);
@@ -76,7 +78,6 @@ function describe() {
     // The slider starts where the command would stop.
     const last = regions[health.default_top_k - 1]?.score ?? 0;
     Object.assign(photo, { regions, least: Math.max(health.default_score_thresh, roundDown(last)) });
-    $("#model").textContent = health.model;
   });
 }
 
@@ -134,8 +135,9 @@ function removeBox(region) {
 // Showing the state
 
 function show() {
-  const waitingFor = [...pending.values()].at(-1)?.message;
+  const waitingFor = [...pending].findLast(([purpose]) => purpose !== "search")?.[1].message;
   $("#welcome").textContent = waitingFor ?? WELCOME;
+  showLibrary();
   if (!photo) return;
   $("#welcome").hidden = true;
   $("figure").hidden = $("#controls").hidden = false;
@@ -206,6 +208,10 @@ function searchStatus(phrase) {
 onWaiting(show);
 onFiles(openPhoto, refusePhoto);
 onDrawing(describeBox, show);
+call("health").then(({ model, has_library }) => {
+  $("#model").textContent = model;
+  if (has_library) startLibrary(openPhoto);
+}, ({ message }) => complain(message));
 slider.oninput = () => {
   onShow().least = slider.valueAsNumber;
   show();

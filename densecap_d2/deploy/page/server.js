@@ -3,7 +3,10 @@
 import { tell } from "./dom.js";
 
 export async function call(path, options) {
-  const response = await fetch(path, options).catch(() => {
+  // The library's key is in the address after #, which browsers send to no server.
+  const [, key] = location.hash.match(/key=([\w-]+)/) ?? [];
+  const headers = key ? { "Densecap-Key": key } : {};
+  const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error("The server does not answer. Check that it is running, and try again.");
   });
   if (!response.ok) {
@@ -15,7 +18,9 @@ export async function call(path, options) {
   return response.json();
 }
 
+// Asks about a photo, which is a File to upload, or the {name, id} of one in the server's library.
 export function post(path, file, query, signal) {
+  if (file.id) return call(`${path}?${new URLSearchParams({ ...query, photo: file.id })}`, { method: "POST", signal });
   const body = new FormData();
   body.append("file", file);
   return call(`${path}?${new URLSearchParams(query)}`, { method: "POST", body, signal });

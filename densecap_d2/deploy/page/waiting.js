@@ -3,7 +3,7 @@
 import { tell } from "./dom.js";
 
 // Maps the purpose of each request under way to its {controller, message}. A purpose is "open",
-// "describe", "detail", "find", or a drawn box's region.
+// "describe", "detail", "find", "search", or a drawn box's region.
 export const pending = new Map();
 let changed;
 

@@ -1,0 +1,1 @@
+"""The folder of photos that `serve --photos` indexes, searches and shows."""
