@@ -5,12 +5,11 @@ import logging
 import math
 import tempfile
 from argparse import ArgumentParser
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import report, side_by_side
+from common import report
 from PIL import Image, ImageChops
 
 from densecap_d2 import DenseCapError, DenseCaptioner
@@ -106,15 +105,7 @@ def large_photos(captioner: DenseCaptioner, photos: Photos) -> dict:
     return {"large_mAP": scores[0].values["mAP"], **scores[0].minus(scores[1])}
 
 
-def search_speed(captioner: DenseCaptioner, photos: Photos) -> dict:
-    """Time searches of up to 1,000 photos, after a warm-up search has filled the cache."""
-    paths = [path for path, _ in photos[:1000]]
-    phrases = "a dog", "the grass", "a red shirt", "a man in a blue jacket"
-    runs = {phrase: partial(captioner.search, paths, phrase) for phrase in phrases}
-    return {"photos": len(paths), **side_by_side(runs, 3)}
-
-
-MEASURES = {f.__name__: f for f in (colours, variety, grounding, large_photos, search_speed)}
+MEASURES = {f.__name__: f for f in (colours, variety, grounding, large_photos)}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)

@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--prune",
         action="store_true",
-        help="then erase all that other models or settings stored, and every photo whose file is "
+        help="also erase all that other models or settings stored, and every photo whose file is "
         "missing, even if only its drive is not mounted",
     )
 
@@ -43,7 +43,8 @@ def run(args: Namespace) -> None:
     count = library.index(args.inputs, args.prune, skip, True, lambda f: parallel.run(job, f))
     if errors and not count:
         raise DenseCapError("None of the inputs could be read, so nothing is indexed.")
-    megabytes = library.file.stat().st_size / 1e6
-    logger.info("Photos ready to search: %d. %s takes %.1f MB.", count, library.file, megabytes)
+    if args.inputs:
+        logger.info("Photos ready to search: %d.", count)
+    logger.info("%s takes %.1f MB.", library.file, library.file.stat().st_size / 1e6)
     if errors:
         raise DenseCapError(f"{len(errors)} of the inputs could not be read. The rest are done.")

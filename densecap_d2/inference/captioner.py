@@ -227,7 +227,7 @@ class DenseCaptioner:
 
         Args:
             inputs: pictures' files, folders and globs. Videos among them are passed over.
-            prune: afterwards, erase all that other models or settings stored, and every photo whose
+            prune: also erase all that other models or settings stored, and every photo whose
                 file is missing, even if only its drive is not mounted.
             on_error, progress: as in `describe_all`.
 

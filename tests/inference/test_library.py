@@ -215,7 +215,7 @@ def test_a_full_or_read_only_store_is_still_read(
     monkeypatch.setattr(sqlite3, "connect", limited)
     assert hits(captioner, folder) == expected and len(computed()) == 2
     assert len(caplog.records) == 1 and "cannot be used" in caplog.text
-    with pytest.raises(DenseCapError, match=r"library-.* cannot be written .* XDG_CACHE_HOME"):
+    with pytest.raises(DenseCapError, match=r"library-.* cannot be written .* another disk"):
         captioner.index(folder)
     assert count(captioner) == 2
 
@@ -256,7 +256,7 @@ def test_the_command(captioner, model_file, folder, photos, other, capsys):
 
     run(*index, other, "INPUT.MIN_SIZE_TEST", 50)
     folder.rename(folder.with_name("unmounted"))
-    assert "nothing is pruned" in refusal(*index, other, folder, "--prune")
+    assert "Nothing is pruned" in refusal(*index, other, folder, "--prune")
     assert count(captioner) == 6 and len(list(user_folder().glob("library-*"))) == 2
     run(*index, "--prune")
     assert count(captioner) == 1 and len(list(user_folder().glob("library-*"))) == 1

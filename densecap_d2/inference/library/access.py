@@ -83,7 +83,7 @@ class Access:
         self._warn("is damaged (%s), and is rebuilt.", error)
 
     def _give_up(self, cause: str) -> None:
-        fix = "Check its folder's space and permissions, or set XDG_CACHE_HOME to another folder."
+        fix = "Check its folder's space and permissions, or make it a link to another disk."
         if not self._is_optional:
             raise DenseCapError(
                 f"The store {self.store.file} cannot be written ({cause}). What it holds is kept. "

@@ -46,11 +46,14 @@ def erase_deleted_elsewhere(own: Path, spared_sizes: Collection[int] = ()) -> No
             cache.executemany("DELETE FROM entries WHERE source = ?", gone)
 
 
-def prune(store: Store) -> None:
-    """Erase every photo whose file is missing for any reason, and delete all other stores."""
+def delete_other_stores(own: Path) -> None:
     for pattern in (_STORES, _CACHES_OF_0_2):
-        for file in set(user_folder().glob(pattern)) - {store.file}:
+        for file in set(user_folder().glob(pattern)) - {own}:
             delete(file)
+
+
+def erase_missing(store: Store) -> None:
+    """Erase every photo whose file is missing, even if its folder is missing too."""
     for folder in store.folders():
         store.forget(file for file in store.files_in(folder) if is_missing(file.path))
     store.erase_released()

@@ -101,19 +101,21 @@ class Library:
                 len(survey.others),
                 survey.others[0],
             )
+        if prune and not unlisted:
+            erasing.delete_other_stores(self.file)  # This comes first, as the disk may be full.
         total = survey.stored + len(survey.missing)
-        options = {"initial": survey.stored, "total": total, "disable": not progress}
+        options = {"initial": survey.stored, "total": total, "disable": not (progress and total)}
         with tqdm(survey.missing, "Indexing", unit=" photos", **options) as paths:
             count = survey.stored + self.add(paths, on_error, encode)
         with closing(Access(self.file, is_optional=False)) as access, access.guarded():
             access.erase_deleted(survey)
             if prune and unlisted:
                 raise DenseCapError(
-                    "The photos are indexed, but nothing is pruned, since an input could not be "
-                    "listed. Mount its drive, or leave it out to erase its photos."
+                    "Nothing is pruned, since an input could not be listed. "
+                    "Mount its drive, or leave it out to erase its photos."
                 )
             if prune:
-                erasing.prune(access.store)
+                erasing.erase_missing(access.store)
         return count
 
     def search(

@@ -45,12 +45,10 @@ _TABLES = f"""
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS names_by_photo ON names (photo);
     CREATE TABLE IF NOT EXISTS released (photo INT, size INT);
-    CREATE TRIGGER IF NOT EXISTS releasing AFTER DELETE ON files BEGIN
-        INSERT INTO released VALUES (old.photo, old.size);
-    END;
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
+_ADD_FILE = "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 
 class DamagedEntry(Exception):
@@ -109,6 +107,8 @@ class Store:
                     if not self._column("SELECT 1 FROM files WHERE photo = ? LIMIT 1", photo):
                         self._erase(photo)
                     self._rows("DELETE FROM released WHERE rowid = ? AND photo = ?", row, photo)
+        if rows:
+            self._rewrite_files()
 
     # The files that hold them.
 
@@ -130,13 +130,15 @@ class Store:
             copies = self._files("photo = ? AND drive = ?", photo, file.home.drive)
             self.forget([file, *(copy for copy in copies if is_missing(copy.path))])
             row = *_key_of(file), file.size, file.revision, *file.home, photo
-            self._rows("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+            self._rows(_ADD_FILE, *row)
 
     def forget(self, files: Iterable[File]) -> None:
         """Delete the records of these files. Their photos stay until `erase_released`."""
         if keys := [_key_of(file) for file in files]:
+            named = "FROM files WHERE folder = ? AND name = ?"
             with self.transaction():
-                self._database.executemany("DELETE FROM files WHERE folder = ? AND name = ?", keys)
+                self._database.executemany(f"INSERT INTO released SELECT photo, size {named}", keys)
+                self._database.executemany(f"DELETE {named}", keys)
 
     # Their sketches.
 
@@ -184,6 +186,13 @@ class Store:
         self._rows("DELETE FROM names WHERE photo = ?", photo)
         if self._column("SELECT 1 FROM sqlite_master WHERE name = 'vectors'"):
             self._rows("DELETE FROM vectors WHERE rowid = ?", photo)
+
+    def _rewrite_files(self) -> None:
+        """Write the table anew, since a row that SQLite has moved can leave a copy behind."""
+        with self.transaction():
+            rows = self._rows("SELECT * FROM files")
+            self._rows("DELETE FROM files")
+            self._database.executemany(_ADD_FILE, rows)
 
     def _files(self, condition: str, *values: object) -> list[File]:
         query = f"SELECT folder, name, size, revision, drive, inode FROM files WHERE {condition}"
