@@ -335,7 +335,7 @@ def test_searching_a_library(visit, serve_library, folder, gate):
     assert drawn == pytest.approx([v * picture["width"] / 100 for v in best["bbox"]], abs=2)
 
     tile.press("Enter")
-    expect(page.locator("figcaption")).to_have_text("turned.jpg")
+    expect(page.locator("figcaption")).to_have_text("trip/turned.jpg")
     expect(page.locator("li").first).to_be_visible()
     page.fill("#score", "0")
     expect_captions(page, ask(page, "describe?top_k=30", folder / "trip/turned.jpg"))

@@ -15,7 +15,7 @@ let place;  // {tile, scrollY}: where the user left the grid.
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 export const isBrowsing = () => document.body.classList.contains("browsing");
 
-// Shows the library's controls. A click on a hit calls `open([{name, id}])`.
+// Shows the library's controls. A click on a hit calls `open([{name, path, id}])`.
 export function startLibrary(open) {
   openPhoto = open;
   $("#library").hidden = false;
@@ -92,7 +92,7 @@ function tileOf(hits) {
   label.append(create("span", name), " ", create("span", score.toFixed(2)));
   tile.onclick = () => {
     tile.focus();  // Safari does not focus a button that is clicked.
-    openPhoto([{ name, id: photo }]);
+    openPhoto([{ name, path: file_name, id: photo }]);
   };
   return tile;
 }

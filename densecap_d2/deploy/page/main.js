@@ -52,7 +52,7 @@ function openPhoto([first, ...others]) {
     for (const purpose of pending.keys()) if (purpose !== "open") cancel(purpose);
     photo = { file, drawn: [] };
     isDetailed = false;
-    showPhoto(file.name, preview);
+    showPhoto(file.path ?? file.name, preview);
     stopDrawing();
     $("#phrase").value = "";
     leaveHits();

@@ -18,7 +18,7 @@ export async function call(path, options) {
   return response.json();
 }
 
-// Asks about a photo, which is a File to upload, or the {name, id} of one in the server's library.
+// Asks about a photo, which is a File to upload, or one of the server's library, with its `id`.
 export function post(path, file, query, signal) {
   if (file.id) return call(`${path}?${new URLSearchParams({ ...query, photo: file.id })}`, { method: "POST", signal });
   const body = new FormData();
