@@ -148,16 +148,23 @@ def best_hits(
     return sorted(hits, key=lambda hit: -hit.score)
 
 
-def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidates]]) -> list[Hit]:
+def join(model: CaptioningRCNN, pictures: list[Candidates]) -> base.Candidates:
+    """Put several pictures' candidates together on the model's device, for its retriever."""
+
     def joined(name: str) -> Tensor:
-        values = torch.from_numpy(np.concatenate([c[name] for _, c in chunk])).to(model.device)
+        values = torch.from_numpy(np.concatenate([c[name] for c in pictures])).to(model.device)
         return values.float() if values.is_floating_point() else values
 
-    kind, stored = model.searchable_type, chunk[0][1]
-    regions = kind(*(joined(name) if name in stored else None for name in kind._fields))
-    counts = torch.tensor([len(c["scores"]) for _, c in chunk])
-    owners = torch.repeat_interleave(counts).to(model.device)
-    candidates = base.Candidates(regions, joined("scores"), joined("boxes"), owners)
+    kind = model.searchable_type
+    regions = kind(*(joined(name) if name in pictures[0] else None for name in kind._fields))
+    owners = torch.repeat_interleave(torch.tensor([len(c["scores"]) for c in pictures]))
+    return base.Candidates(regions, joined("scores"), joined("boxes"), owners.to(model.device))
+
+
+def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidates]]) -> list[Hit]:
+    candidates = join(model, [c for _, c in chunk])
+    regions, owners = candidates.regions, candidates.pictures
+    sizes = torch.from_numpy(np.stack([c["size"] for _, c in chunk])).to(model.device)
     scores, confidences = model.retriever.score_hits(candidates, query.phrase, query.floor)
 
     # Prune early. Each picture's best region survives NMS, so a region that scores below the best
@@ -170,7 +177,7 @@ def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidat
     # Move each box. The papers' decoders predict the offsets from the phrase.
     offsets = model.retriever.offsets_for(select(regions, rows), [query.phrase] * len(rows))
     boxes = model.box2box_transform.apply_deltas(offsets, candidates.boxes[rows])
-    boxes = boxes.clamp(min=0).minimum(joined("size").view(-1, 2).repeat(1, 2)[owners])
+    boxes = boxes.clamp(min=0).minimum(sizes.repeat(1, 2)[owners])
 
     hits = []
     for owner in owners.unique().tolist():
@@ -180,7 +187,7 @@ def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidat
             *(values[own].tolist() for values in (scores, boxes, confidences)), strict=True
         )
         hits += [
-            Hit(score, chunk[owner][0], box, p, rank, tuple(chunk[owner][1]["size"].tolist()))
+            Hit(score, chunk[owner][0], box, p, rank, tuple(sizes[owner].tolist()))
             for rank, (score, box, p) in enumerate(columns)
         ]
     return hits
