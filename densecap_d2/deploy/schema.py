@@ -57,7 +57,9 @@ class PictureTask(Task):
     """The query of a request about one picture."""
 
     photo: str | None = Field(
-        None, exclude=True, description="With --photos: a hit's id, in place of an upload."
+        None,
+        exclude=True,
+        description="A hit's id, in place of an upload. It needs the library's key, if there is one.",
     )
 
 
@@ -109,7 +111,9 @@ class Describe(PictureTask):
         return [result.to_dicts() for result in results]
 
 
-class Find(PictureTask):
+class PhraseTask(Task):
+    """The query of a search."""
+
     phrase: str = Field(description='Such as "a red shirt".')
     top_k: int = Field(10, ge=1, description="At most so many regions.")
     score_thresh: Threshold | None = Field(
@@ -119,6 +123,8 @@ class Find(PictureTask):
         None, ge=0, le=1, description="The most that regions may overlap, as IoU."
     )
 
+
+class Find(PictureTask, PhraseTask):
     def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
         return [captioner.find(picture, **self.model_dump()).to_dicts() for picture in pictures]
 

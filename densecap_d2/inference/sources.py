@@ -63,9 +63,11 @@ def expand(
 
 
 def expand_by_folder(
-    inputs: Input | Iterable[Input], on_error: OnError = fail, left_out: LeftOut | None = None
+    inputs: Input | Iterable[Input | Siblings],
+    on_error: OnError = fail,
+    left_out: LeftOut | None = None,
 ) -> Iterator[Any]:
-    """Yield what `expand` does, but with the files as `Siblings`."""
+    """Yield what `expand` does, but with the files as `Siblings`, which it also takes."""
     left_out = LeftOut() if left_out is None else left_out
     for item in [inputs] if isinstance(inputs, Input) else inputs:
         if not isinstance(item, str | os.PathLike):

@@ -77,7 +77,7 @@ class Library:
         @router.get(
             "/thumbnails/{photo}",
             response_class=Response,
-            responses={200: {"content": {"image/jpeg": {}}}} | problems(404),
+            responses={200: {"content": {"image/jpeg": {}}}, **problems(404)},
         )
         async def thumbnail(photo: str) -> Response:
             """Return a small JPEG of a hit's photo, without its metadata."""

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from ...inference.captioner import DenseCaptioner
 from ...inference.search import make_query
-from ..schema import Region, Task, Threshold
+from ..schema import PhraseTask, Region
 
 if TYPE_CHECKING:
     from .photos import Photos
@@ -14,15 +14,8 @@ if TYPE_CHECKING:
 MAX_HITS = 500
 
 
-class Search(Task):
-    phrase: str = Field(description='Such as "a red shirt".')
+class Search(PhraseTask):
     top_k: int = Field(10, ge=1, le=MAX_HITS, description="At most so many regions.")
-    score_thresh: Threshold | None = Field(
-        None, description="Only regions that score above this. By default, the model's own."
-    )
-    nms_thresh: float | None = Field(
-        None, ge=0, le=1, description="The most that regions may overlap, as IoU."
-    )
     per_picture: int | None = Field(None, ge=1, description="The most hits in one photo.")
 
     def run(self, captioner: DenseCaptioner, inputs: list["Photos"]) -> list[Any]:
@@ -38,9 +31,15 @@ class Hit(Region):
 
 
 class Progress(BaseModel):
-    indexing: bool = Field(False, description="Whether the folder is being listed or indexed.")
-    indexed: int = Field(0, description="The photos that a search covers now.")
-    total: int = Field(0, description="Those, and the photos that are still to be indexed.")
-    unreadable: int = Field(0, description="Files that were skipped. The server's log names them.")
-    videos: int = Field(0, description="Videos and animations, which are not searched.")
-    problem: str = Field("", description="Why indexing stopped or missed a folder, if it did.")
+    indexing: bool = Field(
+        default=False, description="Whether the folder is being listed or indexed."
+    )
+    indexed: int = Field(default=0, description="The photos that a search covers now.")
+    total: int = Field(default=0, description="Those, and the photos that are still to be indexed.")
+    unreadable: int = Field(
+        default=0, description="Files that were skipped. The server's log names them."
+    )
+    videos: int = Field(default=0, description="Videos and animations, which are not searched.")
+    problem: str = Field(
+        default="", description="Why indexing stopped or missed a folder, if it did."
+    )

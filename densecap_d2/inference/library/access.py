@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...errors import DenseCapError, first_line
-from ...io.listing import OnError
+from ...io.listing import OnError, Siblings
 from .. import sources
 from ..search import Candidates
 from . import erasing
@@ -32,7 +32,9 @@ class Access:
     def close(self) -> None:
         self.store.close()
 
-    def survey(self, inputs: sources.Input | Iterable[sources.Input], on_error: OnError) -> Survey:
+    def survey(
+        self, inputs: sources.Input | Iterable[sources.Input | Siblings], on_error: OnError
+    ) -> Survey:
         listed = list(sources.expand_by_folder(inputs, on_error))
         with self.guarded():
             return Survey(listed, self.store.photos_in)

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ...errors import DenseCapError, system_message
 from ...io.files import digest_of_file
-from ...io.listing import OnError
+from ...io.listing import OnError, Siblings
 from ...io.video import is_video
 from ...modeling import CaptioningRCNN
 from .. import sources
@@ -39,7 +39,9 @@ class Library:
     def __init__(self, model: CaptioningRCNN, cfg: CfgNode, file: Path) -> None:
         self.model, self.cfg, self.file = model, cfg, file
 
-    def survey(self, inputs: Input | Iterable[Input], on_error: OnError = fail) -> Survey:
+    def survey(
+        self, inputs: Input | Iterable[Input | Siblings], on_error: OnError = fail
+    ) -> Survey:
         """List the inputs, and find out which of them are still to be indexed."""
         with closing(Access(self.file, is_optional=True)) as access:
             return access.survey(inputs, on_error)
@@ -120,7 +122,7 @@ class Library:
 
     def search(
         self,
-        inputs: Input | Iterable[Input],
+        inputs: Input | Iterable[Input | Siblings],
         query: Query,
         indexed_only: bool = False,
         on_error: OnError = fail,
