@@ -59,7 +59,7 @@ class PictureTask(Task):
     photo: str | None = Field(
         None,
         exclude=True,
-        description="A hit's id, in place of an upload. It needs the library's key, if there is one.",
+        description="A hit's id, in place of an upload. The library's key applies.",
     )
 
 
