@@ -22,7 +22,7 @@ from torch import Tensor
 from ..config import NO_DATA, share_weights
 from ..errors import DenseCapError
 from ..io.files import as_text, atomic_write
-from ..settings.migration import upgrade_config, upgrade_state
+from ..settings.migration import drop_former_values, upgrade_config, upgrade_state
 from ..settings.reading import default_config, load_config, override
 from .causes import raise_if_local
 from .locations import DEFAULT_MODEL, borrowing_config, find_model
@@ -88,6 +88,7 @@ class ModelFile:
         if FORMAT_KEY not in self.contents:
             return None
         upgrade_config(stored := yaml.safe_load(self.contents["config"]))
+        drop_former_values(stored)
         return stored
 
     def config(self, overrides: Sequence[Any] = ()) -> CfgNode:

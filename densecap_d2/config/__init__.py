@@ -5,6 +5,7 @@ everyday.py        the shipped models `cocg`, `detailed` and `general`
 language_model.py  how `detailed` words its captions
 search.py          how those three score a phrase
 running.py         the data, the solver, evaluation and what is shown
+former.py          the keys and defaults of earlier releases
 stock.py           what this plugin needs to know about Detectron2's own keys
 """
 
@@ -15,6 +16,7 @@ from detectron2.config import CfgNode
 
 # Importing these modules declares their keys.
 from . import everyday, language_model, model, running, search, stock  # noqa: F401
+from .former import skip_retired_keys
 from .keys import KEYS, Kind, keys_of
 from .model import share_weights
 
@@ -34,6 +36,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
             for section in sections:
                 node = node.setdefault(section, CfgNode())
             setattr(node, last, copy.deepcopy(key.default))
+    skip_retired_keys(cfg)
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     if cfg.MODEL.DEVICE == "cpu":  # Workers keep a GPU fed. Here they would take the model's cores.
         cfg.DATALOADER.NUM_WORKERS = 0

@@ -4,7 +4,11 @@ In those, `cocg` and `general` were a `DenseCapRCNN` with all its parts under `r
 papers' models and `starter` need no change.
 """
 
+from functools import reduce
 from typing import Any, TypeVar
+
+from ..config import KEYS
+from ..config.former import FORMER_DEFAULTS, RETIRED_KEYS
 
 T = TypeVar("T")
 
@@ -54,6 +58,17 @@ def upgrade_config(cfg: Any) -> None:
     for key in ("FROZEN_MODULES", "FRESH_MODULES"):
         moved = (_SPLIT.get(name, to_everyday_key(name)) for name in solver[key])
         solver[key] = " ".join(moved).split()
+
+
+def drop_former_values(cfg: Any) -> None:
+    """Remove a stored config's retired keys, and renew its former defaults. It may be a dict."""
+    for key in [*RETIRED_KEYS, *FORMER_DEFAULTS]:
+        *sections, name = key.split(".")
+        node = reduce(lambda parent, section: parent.get(section, {}), sections, cfg)
+        if key in RETIRED_KEYS:
+            node.pop(name, None)
+        elif node.get(name) == FORMER_DEFAULTS[key]:
+            node[name] = KEYS[key].default
 
 
 def upgrade_state(state: dict[str, T]) -> dict[str, T]:

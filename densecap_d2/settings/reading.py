@@ -15,8 +15,9 @@ from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
 from ..config import add_densecap_config
+from ..config.former import skip_retired_keys
 from ..errors import DenseCapError, first_line
-from .migration import upgrade_config
+from .migration import drop_former_values, upgrade_config
 
 # iopath's telemetry fails with a harmless traceback at the first file access.
 PathManager.set_logging(False)
@@ -82,6 +83,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     try:
         merged = _WithShippedBases(cfg)
         merged.MODEL.DENSECAP.DECODER.OPTIONS.set_new_allowed(True)
+        skip_retired_keys(merged)
         merged.merge_from_file(str(path))
         cfg.merge_from_other_cfg(CfgNode(merged))
     except FileNotFoundError as error:
@@ -92,6 +94,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     except (AssertionError, AttributeError, KeyError, TypeError, ValueError, yaml.YAMLError) as e:
         cause = " ".join(str(e).split())
         raise DenseCapError(f"{path}: not a valid config ({cause}). Mend that entry.") from e
+    drop_former_values(cfg)
     override(cfg, overrides)
     upgrade_config(cfg)
     return cfg

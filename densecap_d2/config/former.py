@@ -1,0 +1,17 @@
+"""What earlier releases wrote into every `config.yaml` and model file, and no longer holds."""
+
+from typing import Any
+
+from detectron2.config import CfgNode
+
+# These keys are gone. A config that has one is read without it.
+RETIRED_KEYS: list[str] = []
+# These defaults have changed. In a stored config, such a value is taken for the default.
+FORMER_DEFAULTS: dict[str, Any] = {}
+
+
+def skip_retired_keys(cfg: CfgNode) -> None:
+    """Make `cfg` skip the retired keys, with a warning, when a file or a list is merged into it."""
+    for key in RETIRED_KEYS:
+        if key not in vars(cfg)[CfgNode.DEPRECATED_KEYS]:
+            cfg.register_deprecated_key(key)
