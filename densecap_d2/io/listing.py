@@ -23,6 +23,7 @@ class Siblings(NamedTuple):
 
     folder: Path
     names: list[str]
+    real_folder: Path | None = None  # The folder as an absolute path without links, if known.
 
     @classmethod
     def of(cls, file: Path) -> "Siblings":
@@ -54,32 +55,35 @@ class Listing:
 
     def of_folder(self, folder: Path) -> Iterator[Siblings]:
         """Yield the folder's pictures and videos recursively, skipping hidden files and folders."""
-        if (real := folder.resolve()) in self._listed:
+        return self._of_folder(folder, folder.resolve())
+
+    def _of_folder(self, folder: Path, real: Path) -> Iterator[Siblings]:
+        if real in self._listed:
             return
         self._listed.add(real)
         try:
             with os.scandir(folder) as entries:
-                is_folder = {entry.name: _is_folder(entry) for entry in entries}
+                by_name = {entry.name: entry for entry in entries}
         except OSError as error:
             self._on_error(DenseCapError(system_message(error)))
             return
         names: list[str] = []
-        for name in sorted(is_folder):
+        for name in sorted(by_name):
             if name.startswith("."):
                 if not _is_bookkeeping(name):
                     self._left_out["hidden"] += 1
-            elif not is_folder[name]:
+            elif not _is_folder(by_name[name]):
                 if self._is_media(name):
                     names.append(name)
-            elif real.is_relative_to((folder / name).resolve()):
+            elif real.is_relative_to(inner := _real_path(by_name[name], real)):
                 self._left_out["links to a folder above"] += 1
             else:
                 if names:
-                    yield Siblings(folder, names)
+                    yield Siblings(folder, names, real)
                     names = []
-                yield from self.of_folder(folder / name)
+                yield from self._of_folder(folder / name, inner)
         if names:
-            yield Siblings(folder, names)
+            yield Siblings(folder, names, real)
 
     def of_glob(self, pattern: Path) -> Iterator[Siblings]:
         """Yield the pictures and videos that match the pattern, or are in a folder that matches."""
@@ -107,6 +111,11 @@ def _is_folder(entry: os.DirEntry) -> bool:
         return entry.is_dir()
     except OSError:  # A link that loops, or leads where the user may not look.
         return False
+
+
+def _real_path(entry: os.DirEntry, real_folder: Path) -> Path:
+    path = real_folder / entry.name
+    return path.resolve() if entry.is_symlink() else path
 
 
 def _is_bookkeeping(name: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ...io.cache import user_folder
-from .files import deleted_among, is_missing, names_in, seems_deleted
+from .files import deleted_among, file_names_in, is_missing, seems_deleted
 from .store import FORMAT, Store
 
 _STORES = "library-*.sqlite"
@@ -27,7 +27,7 @@ def erase_deleted(
     """
     for folder in store.folders():
         with suppress(OSError):
-            if folder not in intact and store.photos_in(folder).keys() - names_in(folder):
+            if folder not in intact and store.names_in(folder) - file_names_in(folder):
                 store.forget(deleted_among(store.files_in(folder)))
     store.erase_released(spared_sizes)
 

@@ -1,6 +1,7 @@
 """Telling whether a photo's file is unchanged, is deleted, or is only out of reach."""
 
 import os
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,16 +33,17 @@ class File(NamedTuple):
     @classmethod
     def at(cls, path: Path) -> "File":
         folder, stat = path.parent.resolve(), path.stat()
-        return cls(folder, path.name, stat.st_size, revision_number(stat), Home.of(folder))
+        revision = revision_number(path.name, stat)
+        return cls(folder, path.name, stat.st_size, revision, Home.of(folder))
 
     @property
     def path(self) -> Path:
         return self.folder / self.name
 
 
-def revision_number(stat: os.stat_result) -> int:
-    """Return a number that changes whenever the file does."""
-    return hash(revision_of(stat))
+def revision_number(name: str, stat: os.stat_result) -> int:
+    """Return a number that changes whenever a file does, and differs from its neighbours'."""
+    return hash((zlib.crc32(name.encode(errors="surrogatepass")), revision_of(stat)))
 
 
 def deleted_among(files: list[File]) -> list[File]:
@@ -91,7 +93,7 @@ def is_missing(path: Path) -> bool:
     return False
 
 
-def names_in(folder: Path) -> set[str]:
+def file_names_in(folder: Path) -> set[str]:
     """Return the names of the files in a folder, including links that lead to a file."""
     with os.scandir(folder) as entries:
         return {entry.name for entry in entries if entry.is_file()}

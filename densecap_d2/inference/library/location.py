@@ -51,9 +51,12 @@ class Location:
 
 def _changes_stored_values(key: str, cfg: CfgNode) -> bool:
     """Tell whether a key does. The device only changes rounding, so a GPU can index for a CPU."""
-    if key == "TEST.PRECISION":
-        return cfg.MODEL.DEVICE != "cpu"
-    return not matches(key, keys_of(_IRRELEVANT))
+    return cfg.MODEL.DEVICE != "cpu" if key == "TEST.PRECISION" else not _is_irrelevant(key)
+
+
+@cache
+def _is_irrelevant(key: str) -> bool:
+    return matches(key, keys_of(_IRRELEVANT))
 
 
 @cache

@@ -115,11 +115,14 @@ class Store:
     def folders(self) -> list[Path]:
         return [Path(os.fsdecode(f)) for f in self._column("SELECT DISTINCT folder FROM files")]
 
-    def photos_in(self, folder: Path) -> dict[str, tuple[int, int]]:
-        """Return the revision and the photo of each of a folder's indexed files, by its name."""
-        query = "SELECT name, revision, photo FROM files WHERE folder = ?"
-        rows = self._rows(query, os.fsencode(folder))
-        return {os.fsdecode(name): (revision, photo) for name, revision, photo in rows}
+    def photos_in(self, folder: Path) -> dict[int, int]:
+        """Return the photo in each of a folder's indexed files, by the file's revision."""
+        query = "SELECT revision, photo FROM files WHERE folder = ?"
+        return dict(self._rows(query, os.fsencode(folder)))
+
+    def names_in(self, folder: Path) -> set[str]:
+        query = "SELECT name FROM files WHERE folder = ?"
+        return set(map(os.fsdecode, self._column(query, os.fsencode(folder))))
 
     def files_in(self, folder: Path) -> list[File]:
         return self._files("folder = ?", os.fsencode(folder))

@@ -10,25 +10,23 @@ from ...io.listing import Siblings
 from ...io.video import is_video
 from .files import revision_number
 
-Indexed = dict[str, tuple[int, int]]  # What `Store.photos_in` returns.
-
 
 class Survey:
     """Knows which of the inputs are stored as they are now. It reads no stored photo's file.
 
     Args:
         inputs: what `sources.expand_by_folder` yields.
-        photos_in: returns a folder's indexed files.
+        photos_in: does what `Store.photos_in` does.
     """
 
-    def __init__(self, inputs: Iterable[Any], photos_in: Callable[[Path], Indexed]) -> None:
+    def __init__(self, inputs: Iterable[Any], photos_in: Callable[[Path], dict[int, int]]) -> None:
         self.stored = 0  # How many of the files are stored.
         self.photos: set[int] = set()  # The photos that those hold.
         self.missing: list[Path] = []  # The photos' files that are new or have changed.
         self.others: list[Any] = []  # What is never stored: videos, and pictures without a file.
         # Each input in turn. `Siblings` come with the photo of each file, or None if not stored.
         self._parts: list[tuple[Any, list[int | None]]] = []
-        self._unseen: dict[Path, set[str]] = {}
+        self._unseen: dict[Path, set[int]] = {}  # The revisions that no input has, by folder.
         real, indexed = {}, {}
         for part in inputs:
             if not isinstance(part, Siblings):
@@ -36,16 +34,17 @@ class Survey:
                 self.others.append(part)
                 continue
             if part.folder not in real:
-                folder = real[part.folder] = part.folder.resolve()
+                folder = real[part.folder] = part.real_folder or part.folder.resolve()
                 indexed[folder] = photos_in(folder)
                 self._unseen.setdefault(folder, set(indexed[folder]))
-            folder = real[part.folder]
-            self._check(part, indexed[folder], self._unseen[folder])
+            folder, revisions = real[part.folder], _revisions(part)
+            self._unseen[folder].difference_update(revisions)
+            self._note(part, list(map(indexed[folder].get, revisions)))
 
     @property
     def intact(self) -> set[Path]:
-        """Return the folders in which every indexed file was found."""
-        return {folder for folder, names in self._unseen.items() if not names}
+        """Return the folders in which every indexed file was found unchanged."""
+        return {folder for folder, unseen in self._unseen.items() if not unseen}
 
     @property
     def missing_sizes(self) -> set[int]:
@@ -70,22 +69,23 @@ class Survey:
             elif with_rest:
                 yield part, None
 
-    def _check(self, files: Siblings, indexed: Indexed, unseen: set[str]) -> None:
-        prefix, found = f"{files.folder}{os.sep}", list[int | None]()
-        for name in files.names:
-            revision, photo = indexed.get(name, (None, None))
-            try:
-                # Paths would take longer to build than the files take to check.
-                if photo is None or revision_number(os.stat(prefix + name)) != revision:  # noqa: PTH116
-                    photo = None
-            except OSError:
-                photo = None
+    def _note(self, files: Siblings, found: list[int | None]) -> None:
+        photos = [photo for photo in found if photo is not None]
+        self.stored += len(photos)
+        self.photos.update(photos)
+        self._parts.append((files, found))
+        for name, photo in zip(files.names, found, strict=True):
             if photo is None:
                 path = files.folder / name
                 (self.others if is_video(path) else self.missing).append(path)
-            else:
-                unseen.discard(name)
-                self.photos.add(photo)
-                self.stored += 1
-            found.append(photo)
-        self._parts.append((files, found))
+
+
+def _revisions(files: Siblings) -> list[int]:
+    """Return each file's revision number, or 0 if it cannot be looked at."""
+    prefix, revisions = f"{files.folder}{os.sep}", []
+    for name in files.names:
+        try:
+            revisions.append(revision_number(name, os.stat(prefix + name)))  # noqa: PTH116
+        except OSError:
+            revisions.append(0)
+    return revisions
