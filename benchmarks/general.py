@@ -107,6 +107,16 @@ def naming(captioner: DenseCaptioner, photos: Photos) -> dict:
     }
 
 
+def subject_shown(captioner: DenseCaptioner, photos: Photos) -> dict:
+    """Measure how often any caption that is shown names the photo's subject, its first phrase."""
+    found = captioner.describe_all([path for path, _ in photos])
+    right = [
+        any(names(caption, regions.phrases[0]) for caption in result.captions)
+        for (_, regions), result in zip(photos, found, strict=True)
+    ]
+    return {"value": 100 * np.mean(right)}
+
+
 def search(captioner: DenseCaptioner, photos: Photos) -> dict:
     """Search all the photos for each photo's subject, which is its first phrase.
 
@@ -172,6 +182,7 @@ MEASURES: dict[str, tuple[str, Callable, Callable[[Path], Photos], str]] = {
     "map": ("mAP, dense", mean_ap, val_photos, "vg-regions/dense"),
     "coco": ("Names a COCO box's class, %", naming, coco_photos, "everyday"),
     "subjects": ("Names the subject, %", naming, val_photos, "subjects"),
+    "subject_shown": ("A shown caption names it, %", subject_shown, val_photos, "subjects"),
     "search": ("The first hit is the subject's photo, %", search, val_photos, "subjects"),
     "shown": ("", shown, val_photos, "everyday"),
     "flickr": ("mAP, Flickr", mean_ap, val_photos, "flickr-regions"),

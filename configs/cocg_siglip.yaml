@@ -33,6 +33,8 @@ MODEL:
       NAME: GroundedDecoder
       ZERO_SHOT_WEIGHT: 0.65
       SHORT_NAMES: [[dining table, table], [sports ball, ball], [potted plant, plant]]
+    NAMING:
+      NAME_SUBJECT: True
 INPUT:
   MIN_SIZE_TRAIN: (896,)
   MAX_SIZE_TRAIN: 1024
@@ -49,6 +51,11 @@ TEST:
     SAME_PLACE: 0.5
     NESTED: 0.6
     NESTED_SCORE: 0.9
+    ALIKE: 0.5
     MOST_OF_A_KIND: 8
+    # Stuff, which comes in pieces, and the parts of a body that come in pairs.
+    ONE_OF_A_KIND: [beach, ceiling, dirt, field, floor, grandstand, grass, ground, road, sand,
+                    sidewalk, sky, snow, tennis court, wall, water, wave,
+                    arm, ear, eye, finger, foot, hand, leg, paw, sock]
     UNIQUE_CAPTIONS: False
 OUTPUT_DIR: output/cocg_siglip

@@ -111,6 +111,12 @@ naming.BEST_DETECTIONS = 20
 # cocg: a box that already matches a detection is refined less. Its offsets are multiplied by a
 # factor that falls from 1 at the first of these IoUs to 0 at the second.
 naming.ANCHOR_IOUS = (0.7, 0.95)
+# cocg: whether the name that SigLIP gives the whole image goes to the object that shows it best, if
+# that name is more probable than the object's own. `finetune` turns this off.
+naming.NAME_SUBJECT = Key(False, Kind.PREDICTING)
+# cocg: above this probability, that name replaces even a more probable one, such as "truck" for a
+# limousine.
+naming.SUBJECT_THRESH = Key(0.65, Kind.PREDICTING)
 
 training = Section("MODEL.DENSECAP.NAMING.TRAINING", Kind.TRAINING)
 # The weights of the losses for names, for phrases without images, and for mentions.

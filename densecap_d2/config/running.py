@@ -84,8 +84,15 @@ shown.SAME_PLACE = 0.4
 # hits by this rule too, but without comparing subjects.
 shown.NESTED = 0.6
 shown.NESTED_SCORE = 1.0
+# Whatever their scores, one of two such nested regions is a repeat if they overlap by more than the
+# IoU ALIKE_PLACE, and their subjects are alike, as "head" and "face" or "horse" and "horses" are.
+# Subjects are alike if the cosine of their embeddings is above ALIKE. At 1, the rule is off.
+shown.ALIKE = 1.0
+shown.ALIKE_PLACE = 0.2
 # It is also a repeat if this many better regions with the same subject are shown already.
 shown.MOST_OF_A_KIND = 3
+# For these subjects that number is 1, since a second "grass" is only another piece of the first.
+shown.ONE_OF_A_KIND = []
 # Whether it is also a repeat if a better region has exactly the same caption.
 shown.UNIQUE_CAPTIONS = True
 # A search returns the regions whose search score is at least this.

@@ -40,6 +40,7 @@ def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = (
     cfg.TEST.PRECISE_BN.ENABLED = False
 
     cfg.MODEL.DENSECAP.NAMING.TRAINING.KEEP_NAMES_WEIGHT = 1.0
+    cfg.MODEL.DENSECAP.NAMING.NAME_SUBJECT = False  # It would overrule the user's own names.
 
     pictures = cfg.INPUT
     pictures.MIN_SIZE_TRAIN = (pictures.MIN_SIZE_TEST,)

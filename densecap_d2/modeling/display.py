@@ -4,6 +4,7 @@
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
@@ -17,11 +18,13 @@ from .options import Options
 
 
 class CaptionReader(Protocol):
-    """What the filters need to know about captions. `CaptionDecoder` explains both methods."""
+    """What the filters need to know about captions. `CaptionDecoder` explains the methods."""
 
     def is_readable(self, caption: str) -> bool: ...
 
     def subject_of(self, caption: str) -> str: ...
+
+    def likeness(self, subjects: Sequence[str]) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Repeats:
     nested_score: float
     most_of_a_kind: int
     unique_captions: bool
+    alike: float = 1.0
+    alike_place: float = 1.0
+    one_of_a_kind: Sequence[str] = ()
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Repeats":
@@ -52,9 +58,25 @@ class Repeats:
             A mask (R, R). Entry [i, j] is True if more than the fraction `nested` of either box
             lies inside the other, and score i is at most `nested_score` times score j.
         """
+        return self._are_nested(boxes) & (scores[:, None] <= self.nested_score * scores)
+
+    def of_one_place(self, boxes: Boxes, subjects: list[str], reader: CaptionReader) -> Tensor:
+        """Return a mask (R, R) of the pairs of regions that show one thing, whatever the scores."""
+        iou = pairwise_iou(boxes, boxes)
+        if self.alike >= 1:
+            return iou > self.same_place
+        are_alike = reader.likeness(subjects).to(iou.device) > self.alike
+        return (iou > self.same_place) | (
+            are_alike & self._are_nested(boxes) & (iou > self.alike_place)
+        )
+
+    def most_of(self, subject: str) -> int:
+        """Return how many regions with this subject may be shown."""
+        return 1 if subject in self.one_of_a_kind else self.most_of_a_kind
+
+    def _are_nested(self, boxes: Boxes) -> Tensor:
         inside = pairwise_ioa(boxes, boxes)
-        is_weaker = scores[:, None] <= self.nested_score * scores
-        return (inside.maximum(inside.T) > self.nested) & is_weaker
+        return inside.maximum(inside.T) > self.nested
 
 
 @dataclass(frozen=True)
@@ -147,8 +169,8 @@ def _distinct(
     """Return the `rows` that duplicate no higher-scoring region. They must be sorted best first."""
     boxes, captions = regions.pred_boxes, regions.pred_captions
     nested = rules.of_nested(boxes, regions.scores).tolist()
-    same_place = (pairwise_iou(boxes, boxes) > rules.same_place).tolist()
-    subjects = {row: reader.subject_of(captions[row]) for row in rows}
+    subjects = [reader.subject_of(caption) for caption in captions]
+    same_place = rules.of_one_place(boxes, subjects, reader).tolist()
     kept: list[int] = []
     kinds = Counter[str]()
     for row in rows:
@@ -158,7 +180,7 @@ def _distinct(
             or (nested[row][better] and subjects[row] == subjects[better])
             for better in kept
         )
-        if not repeats and kinds[subjects[row]] < rules.most_of_a_kind:
+        if not repeats and kinds[subjects[row]] < rules.most_of(subjects[row]):
             kept.append(row)
             kinds[subjects[row]] += 1
     return kept

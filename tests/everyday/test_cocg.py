@@ -117,3 +117,10 @@ def test_its_own_detector_finds_the_objects_and_they_reach_the_caption(captioner
     )
     assert own == " ".join(explanation.words) and len(own.split()) >= 5
     assert own.endswith("plate") and "plate" not in without  # The whole photo is then the only one.
+
+
+def test_near_names_are_alike_but_two_people_are_not(captioner):
+    pairs = [("head", "face"), ("horse", "horses"), ("cat", "cat")]
+    pairs += [("cup", "spoon"), ("person", "person"), ("blorp", "zorb")]
+    likeness = [captioner.model.decoder.likeness(pair)[0, 1].item() for pair in pairs]
+    assert [value > 0.5 for value in likeness] == [True] * 3 + [False] * 3

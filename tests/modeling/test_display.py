@@ -29,6 +29,9 @@ REGIONS = [
         ({"distinct": Repeats.from_config(default_config())}, [0, 4, 5, 6]),
         ({"distinct": Repeats(0.4, 0.6, 1.0, 12, False)}, [0, 1, 4, 5, 6, 7]),
         ({"distinct": Repeats(0.4, 0.6, 0.6, 12, False)}, [0, 1, 3, 5, 6, 7]),
+        ({"distinct": Repeats(0.4, 0.6, 0.6, 12, False, 0.5, 0.1)}, [0, 1, 4, 5, 6, 7]),
+        ({"distinct": Repeats(0.4, 0.6, 0.6, 12, False, 0.5, 0.2)}, [0, 1, 3, 5, 6, 7]),
+        ({"distinct": Repeats(0.4, 0.6, 1.0, 12, False, one_of_a_kind=["dog"])}, [0, 4]),
     ],
 )
 def test_doubtful_and_repetitive_regions_are_left_out(options, rows):

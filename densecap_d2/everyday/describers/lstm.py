@@ -131,6 +131,17 @@ class LSTMDescriber(nn.Module):
         subject = self.lexicon.subject_of(caption)
         return self.lexicon.kind_of(subject) if self.mentions.slots else subject
 
+    def likeness(self, subjects: Sequence[str]) -> Tensor:
+        """Return the cosines (R, R) of the subjects' embeddings, and 0 for one that is no name.
+
+        Two people also get 0, since one is often in front of another, or held by them.
+        """
+        ids = [self.lexicon.names.ids.get(subject, -1) for subject in subjects]
+        names = torch.tensor(ids, dtype=torch.long, device=self.name_input.weight.device)
+        directions = self.embed_names(names) * (names >= 0)[:, None]
+        is_person = names == self.lexicon.names.ids.get("person", -1)
+        return (directions @ directions.T).masked_fill(is_person[:, None] & is_person, 0)
+
     def _write(
         self, regions: Named, mention: Mention, options: Options
     ) -> tuple[Tensor, Tensor, Tensor]:

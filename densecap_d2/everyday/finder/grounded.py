@@ -13,7 +13,13 @@ from torch.nn import functional as F
 from ...checkpoint.model_file import State
 from ...modeling.base import HeadInputs
 from ...modeling.records import concatenate, select
-from ...modeling.roi_heads.scene import Sizes, area_fractions, by_image, encode_together
+from ...modeling.roi_heads.scene import (
+    Sizes,
+    area_fractions,
+    by_image,
+    encode_together,
+    split_by_image,
+)
 from ...modeling.roi_heads.scorer import REGION, overlap_with_truth
 from ..lexicon import Lexicon
 from ..networks.owlvit import OwlNetwork
@@ -24,6 +30,7 @@ from .detector import OwlViT
 from .grounded_namer import GroundedNamer
 from .pooling import Evidence, pool_detections
 from .scorer import NamedScorer, gather_cues, quality, rival_logits
+from .subject import SubjectNamer
 
 
 class GroundedFinder(Finder):
@@ -43,6 +50,7 @@ class GroundedFinder(Finder):
         self.options = cfg.MODEL.DENSECAP.NAMING
         self.scorer = NamedScorer(fc_dim=self.encoder.fc_dim, detector_width=network.width)
         self.namer = GroundedNamer(cfg, lexicon, siglip, network)
+        self.subject_namer = SubjectNamer(self.options, lexicon)
         self.detector = OwlViT.from_config(cfg, queries=self._queries)
 
     def forward(
@@ -52,6 +60,8 @@ class GroundedFinder(Finder):
         naming = self._name_and_score(own, boxes, inputs.detections)
         with torch.no_grad():
             seen = self._name_and_score(around, scene_boxes, inputs.detections)
+        if self.options.NAME_SUBJECT and not self.training:
+            naming, seen = self._with_subjects(boxes, naming, scene_boxes, seen, around)
         scores = naming.logits.sigmoid() * area_fractions(boxes, sizes) ** self.size_exponent
         # The detections are accurate, so a box that matches one well is moved less.
         free, fixed = self.options.ANCHOR_IOUS
@@ -150,6 +160,35 @@ class GroundedFinder(Finder):
         fc7, detected = evidence.codes.fc7, evidence.detected.embedding
         logits = self.scorer(fc7, detected, cues, self.namer.score_bias[names])
         return Naming(embeddings, names, certainty, logits)
+
+    def _with_subjects(
+        self,
+        boxes: list[Boxes],
+        naming: Naming,
+        scene_boxes: list[Boxes],
+        seen: Naming,
+        around: Evidence,
+    ) -> tuple[Naming, Naming]:
+        """Find each image's subject among its context objects, and rename the boxes that show it.
+
+        `naming` belongs to `boxes`, and `seen` and `around` to `scene_boxes`. The two namings are
+        returned in that order.
+        """
+        namer, subjects, regions, objects = self.namer, self.subject_namer, [], []
+        for own, named, scene, known, evidence in zip(
+            boxes,
+            split_by_image(naming, boxes),
+            scene_boxes,
+            split_by_image(seen, scene_boxes),
+            split_by_image(around, scene_boxes),
+            strict=True,
+        ):
+            picture = namer.zero_shot(evidence.appearance.picture[:1])
+            logits = namer.zero_shot(known.embedding), namer.detector_logits(evidence)
+            subject = subjects.find(picture, scene.tensor, known, *logits)
+            regions.append(subjects.rename(subject, own.tensor, named))
+            objects.append(subjects.rename(subject, scene.tensor, known))
+        return concatenate(regions), concatenate(objects)
 
     def _name_drift(self, regions: Found) -> Tensor:
         """Return the mean KL divergence between the names' probabilities at the first step and now.

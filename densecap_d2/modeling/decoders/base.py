@@ -228,6 +228,11 @@ class CaptionDecoder(nn.Module):
         """
         return caption
 
+    def likeness(self, subjects: Sequence[str]) -> Tensor:
+        """Return how alike (R, R) these subjects are, up to 1. By default only equal ones are."""
+        ids = torch.tensor([subjects.index(subject) for subject in subjects])
+        return (ids[:, None] == ids).float()
+
     def read_query(self, text: str) -> str:
         """Convert a user's query to the text to search for. It may warn, or raise an error."""
         return text

@@ -1,7 +1,7 @@
 """Encoding a batch's regions together with the boxes that give them context."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 
 import torch
 from detectron2.structures import Boxes
@@ -63,6 +63,12 @@ def build_scene(context: ContextSource, codes: Tensor, boxes: list[Boxes], sizes
 def by_image(values: Tensor, boxes: list[Boxes]) -> Tensor:
     """Turn a tensor with a row for each box into one of shape (N, K, ...), padded with zeros."""
     return pad_sequence(list(values.split([len(own) for own in boxes])), batch_first=True)
+
+
+def split_by_image(record: Record, boxes: list[Boxes]) -> list[Record]:
+    """Split a record with a row for each box into one record for each image."""
+    bounds = pairwise(accumulate(map(len, boxes), initial=0))
+    return [select(record, slice(start, end)) for start, end in bounds]
 
 
 def image_indices(boxes: list[Boxes]) -> Tensor:
