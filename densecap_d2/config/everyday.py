@@ -15,6 +15,15 @@ detector.SIZE_EXPONENT = Key(0.25, Kind.PREDICTING | Kind.RECALLED)
 # A box that overlaps a better one by more than this IoU is ranked last.
 detector.NMS_THRESH = 0.7
 
+tiles = Section("MODEL.DENSECAP.TILES", Kind.FREE)
+# A picture whose long side is more than this many times its short one is cut into tiles, since the
+# networks find little in it whole. Set it to .inf for no tiles.
+tiles.FROM_ASPECT = 2.0
+# That ratio for a tile. It is stretched a little, so that the tiles just cover the picture.
+tiles.ASPECT = 1.5
+# The share of a tile that the next one covers too, up to 0.5.
+tiles.OVERLAP = 0.5
+
 decoder = Section("MODEL.DENSECAP.DECODER", Kind.PREDICTING)
 # A region is named by a learned classifier and by SigLIP's zero-shot one. This is the weight of the
 # second for a region that fills the image. It falls with the region's area. For cocg it is from 0
