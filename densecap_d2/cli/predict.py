@@ -17,6 +17,11 @@ def configure(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="add a line for each picture as it is done; run again to go on",
     )
+    add(
+        "--mix",
+        action="store_true",
+        help="go on with a --jsonl file that another model or other options began",
+    )
     add("--output", type=Path, metavar="DIR", help="draw the regions into this folder")
     which = parser.add_mutually_exclusive_group().add_argument
     which(

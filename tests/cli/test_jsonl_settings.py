@@ -38,15 +38,28 @@ def finished(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("arguments", RELEASED)
 def test_a_file_of_the_last_release_goes_on(arguments, finished):
-    run(*finished(arguments), "--json", "out.json")
+    command, before = finished(arguments), OUT.read_text()
+    if "general" not in arguments and "starter" not in arguments:  # These two say the same.
+        assert "add --mix" in refusal(*command)
+        command += ("--mix",)
+    run(*command, "--json", "out.json")
     assert [row["caption"] for row in read_json("out.json")] == ["a dog"]
-    is_same = json.loads(OUT.read_text())["settings"] == RELEASED[arguments]
-    assert is_same == ("detailed" not in arguments)
+    assert OUT.read_text() == before
+
+
+def test_a_mixed_file_keeps_its_lines_and_tells_them_from_the_new(finished):
+    finished("")
+    before = OUT.read_text()
+    write_picture(Path("2.jpg").resolve())
+    run("predict", "1.jpg", "2.jpg", "--jsonl", OUT, "--model", "starter", "--mix")
+    old, new = OUT.read_text().splitlines(keepends=True)
+    assert old == before and json.loads(new)["settings"] == RELEASED["--model starter"]
 
 
 def test_a_copy_of_a_shipped_model_counts_as_that_model(finished):
-    run(*finished(""), "--model", shutil.copy(local_path("cocg"), "copy.pth"))
-    assert json.loads(OUT.read_text())["settings"] == RELEASED[""]
+    command = finished("--model starter")[:-1]
+    run(*command, shutil.copy(local_path("starter"), "copy.pth"))
+    assert json.loads(OUT.read_text())["settings"] == RELEASED["--model starter"]
 
 
 def test_a_model_counts_as_its_first_file_only_while_it_says_the_same():
@@ -54,16 +67,16 @@ def test_a_model_counts_as_its_first_file_only_while_it_says_the_same():
     pins = read_json(ROOT / "tests/pins.json")
     said = {name: digest([result["captions"] for result in pins[name]]) for name in FIRST_FILES}
     assert said == {
-        "cocg": "4d18bd2a555f0f51",
         "general": "cb4baa74ddb6bc61",
         "starter": "11a7154a92c8570c",
     }
 
 
-def test_another_language_model_is_other_settings(finished, monkeypatch):
-    run(*(command := finished("--model detailed")))
-    # If this changes, the hash of 0.2.0 no longer stands for the same language model.
-    assert json.loads(OUT.read_text())["settings"] == "beddfc44087f915a"
+def test_another_language_model_is_other_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("1.jpg").write_text("no picture, so that no model is loaded")
+    command = "predict", "1.jpg", "--jsonl", OUT, "--model", "detailed"
+    assert "be read" in refusal(*command) and "be read" in refusal(*command)
     monkeypatch.setitem(hub.PINNED, "HuggingFaceTB/SmolVLM-500M-Instruct", "0" * 40)
     assert "another model" in refusal(*command)
 

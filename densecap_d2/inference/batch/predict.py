@@ -13,6 +13,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...io.video import is_video
+from ...settings.usage import warn_of_no_effect
 from . import outputs, parallel
 from .drawings import drawing_paths, drawing_sink, is_drawn
 from .given_boxes import read_given_boxes
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 
 def describe(args: Namespace) -> None:
+    if args.mix and not args.jsonl:
+        warn_of_no_effect("--mix", "without --jsonl")
     batch, model = Batch(args.inputs, args.output), model_file(args)
     drawings = drawing_paths(batch.files, args.output) if args.output else {}
     reports = [args.json, args.jsonl, args.csv, args.html]

@@ -19,7 +19,7 @@ def read_lines(path: Path, settings: Settings) -> Iterator[tuple[bytes, Line]]:
     """Yield each line of the file, as its raw bytes and as a parsed dict.
 
     A blank line parses as {}. A last line that an interrupted run left incomplete is skipped. A
-    line whose hash is not among `settings` is an error.
+    line of other settings is an error, unless `settings` allows a mix.
     """
     with path.open("rb") as file:
         for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
@@ -36,10 +36,14 @@ def read_lines(path: Path, settings: Settings) -> Iterator[tuple[bytes, Line]]:
 
 def _check(path: Path, number: int, line: Any, settings: Settings) -> None:
     is_ours = isinstance(line, dict) and "settings" in line and type(line.get("path")) is str
-    if is_ours and (line["settings"] not in settings or line.get("format") != FORMAT):
+    if is_ours and line.get("format") != FORMAT:
         raise DenseCapError(
-            f"{path} was begun with another model, other options or another version. "
-            "Use the same to go on with it, or name a new file."
+            f"{path} was begun with another version. Use that to go on with it, or name a new file."
+        )
+    if is_ours and line["settings"] != settings.current and not settings.may_mix:
+        raise DenseCapError(
+            f"{path} was begun with another model, other options or an earlier release's weights. "
+            "To keep its lines and describe the rest as now, add --mix. Or name a new file."
         )
     if not (is_ours and ("error" in line or _holds_a_result(line))):
         raise DenseCapError(

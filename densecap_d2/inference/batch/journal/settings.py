@@ -15,7 +15,6 @@ from ..job import Job
 # A shipped model counts as the file in which its predictions were first released, since a release
 # may store the same model in other bytes. Delete a model's entry when its predictions change.
 FIRST_FILES = {
-    "cocg": "2fed4309f1ca9af7",
     "general": "ca1546a579e8eb56",
     "starter": "6e8193a72a6184b6",
 }
@@ -23,10 +22,10 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class Settings(NamedTuple):
-    """The hashes that a journal's lines may have under "settings"."""
+    """What a journal's lines may have under "settings"."""
 
-    current: str
-    without_language_model: str  # The hash that version 0.2 wrote for the same run.
+    current: str  # The hash of this run.
+    may_mix: bool  # Whether earlier lines may have any other hash.
 
 
 def settings_of(args: Namespace, model: Path, job: Job) -> Settings:
@@ -45,8 +44,8 @@ def settings_of(args: Namespace, model: Path, job: Job) -> Settings:
     basic = digest(files, options + sorted(overrides.items()), job.frame_stride)
     cfg = model_config(args.model, job.overrides)
     if cfg.MODEL.DENSECAP.DECODER.NAME != "LanguageModelDecoder":
-        return Settings(basic, basic)
-    return Settings(digest(basic, _language_model(cfg.MODEL.DENSECAP.LANGUAGE_MODEL)), basic)
+        return Settings(basic, args.mix)
+    return Settings(digest(basic, _language_model(cfg.MODEL.DENSECAP.LANGUAGE_MODEL)), args.mix)
 
 
 def _weights(file: Path) -> str:

@@ -119,7 +119,6 @@ class Update:
             elif (then := line.get("picture")) and place not in self._displaced[then]:
                 self._displaced[then].append(place)
             is_current &= now is None or now == line.get("picture")
-            is_current &= line["settings"] == self._settings.current
         return is_current and length == self._path.stat().st_size
 
     def _describes(self, line: Line, identity: str) -> bool:
@@ -135,7 +134,6 @@ class Update:
                 if not line or ("error" in line and line["path"] not in self._failed):
                     continue
                 if revised := self._revised(line):
-                    revised["settings"] = self._settings.current
                     current.write(json.dumps(revised).encode() + b"\n")
                     continue
                 if not outdated:
