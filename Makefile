@@ -8,11 +8,12 @@ CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v 
 
 .PHONY: demo demo-train env lint test
 
-# Describe a photo with the default model. IMAGE=photo.jpg picks your own.
+# Describe a photo. IMAGE=photo.jpg picks your own, and MODEL=detailed another model.
+MODEL ?= cocg
 IMAGE ?= $(SAMPLE)
 SAMPLE = $$($(BIN)/python -c "import skimage; print(skimage.data_dir)")/coffee.png
 demo: env
-	$(BIN)/densecap-d2 predict "$(IMAGE)" --output output/demo
+	$(BIN)/densecap-d2 predict "$(IMAGE)" --model "$(MODEL)" --output output/demo
 	@echo "The drawing is in output/demo/"
 
 # Train COCG from scratch on generated scenes, print its mAP and draw a result.

@@ -4,10 +4,20 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
+_LANGUAGE_MODEL = "MODEL.DENSECAP.LANGUAGE_MODEL"
+
 # These keys are gone. A config that has one is read without it.
-RETIRED_KEYS: list[str] = []
+RETIRED_KEYS = [
+    f"{_LANGUAGE_MODEL}.{key}"
+    for key in ("ADJECTIVES", "AVOID", "LEAST_FLUENCY", "MARGIN", "MIN_WORDS", "MOST_ADJECTIVES")
+]
 # These defaults have changed. In a stored config, such a value is taken for the default.
-FORMER_DEFAULTS: dict[str, Any] = {}
+FORMER_DEFAULTS: dict[str, Any] = {
+    f"{_LANGUAGE_MODEL}.PROMPT": (
+        "Write a one-sentence caption that says what the {name} in this photo looks like."
+    ),
+    f"{_LANGUAGE_MODEL}.PICTURE_PROMPT": "Write one short sentence of alt text for this photo.",
+}
 
 
 def skip_retired_keys(cfg: CfgNode) -> None:

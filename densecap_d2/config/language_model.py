@@ -1,39 +1,81 @@
-"""The keys of the vision-language model that words the captions of `detailed`."""
+"""The keys of the vision-language model that words the captions of `detailed`.
+
+An area is a region's share of the picture. A kind is a name, or the first of a line of
+MODEL.DENSECAP.DECODER.KINDS, which stands for the whole line.
+"""
 
 from .keys import Kind, Section
 
-writer = Section("MODEL.DENSECAP.LANGUAGE_MODEL", Kind.PREDICTING | Kind.NOT_STORED)
+model = Section("MODEL.DENSECAP.LANGUAGE_MODEL", Kind.PREDICTING | Kind.NOT_STORED)
 # Any model with a chat template that transformers loads as image-text-to-text, by its name on
-# huggingface.co or its folder.
-writer.NAME = "HuggingFaceTB/SmolVLM-500M-Instruct"
+# huggingface.co or its folder. Unless it has SmolVLM's design, it gets a crop for each question.
+model.NAME = "HuggingFaceTB/SmolVLM-500M-Instruct"
 # A commit of that model. "" is the latest or, for the default, the pinned one.
-writer.REVISION = ""
+model.REVISION = ""
 # Whether to compute in bfloat16 on a CPU or GPU that has it.
-writer.BFLOAT16 = True
-# How many regions the model captions at once.
-writer.BATCH_SIZE = 6
-# The prompt for a region. The region's name takes the place of {name}.
-writer.PROMPT = "Write a one-sentence caption that says what the {name} in this photo looks like."
+model.BFLOAT16 = True
+# How many questions such a model answers at once, if it gets crops.
+model.BATCH_SIZE = 6
+# If set, a region's caption is the model's free answer to this prompt about its crop, in place of
+# the narrow questions. The region's name takes the place of {name}.
+model.PROMPT = ""
 # The prompt for the whole image.
-writer.PICTURE_PROMPT = "Write one short sentence of alt text for this photo."
-# A region's crop has this share of the box's width and height added on each side.
-writer.MARGIN = 0.12
-# A region's sentence must begin with an article, up to MOST_ADJECTIVES of ADJECTIVES, and the name.
-writer.MOST_ADJECTIVES = 3
-writer.ADJECTIVES = (  # noqa: SIM905
-    "black blue brown gold gray green orange pink purple red silver tan white yellow dark "
-    "light bright colorful striped clear large small tall long short round young old empty "
-    "open wooden metal plastic glass paper leather brick stone cloudy snowy grassy sandy"
-).split()
-# The model may not write these words, which lead to comparisons and guesses.
-writer.AVOID = ["looks like", "looks to", "appears to", "seems to", "likely", "possibly"]
-# A sentence may not end before this many words, unless it quotes a text.
-writer.MIN_WORDS = 5
-# Writing stops after this many tokens, and the unfinished last clause is then dropped.
-writer.MAX_TOKENS = 32
-# A sentence is cut before the first clause that names an absent object. An object is absent if the
+model.PICTURE_PROMPT = "Describe this image in one short sentence."
+# A free answer, or a text that is read, stops after this many tokens.
+model.MAX_TOKENS = 32
+# A caption may not name an absent object, unless its plain caption does. An object is absent if the
 # detector's best logit for its name, anywhere in the image, is under this value.
-writer.ABSENT_LOGIT = -4.0
-# cocg's plain caption is kept if the geometric mean of the sentence's token probabilities is under
-# this. On val, a higher value removed as many true sentences as false ones.
-writer.LEAST_FLUENCY = 0.25
+model.ABSENT_LOGIT = -4.0
+
+# These kinds are not asked for their colour.
+model.WITHOUT_COLOUR = (  # noqa: SIM905
+    "person, men, women, people, children, boys, girls, kids, players, spectators, crowd, arm, "
+    "arms, ear, eye, face, feet, finger, foot, hand, hands, head, leg, legs, mouth, neck, nose, "
+    "bathroom, beach, bedroom, city, grandstand, kitchen, market, office, park, restaurant, road, "
+    "room, shadow, stadium, store, window, living room"
+).split(", ")
+# A colour is kept if it has this share of all colours' probability.
+model.LEAST_COLOUR = 0.42
+
+# These kinds are asked what they are doing, if they have this area. A smaller region covers too few
+# of the vision tower's cells, and gets invented actions.
+model.ACTORS = (  # noqa: SIM905
+    "person, men, women, people, children, airplane, bear, bird, cat, cow, dog, elephant, "
+    "giraffe, horse, kite, sheep, zebra"
+).split(", ")
+model.ACTION_AREA = 0.01
+# An action is kept if its verb has this probability. The words after the verb are kept if each has
+# the second.
+model.LEAST_ACTION = 0.3
+model.LEAST_WORD = 0.3
+
+# People of this area are asked what they wear. The answer is kept if each token has that
+# probability.
+model.CLOTHES_AREA = 0.03
+model.LEAST_CLOTHES = 0.5
+
+# The link in a plain caption, such as "on the table", is kept if "Yes" has this share against "No".
+# The model leans far towards "Yes".
+model.LEAST_LINK = 0.93
+
+# Only a region of this area can get another name, and only if that has this probability.
+model.NAME_AREA = 0.05
+model.LEAST_NAME = 0.3
+# A region's name is weak if its score is under this. The model may then overrule it, with a name
+# whose logit from the detector is at most this much lower.
+model.WEAK_SCORE = 0.6
+model.NAME_LOGIT_GAP = 1.0
+# These kinds are asked for a finer name, such as "goldfinch" for "bird".
+model.WITH_SORTS = (  # noqa: SIM905
+    "airplane, animal, bear, bird, boat, bus, butterfly, cake, dog, dessert, fish, flower, food, "
+    "fruit, insect, lizard, meal, monkey, sandwich, snake, truck, vegetable, vehicle, sports ball"
+).split(", ")
+
+# The text on these names is read, if they have this area. Each costs a run of the vision tower.
+model.WITH_TEXT = (  # noqa: SIM905
+    "banner, billboard, label, letters, logo, poster, scoreboard, sign, signboard, text, word, "
+    "words, writing, license plate, stop sign, street sign"
+).split(", ")
+model.TEXT_AREA = 0.002
+# A text is quoted if its first token, and its tokens on average, have this probability.
+model.LEAST_TEXT = 0.6

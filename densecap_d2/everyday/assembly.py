@@ -80,9 +80,8 @@ def assemble(cfg: CfgNode, shapes: dict[str, ShapeSpec], vocabulary: dict | None
         describer.lstm.initialise(std)
     rewording = None
     if design.language_model and isinstance(namer, GroundedNamer):
-        rewording = Rewording(
-            design.language_model(options.LANGUAGE_MODEL, words), namer.best_logits
-        )
+        wording = design.language_model(options.LANGUAGE_MODEL, words)
+        rewording = Rewording(wording, namer, options.TILES)
     return {
         "finder": finder,
         "describer": describer,

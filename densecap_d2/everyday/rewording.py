@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from detectron2.config import CfgNode
 from detectron2.structures import Instances
-from torch import Tensor
+from PIL import Image
 
 from ..modeling.base import HeadInputs
 from ..modeling.display import is_confident
 from ..modeling.options import Options
 from ..modeling.roi_heads.scene import whole_image
-from .describers.language_model import LanguageModelDescriber
+from ..structures.tiles import tile_boxes
+from .describers.language_model import LanguageModelDescriber, Seen
+from .finder.grounded_namer import GroundedNamer
+from .finder.pooling import pool_detections
 
 # Plainly captions the given boxes of a batch or, if that list is None, its best proposals.
 Caption = Callable[[HeadInputs, list[Instances] | None, Options], list[Instances]]
@@ -21,7 +25,8 @@ class Rewording:
     """Puts the whole picture before a picture's regions, and has all their captions reworded."""
 
     describer: LanguageModelDescriber
-    name_logits: Callable[[Instances], Tensor]  # Maps detections to each name's best logit.
+    namer: GroundedNamer
+    tiles: CfgNode  # The config's MODEL.DENSECAP.TILES.
 
     def __call__(
         self, caption: Caption, inputs: HeadInputs, given: list[Instances] | None, options: Options
@@ -36,10 +41,24 @@ class Rewording:
             pairs = zip(caption(inputs, wholes, options), results, strict=True)
             limit = options.limit if options.limit >= 0 else None
             results = [Instances.cat(pair)[:limit] for pair in pairs]
-        for regions, bgr, found in zip(results, inputs.pictures, inputs.detections, strict=True):
-            reworded = self.describer.describe(regions, bgr.flip(0), self.name_logits(found))
-            regions.pred_captions, regions.caption_scores = reworded
+        for image, regions in enumerate(results):
+            seen = self.seen(inputs, image, regions, is_complete=given is None)
+            regions.pred_captions, regions.caption_scores = self.describer.describe(regions, seen)
         return results if given else [r[is_confident(r, options)] for r in results]
+
+    def seen(self, inputs: HeadInputs, image: int, regions: Instances, is_complete: bool) -> Seen:
+        """Gather what the describer needs of the batch's image with this index."""
+        namer, detections, bgr = self.namer, inputs.detections[image], inputs.originals[image]
+        if bgr is None:
+            bgr = inputs.pictures[image].permute(1, 2, 0).byte().cpu().numpy()
+        pooled = pool_detections(regions.pred_boxes, detections, namer.options.LOGITS_PER_IOU)
+        return Seen(
+            picture=Image.fromarray(bgr[:, :, ::-1]),
+            tiles=tile_boxes(bgr.shape[:2], self.tiles),
+            picture_logits=namer.best_logits(detections),
+            region_logits=pooled.embedding @ namer.queries.T,
+            is_complete=is_complete,
+        )
 
     @staticmethod
     def default_options(evaluated: Options, shown: Options) -> Options:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+import yaml
 from deploy.graphs import PHOTO
 from detectron2.engine import DefaultPredictor
 from everyday.test_grounded import DECODER, networks, small_config, small_model  # noqa: F401
@@ -19,25 +20,21 @@ from densecap_d2 import (
 from densecap_d2.checkpoint import find_model, model_config
 from densecap_d2.checkpoint.hub import load_pretrained
 from densecap_d2.checkpoint.model_file import save_model
-from densecap_d2.everyday.describers.language_model import crop
-from densecap_d2.everyday.describers.tidying import whole_phrase, without_absent_things
-from densecap_d2.everyday.describers.writer import Answer, Guide, Spelling, Writer
-from densecap_d2.settings.reading import default_config
-from densecap_d2.structures import Names
+from densecap_d2.config.former import FORMER_DEFAULTS
+from densecap_d2.everyday.language_model import Answer, LanguageModel, Question, network, pooled
+from densecap_d2.everyday.language_model.crops import with_margin
+from densecap_d2.everyday.language_model.questions import Reply, chat_text
+from densecap_d2.settings.reading import default_config, load_config
 
 WRITER = "MODEL.DENSECAP.LANGUAGE_MODEL"
 OPTIONS = default_config().MODEL.DENSECAP.LANGUAGE_MODEL
+CPU, WHOLE = torch.device("cpu"), (0, 0, 96, 64)
 SHOWN = {"TEST.SHOWN.SCORE_THRESH": 0.0, "TEST.SHOWN.REGIONS": 4}
 
 
 @pytest.fixture(scope="module")
 def processor():
     return load_pretrained("AutoProcessor", OPTIONS.NAME, "")
-
-
-@pytest.fixture(scope="module")
-def spelling(processor):
-    return Spelling(processor.tokenizer)
 
 
 @pytest.fixture(scope="module")
@@ -68,128 +65,141 @@ def reworded(processor, tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="module")
+def small(reworded):
+    """The small language model."""
+    return LanguageModel(reworded[reworded.index(f"{WRITER}.NAME") + 1], "", False, 2)
+
+
 @pytest.fixture
 def answers(monkeypatch):
-    """Makes the language model say what a function of the name gives. Returns its questions."""
+    """Makes the language model say what a function of the question gives. Returns the calls."""
 
-    def say(text_for, fluency=0.5):
-        asked = []
+    def say(text_for, probability=0.5):
+        calls = []
 
-        def answer(_, questions, device):
-            asked.extend(questions)
-            return [Answer(text_for(question.name), fluency) for question in questions]
+        def answer(_, picture, questions, device):
+            calls.append((picture, questions))
+            return [Answer(text_for(question), (probability,) * 2) for question in questions]
 
-        monkeypatch.setattr(Writer, "answer", answer)
-        return asked
+        monkeypatch.setattr(LanguageModel, "answer", answer)
+        return calls
 
     return say
 
 
-def guided(spelling, name, *wishes):
-    """What a network says that always goes on with the first of these texts that it can."""
-    guide = Guide(spelling, name, OPTIONS, ends=[2])
-    while not guide.is_done and len(guide.tokens) < 20:
-        logits = torch.zeros(50_000)
-        for rank, tokens in reversed(list(enumerate(map(spelling.next_word, wishes)))):
-            if tokens[: len(guide.tokens)] == guide.tokens:
-                logits[tokens[len(guide.tokens)]] = 50 - rank
-        guide.choose(logits)
-    return guide.answer()
+def replied(tokenizer, wish, **options):
+    """The answer of a network that always goes on with this text."""
+    reply = Reply(Question(WHOLE, None, "", **{"most_tokens": 20} | options), tokenizer, ends=[2])
+    for token in [*tokenizer.encode(wish, add_special_tokens=False), 2]:
+        if reply.answer is None:
+            reply.add_token(torch.zeros(50_000).index_fill(0, torch.tensor(token), 11))
+    return reply.answer
 
 
 @pytest.mark.parametrize(
-    ("name", "wishes"),
+    ("wish", "text"),
     [
-        ("toilet", ["A cat sits on the toilet.", "A white toilet with a cat."]),
-        ("snow", ["The snowboarder is in the air.", "The snow is deep and white."]),
-        ("fire hydrant", ["A red fire hydrant.", "A red fire hydrant by a wall."]),
-        ("cup", ["A large old red paper cup.", "A large old red cup of tea."]),
-        ("tree", ["The tree looks like a giant.", "The tree looks tall and green."]),
-        ("sign", ['The sign says "STOP".']),
-        ("sign", ['The sign says "$3.50".']),
-        ("paper towel", ["A white paper towel on a roll."]),
-        ("blackboard", ["A blackboard on a wall."]),
-        ("", ["Two zebras graze near St. Paul."]),
+        (" A dog runs. Dogs are loyal.", "A dog runs"),
+        (" A tag with 3.50 on it. It is red.", "A tag with 3.50 on it"),
+        (" Two zebras near St. Paul.", "Two zebras near St. Paul"),
+        (" A bus with the number 42. It is red.", "A bus with the number 42"),
+        (" A dog", "A dog"),
     ],
 )
-def test_an_answer_keeps_to_its_name_and_is_one_sentence_that_says_enough(spelling, name, wishes):
-    answer = guided(spelling, name, *(f"{wish} They are large." for wish in wishes))
-    assert whole_phrase(answer.text) == wishes[-1][:-1]
-    assert 0.5 < answer.fluency <= 1
+def test_an_answer_is_one_sentence(processor, wish, text):
+    answer = replied(processor.tokenizer, wish)
+    assert answer.text == text and answer.is_finished
+    assert answer.fluency == pytest.approx(0.545, abs=0.001)
 
 
-@pytest.mark.parametrize(
-    ("answer", "phrase"),
-    [
-        ("A dog on a sofa. Dogs are loyal.", "A dog on a sofa"),
-        ("This image shows a dog on a sofa.", "a dog on a sofa"),
-        ("A close-up of a red rose.", "a red rose"),
-        ("In this picture we can see a bus.", "a bus"),
-        ("A black and white photo of a train.", "a train"),
-        ("The cup in this photo is white.", "The cup is white"),
-        ("The sky is cloudy in this black and white photo.", "The sky is cloudy"),
-        ("A red sign is on the right side of the image.", "A red sign"),
-        ("A woman is talking in a black and white photo.", "A woman is talking"),
-        ("In an old photo, a woman is talking.", "a woman is talking"),
-        ("A man in a photo on the wall.", "A man in a photo on the wall"),
-        ("A boy in the picture frame.", "A boy in the picture frame"),
-        ("A picture on the wall of a room.", "A picture on the wall of a room"),
-        ("A man in a hat is sitting on a bench next to a", "A man in a hat is sitting on a bench"),
-        ("A white plate is on the big round", "A white plate"),
-        ("A woman taking a photo of a bus.", "A woman taking a photo of a bus"),
-        ("A tall man wearing a red, blue, and white", "A tall man"),
-        ("A man in a hat and a very", "A man in a hat"),
-        ("A very very very", ""),
-        ('A sign that says "STOP."', 'A sign that says "STOP"'),
-        ('A sign that says "Stop. Wait', 'A sign that says "Stop"'),
-        ('A sign that says "library.".', 'A sign that says "library"'),
-        ("A tag with 3.50 on it.", "A tag with 3.50 on it"),
-        ("The tail is fluffy and fluffy.", "The tail is fluffy"),
-        ("A knife, a plate, a bowl, a plate, a plate, a", "A knife, a plate, a bowl"),
-        ("A black cat that is white and black.", "A black cat that is white and black"),
-        ('A sign that says "Go, go, go".', 'A sign that says "Go, go, go"'),
-    ],
-)
-def test_a_caption_is_whole_and_does_not_speak_of_the_picture(answer, phrase):
-    assert whole_phrase(answer) == phrase
+@pytest.mark.parametrize(("limit", "text"), [({"most_tokens": 2}, "A dog"), ({"least": 0.6}, "A")])
+def test_a_long_or_doubtful_answer_is_given_up(processor, limit, text):
+    answer = replied(processor.tokenizer, " A dog runs far.", **limit)
+    assert answer.text == text and not answer.is_finished
 
 
-def test_a_definition_is_no_caption():
-    assert whole_phrase("A collar is a piece of clothing worn around the neck.", "collar") == ""
-    assert whole_phrase("The collar is a bright red.", "collar") == "The collar is a bright red"
-
-
-def test_a_region_that_is_a_picture_keeps_its_name():
-    assert whole_phrase("A picture of a dog in this photo.", "picture") == "A picture of a dog"
-
-
-@pytest.mark.parametrize("text", ["An orange and white van", 'A van with the word "dog" on it'])
-def test_a_colour_or_a_quoted_word_is_no_absent_thing(text):
-    names, absent = Names(["dog", "orange", "van"]), {"dog", "orange"}
-    assert without_absent_things(text, names, absent) == text
-    assert without_absent_things("A white van next to a dog", names, absent) == "A white van"
+def test_a_choice_has_its_share_of_the_choices(processor):
+    answer = replied(processor.tokenizer, " blue", choices=("red", "blue"))
+    assert answer.text == "blue" and answer.fluency > 0.999
+    assert replied(processor.tokenizer, " a", choices=("red", "blue")).fluency == 0.5
 
 
 def test_a_crop_has_a_margin_and_is_neither_thin_nor_outside():
-    picture = Image.new("RGB", (400, 300))
-    assert crop(picture, [100, 100, 200, 200], 0.1).size == (120, 120)
-    assert crop(picture, [100, 100, 104, 200], 0.1).size == (60, 120)
-    assert crop(picture, [0, 0, 400, 100], 0.1).size == (400, 170)
-    assert min(crop(picture, [400, 300, 400, 300], 0.1).size) > 0
+    def size(box):
+        x1, y1, x2, y2 = with_margin(box, (400, 300))
+        return round(x2 - x1), round(y2 - y1)
+
+    assert size([100, 100, 200, 200]) == (124, 124)
+    assert size([100, 100, 104, 200]) == (62, 124)
+    assert size([0, 0, 400, 100]) == (400, 174)
+    assert min(size([400, 300, 400, 300])) > 0
+
+
+def test_a_whole_picture_is_answered_as_transformers_answers(small):
+    picture = Image.fromarray(PHOTO).resize((512, 512))
+    question = Question((0, 0, 512, 512), None, "What is this?", "It is", 4)
+    (ours,) = small.answer(picture, [question], CPU)
+    theirs = transformers.AutoModelForImageTextToText.from_pretrained(small.name, dtype=torch.float)
+    text = chat_text(small.processor, question)
+    inputs = small.processor(text=text, images=[picture], do_resize=False, return_tensors="pt")
+    output = theirs.generate(
+        **inputs, max_new_tokens=4, output_logits=True, return_dict_in_generate=True
+    )
+    expected = [logits.softmax(dim=1).max().item() for logits in output.logits]
+    assert ours.probabilities == pytest.approx(expected, rel=1e-5)
+
+
+QUESTIONS = [
+    Question(WHOLE, (10, 10, 50, 40), "What is this?", "A", 3),
+    Question(WHOLE, (10, 10, 50, 40), "What color is it?", choices=("red", "blue")),
+    Question(WHOLE, (40, 20, 90, 60), "What is this?", "A", 5),
+    Question((0, 0, 50, 50), None, "What is this?", "A", 2),
+]
+
+
+@pytest.mark.parametrize("model_type", [pooled.MODEL_TYPE, "another"])
+def test_a_batch_is_answered_as_each_question_alone(small, monkeypatch, model_type):
+    monkeypatch.setattr(network.pooled, "MODEL_TYPE", model_type)
+    if model_type == "another":  # Its layers must not be the packed ones.
+        monkeypatch.setattr(network, "_network", network._network.__wrapped__)
+    picture = Image.fromarray(PHOTO)
+    together = small.answer(picture, QUESTIONS, CPU)
+    assert [len(answer.probabilities) for answer in together] == [3, 1, 5, 2]
+    for question, answer in zip(QUESTIONS, together, strict=True):
+        (alone,) = small.answer(picture, [question], CPU)
+        assert alone.text == answer.text
+        assert alone.probabilities == pytest.approx(answer.probabilities, rel=1e-4)
+
+
+def test_the_vision_tower_runs_once_for_each_window(small, monkeypatch):
+    encode, windows = pooled.encode_window, []
+    monkeypatch.setattr(pooled, "encode_window", lambda *a: windows.append(a[-1]) or encode(*a))
+    monkeypatch.setattr(pooled, "_QUESTIONS_AT_ONCE", 2)
+    small.answer(Image.fromarray(PHOTO), QUESTIONS, CPU)
+    assert sorted(windows) == [(0, 0, 50, 50), WHOLE]
+
+
+def test_a_box_is_pooled_from_its_own_cells(small):
+    net = network._network(small.name, "", CPU, torch.float)
+    grid = torch.randn(8, 32, 32, generator=torch.Generator().manual_seed(0))
+    tokens = pooled._pool(net, grid, (100, 0, 300, 100), (200, 0, 300, 50))
+    expected = pooled._pool(net, grid[:, :16, 16:], WHOLE, None)
+    assert len(tokens) == 16 and torch.allclose(tokens, expected, atol=1e-6)
 
 
 def test_only_the_shown_regions_are_worded_after_the_whole_picture(plain, reworded, answers):
-    asked = answers(lambda name: f"A fine {name or 'view'} indeed.")
+    calls = answers(lambda q: "red" if q.choices else "A fine view indeed")
     before = DenseCaptioner.load(plain).describe(PHOTO)
-    captioner = DenseCaptioner.load(plain, overrides=reworded)
+    captioner = DenseCaptioner.load(plain, overrides=[*reworded, f"{WRITER}.WITHOUT_COLOUR", []])
     after = captioner.describe(PHOTO)
-    assert len(asked) == len(after) == len(before) == 4
+    assert len(calls) == 1 and len(after) == len(before) == 4
     assert after.boxes[0].round().tolist() == [0, 0, *PHOTO.shape[1::-1]] and after.scores[0] == 1
     assert after.boxes[1:].tolist() == before.boxes[:3].tolist()
     names = [caption.partition(" on")[0] for caption in before.captions[:3]]
-    assert after.captions == [f"A fine {name} indeed." for name in ["view", *names]]
+    assert after.captions[0] == "A fine view indeed."
+    assert all(f"red {n}" in c.lower() for n, c in zip(names, after.captions[1:], strict=True))
     assert after.caption_scores == pytest.approx([0.5, *before.caption_scores[:3] / 2])
-    assert all(name in question.prompt for name, question in zip(names, asked[1:], strict=True))
 
     predictor = DefaultPredictor(captioner.cfg)
     found = predictor(PHOTO)["instances"]
@@ -198,7 +208,7 @@ def test_only_the_shown_regions_are_worded_after_the_whole_picture(plain, reword
 
 
 def test_detectron2s_limits_apply_to_it(plain, reworded, answers):
-    answers(lambda _: "A thing of beauty.")
+    answers(lambda _: "A thing of beauty")
 
     def scores(*limits):
         captioner = DenseCaptioner.load(plain, overrides=[*reworded, *limits])
@@ -213,42 +223,61 @@ def test_detectron2s_limits_apply_to_it(plain, reworded, answers):
     assert scores("MODEL.ROI_HEADS.SCORE_THRESH_TEST", (usual[1] + usual[2]) / 2) == usual[:2]
 
 
-def test_the_language_model_sees_each_given_box_in_rgb(plain, reworded, answers):
-    asked, picture = answers(lambda _: "A thing of beauty."), Image.new("RGB", (300, 200), "red")
-    picture.paste("blue", (150, 0, 300, 200))
-    boxes = [[200, 50, 260, 150], [20, 50, 80, 150]]
-    result = DenseCaptioner.load(plain, overrides=reworded).describe(picture, boxes=boxes)
-    assert result.boxes.tolist() == boxes and result.captions == ["A thing of beauty."] * 2
-    assert [q.crop.getcolors()[0][1] for q in asked] == [(0, 0, 255), (255, 0, 0)]
-
-
-def test_the_plain_caption_stands_in_for_a_doubtful_one(plain, reworded, answers):
-    answers(lambda _: "A thing of beauty.", fluency=0.1)
-    before, after = (
-        DenseCaptioner.load(plain, overrides=overrides).describe(PHOTO, boxes=[[9, 9, 99, 99]])
-        for overrides in ([], reworded)
-    )
-    assert after.captions == [f"{before.captions[0].capitalize()}."]
-    assert after.caption_scores == before.caption_scores
+def test_a_users_prompt_gets_a_free_answer_about_the_original_pixels(plain, reworded, answers):
+    calls, picture = answers(lambda _: "it is made of wood"), Image.new("RGB", (3000, 2000), "red")
+    picture.paste("blue", (1500, 0, 3000, 2000))
+    boxes, prompt = [[2000, 500, 2600, 1500], [200, 500, 800, 1500]], "What is the {name} made of?"
+    captioner = DenseCaptioner.load(plain, overrides=[*reworded, f"{WRITER}.PROMPT", prompt])
+    result = captioner.describe(picture, boxes=boxes)
+    assert result.boxes.tolist() == boxes and result.captions == ["It is made of wood."] * 2
+    ((seen, questions),) = calls
+    assert seen.size == picture.size
+    assert [seen.crop(q.window).getcolors()[0][1] for q in questions] == [(0, 0, 255), (255, 0, 0)]
+    assert all(q.box is None and "{" not in q.prompt and "made" in q.prompt for q in questions)
 
 
 @pytest.mark.parametrize(("logit", "ending"), [(-99.0, " is on a table, with a lid"), (99.0, "")])
 def test_a_thing_that_the_detector_does_not_see_is_cut(plain, reworded, answers, logit, ending):
-    answers(lambda _: "A big red box is on a table, with a lid.")
+    answers(lambda _: "A big red box is on a table, with a lid")
     captioner = DenseCaptioner.load(plain, overrides=[*reworded, f"{WRITER}.ABSENT_LOGIT", logit])
     assert captioner.describe(PHOTO, top_k=1).captions == [f"A big red box{ending}."]
 
 
-def test_a_network_from_a_folder_words_a_batch_as_it_words_each(plain, reworded, tmp_path, capsys):
-    photo = write_picture(tmp_path / "photo.png")
-    options = [*reworded, f"{WRITER}.LEAST_FLUENCY", 0, "TEST.SHOWN.DISTINCT", False]
-    for size in (1, 3):
-        outputs = "--json", tmp_path / f"{size}.json", "--html", tmp_path / "page.html"
-        run("predict", photo, "--model", plain, *outputs, *options, f"{WRITER}.BATCH_SIZE", size)
-    alone, together = ([r["caption"] for r in read_json(tmp_path / f"{n}.json")] for n in (1, 3))
-    assert alone == together and len(alone) == 4
-    assert all(caption.endswith(".") for caption in alone)
+@pytest.mark.parametrize(
+    ("probability", "caption"),
+    [(0.9, 'A notice, with the text "Parking allowed. Except Mondays".'), (0.3, "A notice.")],
+)
+def test_alt_text_quotes_a_text_or_leaves_it_out(plain, reworded, answers, probability, caption):
+    sentence, text = (
+        "A notice says that parking is allowed on Mondays",
+        "Parking allowed. Except Mondays",
+    )
+    answers(lambda question: text if question.opening.endswith('"') else sentence, probability)
+    captioner = DenseCaptioner.load(plain, overrides=reworded)
+    assert captioner.describe(PHOTO, top_k=1).captions == [caption]
+
+
+def test_a_network_from_a_folder_words_a_picture(plain, reworded, tmp_path, capsys):
+    photo, result = write_picture(tmp_path / "photo.png"), tmp_path / "regions.json"
+    outputs = "--json", result, "--html", tmp_path / "page.html"
+    run("predict", photo, "--model", plain, *outputs, *reworded, "TEST.SHOWN.DISTINCT", False)
+    assert [row["caption"][-1] for row in read_json(result)] == ["."] * 4
     assert "no effect" not in capsys.readouterr().err
+
+
+def test_a_config_of_the_last_release_gets_todays_questions(plain, tmp_path):
+    old = {"PROMPT": FORMER_DEFAULTS[f"{WRITER}.PROMPT"], "MIN_WORDS": 5, "PICTURE_PROMPT": "Mine."}
+    contents = torch.load(plain)
+    config = yaml.safe_load(contents["config"])
+    config["MODEL"]["DENSECAP"]["LANGUAGE_MODEL"] = old
+    (file := tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    torch.save(contents | {"config": file.read_text()}, tmp_path / "old.pth")
+    for cfg in (load_config(str(file)), model_config(tmp_path / "old.pth")):
+        options = cfg.MODEL.DENSECAP.LANGUAGE_MODEL
+        assert (options.PROMPT, options.PICTURE_PROMPT) == ("", "Mine.")
+        assert "MIN_WORDS" not in options
+    (cfg := default_config()).merge_from_file(str(file))
+    assert "MIN_WORDS" not in cfg.MODEL.DENSECAP.LANGUAGE_MODEL
 
 
 def test_a_model_that_reads_no_pictures_is_refused(plain, reworded, processor, tmp_path):

@@ -19,7 +19,7 @@ from ..regions import Named
 from .grammar import Grammar
 from .mentions import EmbedNames, FreeMentions, Mention, ObjectMentions
 from .phrase_bank import PhraseBank
-from .templates import Templates
+from .templates import Templates, close_gaps
 
 
 class LSTMDescriber(nn.Module):
@@ -84,7 +84,8 @@ class LSTMDescriber(nn.Module):
         mention = self.mentions.choose(regions)
         templates, fluency, offsets = self._write(regions, mention, options)
         confidences = regions.certainty * mention.certainty * fluency
-        return self._fill_in(templates, regions, mention), confidences, regions.freedom * offsets
+        tokens = close_gaps(self._fill_in(templates, regions, mention))
+        return tokens, confidences, regions.freedom * offsets
 
     @property
     def token_texts(self) -> Sequence[str]:
@@ -101,7 +102,7 @@ class LSTMDescriber(nn.Module):
         copies = select(self._inputs(region, mention), template.new_zeros(len(tokens)))
         before_each = self.lstm(copies, [tokens[:count] for count in range(len(tokens))]).offsets
         filled = self._fill_in(template, region, mention)[0, : len(tokens)].tolist()
-        parts = [self.token_texts[token].split() for token in filled]
+        parts = [self.token_texts[token].split() * (token != END) for token in filled]
         rows = [0, *(count for count, words in enumerate(parts, 1) for _ in words)]
         offsets = region.freedom * torch.cat([before_each, final])[rows]
         return [word for words in parts for word in words], offsets

@@ -1,6 +1,5 @@
 """Converting between captions and templates, such as "a white <name> on the <other>"."""
 
-import re
 from collections.abc import Sequence
 
 import torch
@@ -10,9 +9,11 @@ from torch.nn import functional as F
 from ...modeling.layers import add_table
 from ...structures import END, UNKNOWN
 from ..lexicon import NAME, OTHER, Lexicon
+from .articles import is_countable, takes_an
 
-# How a name begins if it takes "an": "an hourglass", but "a urinal" and "a ewe".
-_VOWEL_SOUND = re.compile("hour|[ai]|e(?!u|w)|o(?!ne)|u(?!ni|k|[rst][aeiou]|sb)")
+_REACH = (
+    3  # An article can stand this many tokens before its name, as in "a brightly colored kite".
+)
 
 
 class Templates(nn.Module):
@@ -20,6 +21,7 @@ class Templates(nn.Module):
 
     tokens_of_name: Tensor  # (names, L): each name's token ids, padded with the end token
     takes_an: Tensor  # (names,): 1 if the name's article is "an", and 0 for "a"
+    is_countable: Tensor  # (names,): 0 if it takes neither, as "pasta" and "jeans" do
 
     def __init__(self, lexicon: Lexicon) -> None:
         super().__init__()
@@ -27,7 +29,8 @@ class Templates(nn.Module):
         spellings = list(map(self.vocabulary.encode, self.names.names))
         longest = max(map(len, spellings), default=0)
         add_table(self, "tokens_of_name", [row + [END] * (longest - len(row)) for row in spellings])
-        add_table(self, "takes_an", [bool(_VOWEL_SOUND.match(name)) for name in self.names.names])
+        add_table(self, "takes_an", list(map(takes_an, self.names.names)))
+        add_table(self, "is_countable", list(map(is_countable, self.names.names)))
 
     @property
     def token_texts(self) -> Sequence[str]:
@@ -55,11 +58,27 @@ class Templates(nn.Module):
     def fill_in(self, templates: Tensor, slot: str, names: Tensor) -> Tensor:
         """Replace the token `slot` in templates (R, T) with the names (R,), and fix "a" or "an".
 
-        The result indexes `token_texts`.
+        The result indexes `token_texts`. An article that its name does not take leaves a gap, which
+        holds the end token until `close_gaps`.
         """
         ids, first_article = self.vocabulary.ids, len(self.vocabulary)
         is_article = (templates == ids.get("a", -1)) | (templates == ids.get("an", -1))
         before_name = F.pad(templates[:, 1:], (0, 1)) == ids[slot]
+        # In "a piece of <name>" and "a man with <other>", the article belongs to another noun.
+        is_noun = (templates == ids.get("of", -1)) | (templates == ids[NAME])
+        may_be_adjective = (templates < first_article) & ~is_noun
+        of_name = before_name
+        for _ in range(_REACH - 1):
+            of_name = of_name | F.pad((of_name & may_be_adjective)[:, 1:], (0, 1))
         articles = first_article + self.takes_an[names]
         templates = torch.where(is_article & before_name, articles[:, None], templates)
+        is_wrong = is_article & of_name & (self.is_countable[names] == 0)[:, None]
+        templates = templates.masked_fill(is_wrong, END)
         return torch.where(templates == ids[slot], first_article + 2 + names[:, None], templates)
+
+
+def close_gaps(tokens: Tensor) -> Tensor:
+    """Move all the end tokens in each row of `tokens` (R, T) to the row's end."""
+    is_word = (tokens != END).long()
+    places = is_word.cumsum(dim=1) * is_word  # Counted from 1, with 0 for every end token.
+    return torch.full_like(F.pad(tokens, (1, 0)), END).scatter(1, places, tokens)[:, 1:]

@@ -1,12 +1,12 @@
-"""Tidying a language model's answer into one whole sentence about what is there."""
+"""Tidying a language model's sentence about a whole picture, so that it is fit for alt text."""
 
 import re
 from itertools import takewhile
 
 from ...structures import TOKENIZERS, Names
+from ..language_model import Answer
 from ..lexicon import COLOURS
 
-SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr))[.!?]\"?(?=\s|$)|\n")
 # `_CLAUSE` matches the start of a clause, where a sentence can be cut and still make sense. "and"
 # or a comma after a colour does not count, so that "a black and white dog" stays whole.
 _NOT_AFTER_A_COLOUR = "".join(f"(?<!{colour})" for colour in COLOURS)
@@ -15,71 +15,60 @@ _CLAUSE = re.compile(
     rf"|against|under|over|on|in|at) |{_NOT_AFTER_A_COLOUR}(?:(?<!,),? and |, )"
 )
 # The verbs and connectives that are left at the end when a clause is cut off.
-_DANGLING = re.compile(r"(?: (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
-# `_LIST_ITEM` matches each item of a list but the first, with the comma or "and" before it.
-_ITEM_END = r"(?=,| and |$)"
-_LIST_ITEM = re.compile(rf"(?:,? and |, )([^,]+?){_ITEM_END}")
-_PICTURE = r"(?:image|photo|photograph|picture)"
-_STYLE = r"(?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
-# Such as "This image shows" and "A close-up of".
-_OPENING = re.compile(
-    rf"^(?:(?:in )?(?:this|the) {_PICTURE},? (?:shows|depicts|features|is of|(?:we|i) can see) "
-    rf"|(?:this is |there (?:is|are) |in (?:an?|this) {_STYLE}{_PICTURE}, )"
-    rf"|(?:an? )?{_STYLE}(?:{_PICTURE}|close.?up(?: view| shot)?) (?:of|shows) )+",
-    re.IGNORECASE,
-)
-# Such as "in this old photo" and "on the right side of the image", after the first word.
+_DANGLING = re.compile(r"(?:,? (?:is|are|that|which|and|has|have|placed|located|seen|shown))+$")
 _ABOUT_THE_PICTURE = re.compile(
-    rf",? (?:is shown |is seen |is visible )?(?:in |(?:in|on|at|to) the (?:\w+ ){{1,3}}of )"
-    rf"(?:(?:this|the) {_STYLE}{_PICTURE}\b(?! frame)|an? {_STYLE}{_PICTURE}$)",
+    r"^(?:in )?(?:this|the) (?:image|photo|picture),? (?:shows|depicts|is of|(?:we|i) can see) "
+    r"|^an? (?:(?:black.and.white|blurry|close.?up|colou?r|old|vintage) )*"
+    r"(?:image|photo|photograph|picture|close.?up|shot|view) (?:of|shows) "
+    r"| in (?:this|the) (?:image|photo|picture)$",
     re.IGNORECASE,
+)
+# Where a sentence begins to report a text, in the model's own words or in a quotation.
+_REPORT = re.compile(
+    r'"| (?:with the (?:words?|text|message)|(?:say|read(?=s|ing ")|state(?=s)|indicat|inform'
+    r"|explain|warn(?!ing sign)|tell|advertis|announc)(?:s|es|ing)\b)"
 )
 
 
-def whole_phrase(answer: str, name: str = "") -> str:
-    """Return an answer's first sentence, without its full stop or any talk of the picture.
+def whole_clauses(answer: Answer) -> str:
+    """Return a sentence without any talk of the picture, and without a repeated or cut-off end."""
+    text = _ABOUT_THE_PICTURE.sub("", answer.text)
+    starts = [0, *(clause.start() for clause in _CLAUSE.finditer(text))]
+    clauses = [text[a:b] for a, b in zip(starts, [*starts[1:], len(text)], strict=True)]
+    clauses = clauses if answer.is_finished else clauses[:-1]
+    new = takewhile(lambda row: clauses[row] not in clauses[:row], range(len(clauses)))
+    return _DANGLING.sub("", "".join(clauses[row] for row in new).rstrip(",;: "))
 
-    If the answer was cut off, only its whole clauses are kept. An answer about a region with a
-    `name` keeps its opening, since that name may be "picture". Nothing is kept of one that only
-    defines the name, as in "A collar is a piece of clothing".
+
+def before_any_report(text: str) -> tuple[str, bool]:
+    """Cut a sentence before it reports what a text says, and tell whether it did so.
+
+    A model that rewords a text can reverse its meaning, so texts are only ever quoted.
     """
-    if re.match(rf"An? {re.escape(name)} is (?:an?|used) ", answer):
-        return ""
-    if end := SENTENCE_END.search(answer):
-        text = answer[: end.start()] + '"' * ('"' in end[0])
-    else:
-        clauses = list(_CLAUSE.finditer(answer))
-        text = answer[: clauses[-1].start()] if clauses else ""
-    text = _ABOUT_THE_PICTURE.sub("", _without_repeats(text.strip()))
-    text = text if name else _OPENING.sub("", text)
-    text = _DANGLING.sub("", text.rstrip(",;: "))
-    text = re.sub(r'\."$', '"', text)  # The full stop may stand inside a quotation too.
-    return text + '"' * (text.count('"') % 2)
+    if not (report := _REPORT.search(text)):
+        return text, False
+    kept = text[: report.start()]
+    if report[0] == '"':  # The words that lead to a quotation mean nothing without it.
+        kept = kept[: max((clause.start() for clause in _CLAUSE.finditer(kept)), default=0)]
+    return _DANGLING.sub("", kept.rstrip(",;: ")), True
 
 
 def without_absent_things(text: str, names: Names, absent: set[str]) -> str:
     """Cut the text before the first clause that mentions one of the `absent` names.
 
-    Quoted words do not count, nor do colours: "an orange and white van" mentions no fruit.
+    The first clause always stays, since the language model sees a picture's subject better than the
+    detector does. Colours do not count: "an orange and white van" mentions no fruit.
     """
 
     def is_seen(beginning: str) -> bool:
-        words = TOKENIZERS["unicode"](beginning.partition('"')[0])
+        words = TOKENIZERS["unicode"](beginning.removeprefix(beginnings[0]))
         mentioned = {" ".join(words[place]) for place in names.mentions(words)}
         return absent.isdisjoint(mentioned.difference(COLOURS))
 
     beginnings = [*(text[: clause.start()] for clause in _CLAUSE.finditer(text)), text]
-    seen = list(takewhile(is_seen, beginnings))
-    return _DANGLING.sub("", seen[-1]) if seen else ""
-
-
-def _without_repeats(text: str) -> str:
-    """Cut a list before the first item that it already has, as in "fluffy and fluffy"."""
-    for item in _LIST_ITEM.finditer(text.partition('"')[0]):
-        if re.search(rf"\b{re.escape(item[1])}{_ITEM_END}", text[: item.start()], re.IGNORECASE):
-            return text[: item.start()]
-    return text
+    return _DANGLING.sub("", list(takewhile(is_seen, beginnings))[-1])
 
 
 def as_sentence(phrase: str) -> str:
+    """Capitalise a phrase, and end it with a full stop."""
     return phrase and f"{phrase[0].upper()}{phrase[1:]}."

@@ -34,6 +34,24 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
         weight = derived(partial(torch.ops.mkldnn._reorder_linear_weight, weight), weight)
     else:
         weight = weight.contiguous()  # For a slice, oneDNN has only its very slow reference code.
+    return _packed_linear(inputs, weight, bias)
+
+
+@torch.no_grad()
+def pack_linears(frozen: nn.Module) -> None:
+    """Make a frozen module's `nn.Linear` layers use oneDNN, if `linear` would, for good.
+
+    Their weights are replaced by packed ones, so they take no more memory, and cannot be moved.
+    """
+    for layer in frozen.modules():
+        is_fast = isinstance(layer, nn.Linear) and _applies(layer.weight)
+        if is_fast and _works(_onednn_linear, F.linear, (2, 3), (4, 3), (4,)):
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
+            layer.forward = partial(_packed_linear, weight=packed, bias=layer.bias)
+            del layer.weight
+
+
+def _packed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
