@@ -7,6 +7,7 @@ from densecap_d2.data.formats import pickles, rows, xml_files
 from densecap_d2.inference.search import MAX_PHRASE_LENGTH
 from densecap_d2.io import jsonio, pictures
 from densecap_d2.modeling import options
+from densecap_d2.structures import tiles
 
 
 def test_the_docs_state_the_limits_of_the_code():
@@ -16,6 +17,8 @@ def test_the_docs_state_the_limits_of_the_code():
         f"{pictures.MAX_PIXELS // 10**6} million pixels",
         f"{pictures.MAX_JPEG_PIXELS // 10**6} million pixels",
         f"{pictures.MAX_ASPECT:,} times the other",
+        f"{tiles.MAX_TILES}. Beyond {tiles.MAX_TILES} times its breadth it is not refused: the "
+        "tiles get longer, less is found, and a warning says so",
         f"{records.MAX_REGIONS:,}",
         f"{records.MAX_CAPTION:,} characters",
         f"{jsonio.MAX_NAME:,} characters",

@@ -18,7 +18,7 @@ detector.NMS_THRESH = 0.7
 tiles = Section("MODEL.DENSECAP.TILES", Kind.FREE)
 # A picture whose long side is more than this many times its short one is cut into tiles, since the
 # networks find little in it whole. Set it to .inf for no tiles.
-tiles.FROM_ASPECT = 2.0
+tiles.FROM_ASPECT = 1.95
 # That ratio for a tile. It is stretched a little, so that the tiles just cover the picture.
 tiles.ASPECT = 1.5
 # The share of a tile that the next one covers too, up to 0.5.

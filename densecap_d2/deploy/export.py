@@ -1,6 +1,7 @@
 """Writing a model as an ONNX file, after checking that the file does what the model does."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -48,6 +49,7 @@ def export_onnx(cfg: CfgNode, path: Path, set_keys: Sequence[str] = ()) -> None:
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.DEVICE = "cpu"
+    cfg.MODEL.DENSECAP.TILES.FROM_ASPECT = math.inf  # The graph takes every picture whole.
     with plain_float32():
         captioner = DenseCaptioner(cfg, set_keys)
         model = captioner.model.requires_grad_(False)

@@ -19,7 +19,7 @@ class Explanation:
     box: np.ndarray  # (4,): the box that the caller gave
     words: list[str]
     steps: np.ndarray  # (words + 1, 4): the predicted box after the start token and each word
-    objects: np.ndarray  # (K, 4): the context boxes in reading order, the whole image first
+    objects: np.ndarray  # (K, 4): the context boxes in reading order, the image or tile first
     gates: np.ndarray | None  # (K,): the context LSTM's mean input gate for each object, or None
     image: np.ndarray = field(repr=False)  # BGR
     size: tuple[int, int] | None = None  # The picture's width and height, which the boxes are in.
@@ -61,11 +61,12 @@ def _explain(model: CaptioningRCNN, sample: Sample, given: np.ndarray) -> Explan
     words, offsets = model.decoder.trace(model.with_context(encoded), model.options)
     steps = model.box2box_transform.apply_deltas(offsets, box.tensor.expand(len(offsets), 4))
 
+    # In a long picture, the context is that of the box's tile.
+    objects = sample.to_original(encoded.scene_boxes[int(encoded.image_index[0])].tensor)
     gates = None
     if isinstance(model.context, ObjectLSTMContext):
         states = model.context.read(encoded.codes, encoded.image_index, encoded.scene)
-        gates = np.array([state.input_gate.mean().item() for state in states])
-    objects = sample.to_original(encoded.scene_boxes[0].tensor)
+        gates = np.array([state.input_gate.mean().item() for state in states[: len(objects)]])
     bgr, size = sample.picture.bgr, sample.picture.size
     return Explanation(given, words, sample.to_original(steps), objects, gates, bgr, size)
 

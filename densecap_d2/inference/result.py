@@ -66,7 +66,7 @@ class Description:
         ]
 
     def draw(self) -> Image.Image:
-        """Draw the regions on the picture, at a long side of 720 to 2048 pixels."""
+        """Draw the regions, at a long side of 720 to 2048 pixels, or more for a panorama."""
         from ..visualization import drawing  # Matplotlib takes most of a second to import.
 
         return drawing.draw(self.image, self.boxes, self.captions, frame=self.size)

@@ -72,7 +72,7 @@ class Sample:
         self._scale = np.tile(resized.shape[1::-1], 2) / self._original
         pixels = resized[:, :, ::-1] if cfg.INPUT.FORMAT == "RGB" else resized
         self.input: dict[str, Any] = {"image": torch.from_numpy(pixels.transpose(2, 0, 1).copy())}
-        self.input["original"] = picture.bgr
+        self.input |= {"original": picture.bgr, "file_name": picture.file_name}
         if objects is not None:
             corners, names = objects if isinstance(objects, Regions) else (objects, [])
             corners, names = usable_objects(Regions(as_boxes(corners), names), picture.size, name)
@@ -127,7 +127,7 @@ def encode(model: CaptioningRCNN, sample: Sample, whole_picture: bool = False) -
     Returns:
         The boxes (R, 4), in the resized picture's pixels, and the result of `model.encode`.
     """
-    inputs = model.propose([sample.input], with_proposals=sample.boxes is None)
+    inputs = model.look([sample.input], with_proposals=sample.boxes is None)
     if sample.boxes is None:
         boxes = inputs.proposals[0].proposal_boxes
     else:

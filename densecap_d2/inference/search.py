@@ -101,7 +101,8 @@ def find_candidates(model: CaptioningRCNN, sample: Sample, options: CfgNode) -> 
     with model.precision():
         boxes, encoded = encode(model, sample, whole_picture=with_whole)
         scores = model.score(encoded)
-        keep = nms(boxes.tensor, scores, options.CANDIDATE_NMS)[: options.CANDIDATES]
+        count = round(options.CANDIDATES * model.lengths(sample.picture.bgr.shape[:2]))
+        keep = nms(boxes.tensor, scores, options.CANDIDATE_NMS)[:count]
         if with_whole:
             keep = torch.cat([keep, keep.new_zeros(1)]).unique()
         fields = model.searchable(encoded, keep)._asdict()

@@ -30,7 +30,7 @@ from ..structures import Corpus, Pixels
 from ..structures.named_boxes import with_names
 from .backbones.feature_cache import FeatureCache, fingerprint
 from .detectors import Detector
-from .display import Display, select_regions
+from .display import Display, lengthened, select_regions
 from .options import Options
 from .precision import mixed_precision
 from .roi_heads.context import ContextSource
@@ -51,6 +51,8 @@ class HeadInputs(NamedTuple):
     pictures: list[Tensor]  # Each image (3, H, W) before normalisation, in BGR from 0 to 255.
     originals: list[np.ndarray | None]  # Each input's "original", or None if it has none.
     losses: dict[str, Tensor]  # The RPN's losses. Empty outside training.
+    # Set if the model has cut the batch's only image into tiles. `features` is then empty.
+    tiled: Any = None
 
 
 class CaptioningRCNN(GeneralizedRCNN):
@@ -59,7 +61,7 @@ class CaptioningRCNN(GeneralizedRCNN):
     An input dict may have "objects": `Boxes` in the coordinates of its "image", sorted by score,
     best first. If the model needs objects and an input has none, a frozen detector finds them.
     It may also have "original": the BGR array (H, W, 3) that "image" was resized from, in which
-    a model can read fine print.
+    a model can read fine print or cut tiles, and "file_name", for warnings.
     Inference raises an error unless all weights were loaded or the model has been trained.
 
     A subclass implements the methods that raise `NotImplementedError`, and has these attributes.
@@ -164,7 +166,7 @@ class CaptioningRCNN(GeneralizedRCNN):
     def predict(
         self, inputs: HeadInputs, given: list[Instances] | None, options: Options | None
     ) -> list[Instances]:
-        """Do the work of `inference` that follows `propose`."""
+        """Do the work of `inference` that follows `look`."""
         raise NotImplementedError
 
     def encode(self, inputs: HeadInputs, sizes: Sizes, boxes: list[Boxes]) -> Any:
@@ -248,7 +250,7 @@ class CaptioningRCNN(GeneralizedRCNN):
         self.check_weights()
         given = detected_instances and [boxes.to(self.device) for boxes in detected_instances]
         with self.precision():
-            inputs = self.propose(batched_inputs, with_proposals=given is None)
+            inputs = self.look(batched_inputs, with_proposals=given is None)
             results = self.predict(inputs, given, options)
         if do_postprocess:
             return self._postprocess(results, batched_inputs, inputs.images.image_sizes)
@@ -256,7 +258,16 @@ class CaptioningRCNN(GeneralizedRCNN):
 
     def shown(self, regions: Instances) -> Instances:
         """Select, among one image's predictions, the regions that `predict` would show."""
-        return select_regions(regions, self.display.options(self.options), self.decoder)
+        options = lengthened(self.display.options(self.options), self.lengths(regions.image_size))
+        return select_regions(regions, options, self.decoder)
+
+    def look(self, batched_inputs: Inputs, with_proposals: bool = True) -> HeadInputs:
+        """Do the work of `propose` for a prediction. A model may cut a long image into tiles."""
+        return self.propose(batched_inputs, with_proposals=with_proposals)
+
+    def lengths(self, size: tuple[int, int]) -> float:
+        """Return how many photos' worth of regions a picture of this height and width may have."""
+        return 1.0
 
     def propose(
         self,

@@ -116,13 +116,16 @@ class Display:
         if top_k is not None and top_k < 1:
             raise DenseCapError(f"top_k is {top_k}. Ask for 1 region or more.")
         keeps_repeats = keep_all or score_thresh is not None or nms_thresh is not None
+        tiled_limit = None
         if top_k is None and score_thresh is None and not keep_all:
+            tiled_limit = evaluated.limit
             top_k = min((n for n in (self.limit, evaluated.limit) if n >= 0), default=-1)
             score_thresh = max(self.score_thresh, evaluated.score_thresh)
         elif top_k is not None and score_thresh is None:
             score_thresh = -1.0
         given: dict[str, Any] = {
             "limit": top_k,
+            "tiled_limit": tiled_limit,
             "score_thresh": score_thresh,
             "caption_thresh": caption_thresh,
             "nms_thresh": nms_thresh,
@@ -135,6 +138,24 @@ class Display:
             with_features=features,
             **{name: value for name, value in given.items() if value is not None},
         )
+
+
+def lengthened(options: Options, lengths: float) -> Options:
+    """Return the options for a picture that is as long as `lengths` photos side by side.
+
+    It may show that many times as many regions, unless the caller has asked for a number, and that
+    many times as many of a kind. Two far-apart things may then also have the same caption.
+    """
+    if lengths == 1:
+        return options
+    limit, rules = options.limit, options.distinct
+    if limit > 0 and options.tiled_limit:
+        limit = round(limit * lengths)
+        limit = min(limit, options.tiled_limit) if options.tiled_limit > 0 else limit
+    if rules:
+        most = round(rules.most_of_a_kind * lengths)
+        rules = replace(rules, most_of_a_kind=most, unique_captions=False)
+    return replace(options, limit=limit, distinct=rules)
 
 
 def select_regions(regions: Instances, options: Options, reader: CaptionReader) -> Instances:

@@ -26,6 +26,9 @@ class Options:
     nms_thresh: float  # NMS drops a region that overlaps a better one by more than this IoU.
     limit: int  # The most regions to return for each image, or negative for no limit.
     end_penalty: float = 0.0  # Subtracted from the end token's log-probability.
+    # For a picture that is cut into tiles, `limit` may rise up to this, or without end if this is
+    # negative. At 0 it stays as it is.
+    tiled_limit: int = 0
     # The next three filters apply after NMS and before `limit`.
     # Whether to drop regions whose caption fails `CaptionDecoder.is_readable`.
     readable_only: bool = False

@@ -36,3 +36,19 @@ def tile_boxes(size: tuple[int, int], options: CfgNode) -> np.ndarray:
     starts = np.linspace(0, length - span, steps + 1).round().astype(int)
     boxes = np.array([[start, 0, start + span, breadth] for start in starts])
     return boxes if width > height else boxes[:, [1, 0, 3, 2]]
+
+
+def draw_tile(tiles: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Draw one of the tiles (T, 4) at random to train on, by how many of the boxes (R, 4) it shows.
+
+    A tile shows a box if it holds over half as much of it as the tile that holds the most.
+
+    Returns:
+        The tile (4,), and a mask (R,) of the boxes that it shows.
+    """
+    starts, ends = tiles[:, None, :2], tiles[:, None, 2:]
+    held = (np.minimum(ends, boxes[:, 2:]) - np.maximum(starts, boxes[:, :2])).clip(0).prod(axis=2)
+    shows = held > held.max(axis=0) / 2
+    weights = shows.sum(axis=1) + 1e-6
+    tile = np.random.choice(len(tiles), p=weights / weights.sum())
+    return tiles[tile], shows[tile]

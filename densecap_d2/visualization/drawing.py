@@ -15,6 +15,8 @@ from .visualizer import DenseCapVisualizer
 
 # The limits of a drawing's long side: room for captions on a small picture, speed on a large one.
 MIN_SIDE, MAX_SIDE = 720, 2048
+# A long picture is not shrunk below this breadth, unless it would be too long for a WebP file.
+MIN_BREADTH, MAX_LENGTH = 640, 16_000
 
 
 def draw(
@@ -25,6 +27,8 @@ def draw(
     frame: tuple[int, int] | None = None,
 ) -> Image.Image:
     """Draw captioned boxes on a picture, resized to a long side between MIN_SIDE and MAX_SIDE.
+
+    A panorama may stay longer, so that it has room for its captions.
 
     Args:
         bgr: the picture, uint8 (H, W, 3).
@@ -38,6 +42,7 @@ def draw(
     """
     width, height = frame or bgr.shape[1::-1]
     scale = np.clip(max(width, height), MIN_SIDE, MAX_SIDE) / max(width, height)
+    scale = max(scale, min(1, MIN_BREADTH / min(width, height), MAX_LENGTH / max(width, height)))
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     rgb = Image.fromarray(bgr[:, :, ::-1]).resize(size, Image.Resampling.BICUBIC)
     drawing = DenseCapVisualizer(np.asarray(rgb)).draw_regions(

@@ -31,6 +31,7 @@ PALETTE = (
     "#63e6be",
 )
 _MIN_FONT = 9  # Pixels.
+_PHOTO_LENGTH = 1280  # Pixels. A panorama gets the font of a photo, however long it is.
 _LINE_LENGTH = 26  # Characters.
 _PAD = 2
 
@@ -61,7 +62,8 @@ class DenseCapVisualizer(Visualizer):
         # Shrink the font as the text grows, so that the labels cover at most about a third of the
         # picture.
         characters = sum(map(len, captions)) + 1
-        font = max(min(canvas.max() / 48, np.sqrt(canvas.prod() / 3 / characters)), _MIN_FONT)
+        usual = min(canvas.max(), max(2 * canvas.min(), _PHOTO_LENGTH)) / 48
+        font = max(min(usual, np.sqrt(canvas.prod() / 3 / characters)), _MIN_FONT)
         taken: list[np.ndarray] = []
         for i, (box, caption) in enumerate(zip(np.reshape(boxes, (-1, 4)), captions, strict=True)):
             colour = colours[i] if colours is not None else PALETTE[i % len(PALETTE)]
