@@ -122,7 +122,8 @@ def encode(model: CaptioningRCNN, sample: Sample, whole_picture: bool = False) -
     Args:
         model: the model, in evaluation mode.
         sample: the resized picture.
-        whole_picture: whether to add a box around the whole picture, as the first box.
+        whole_picture: whether to add a box around the whole picture, as the first box. If the
+            model cuts the picture into tiles, one is added for each tile.
 
     Returns:
         The boxes (R, 4), in the resized picture's pixels, and the result of `model.encode`.
@@ -133,7 +134,8 @@ def encode(model: CaptioningRCNN, sample: Sample, whole_picture: bool = False) -
     else:
         boxes = sample.to_model(sample.boxes).to(model.device)
     if whole_picture:
-        boxes = Boxes.cat([whole_image(sample.size, boxes.tensor), boxes])
+        whole = whole_image(sample.size, boxes.tensor)
+        boxes = Boxes.cat([Boxes(inputs.tiled.tiles.places) if inputs.tiled else whole, boxes])
     return boxes, model.encode(inputs, [sample.size], [boxes])
 
 

@@ -27,7 +27,8 @@ _PICTURES_AT_ONCE = 64
 
 # One picture's R candidate regions: "boxes" (R, 4) in original pixels, detection "scores" (R,),
 # and the picture's "size" (2,) as width and height. The other keys are the fields of what the
-# model's `searchable` returned, with floats in half precision.
+# model's `searchable` returned, with floats in half precision. A picture that was cut into tiles
+# has its rows grouped by tile, and "tile_starts" (T,), the first row of each.
 Candidates = dict[str, np.ndarray]
 
 
@@ -104,9 +105,13 @@ def find_candidates(model: CaptioningRCNN, sample: Sample, options: CfgNode) -> 
         count = round(options.CANDIDATES * model.lengths(sample.picture.bgr.shape[:2]))
         keep = nms(boxes.tensor, scores, options.CANDIDATE_NMS)[:count]
         if with_whole:
-            keep = torch.cat([keep, keep.new_zeros(1)]).unique()
+            keep = torch.cat([keep, torch.arange(len(encoded.scene_boxes)).to(keep)]).unique()
+        tile_of, order = encoded.image_index[keep].sort(stable=True)
+        keep = keep[order]
         fields = model.searchable(encoded, keep)._asdict()
+    tile_starts = np.unique(tile_of.cpu().numpy(), return_index=True)[1]
     return {
+        **({"tile_starts": tile_starts} if len(tile_starts) > 1 else {}),
         "size": np.array(sample.picture.size),
         "boxes": sample.to_original(boxes.tensor[keep]).astype(np.float32),
         "scores": scores[keep].cpu().numpy(),
@@ -150,7 +155,10 @@ def best_hits(
 
 
 def join(model: CaptioningRCNN, pictures: list[Candidates]) -> base.Candidates:
-    """Put several pictures' candidates together on the model's device, for its retriever."""
+    """Put several pictures' candidates together on the model's device, for its retriever.
+
+    The retriever is given each tile of a long picture as a picture of its own.
+    """
 
     def joined(name: str) -> Tensor:
         values = torch.from_numpy(np.concatenate([c[name] for c in pictures])).to(model.device)
@@ -158,13 +166,15 @@ def join(model: CaptioningRCNN, pictures: list[Candidates]) -> base.Candidates:
 
     kind = model.searchable_type
     regions = kind(*(joined(name) if name in pictures[0] else None for name in kind._fields))
-    owners = torch.repeat_interleave(torch.tensor([len(c["scores"]) for c in pictures]))
+    counts = [np.diff([*c.get("tile_starts", [0]), len(c["scores"])]) for c in pictures]
+    owners = torch.repeat_interleave(torch.from_numpy(np.concatenate(counts)))
     return base.Candidates(regions, joined("scores"), joined("boxes"), owners.to(model.device))
 
 
 def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidates]]) -> list[Hit]:
     candidates = join(model, [c for _, c in chunk])
-    regions, owners = candidates.regions, candidates.pictures
+    counts = torch.tensor([len(c["scores"]) for _, c in chunk])
+    regions, owners = candidates.regions, torch.repeat_interleave(counts).to(model.device)
     sizes = torch.from_numpy(np.stack([c["size"] for _, c in chunk])).to(model.device)
     scores, confidences = model.retriever.score_hits(candidates, query.phrase, query.floor)
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from densecap_d2 import DenseCapMapper, DenseCaptioner
 from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.inference.search import join
 from densecap_d2.inference.sources import Picture
 
 # Five tiles of 300 x 200 pixels, which start 150 apart.
@@ -58,6 +59,24 @@ def test_each_tile_gets_the_given_objects_that_lie_in_it(captioner):
     explanation = captioner.explain(STRIP, [10, 50, 120, 190], objects=objects)
     assert explanation.objects == pytest.approx(np.array([[0, 0, 300, 200], objects[0]]), abs=0.01)
     assert len(explanation.gates) == 2
+
+
+def test_a_search_takes_each_tile_as_a_picture_and_returns_one(captioner, tmp_path):
+    library = captioner.library
+    photo, strip = (library.candidates_of(Picture(p)) for p in (STRIP[:, :300], STRIP))
+    starts = strip["tile_starts"]
+    tiles = np.array([[x, 0, x + 300, 200] for x in range(0, 601, 150)])
+    assert strip["boxes"][starts] == pytest.approx(tiles, abs=0.01)
+    assert strip["embedding"][0] == pytest.approx(photo["embedding"][0], abs=1e-3)
+    assert len(strip["scores"]) > 2 * len(photo["scores"])
+    assert join(captioner.model, [strip, photo]).pictures.unique().tolist() == list(range(6))
+
+    Image.fromarray(STRIP[:, :, ::-1]).save(file := tmp_path / "strip.png")
+    found = captioner.find(file, "a man", top_k=99, score_thresh=-99)
+    assert found.boxes[:, 0].min() < 150 and found.boxes[:, 2].max() > 750
+    for _ in range(2):  # The second search reads what the first stored.
+        hits = captioner.search(file, "a man", top_k=99, score_thresh=-99)
+        assert [hit.scores[0] for hit in hits] == pytest.approx(found.scores)
 
 
 def test_a_batch_gives_what_each_picture_gives_alone(captioner):

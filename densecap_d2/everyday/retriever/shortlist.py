@@ -42,7 +42,8 @@ class Shortlist:
         best = np.zeros(len(self.retriever.lexicon.names))
         np.maximum.at(best, candidates["names"], chances)
         names = {int(name): float(best[name]) for name in np.flatnonzero(best > 0.02)}
-        return Sketch({"picture": candidates["embedding"][0].astype(np.float32)}, names)
+        wholes = candidates["embedding"][candidates.get("tile_starts", [0])]
+        return Sketch({"picture": wholes.mean(axis=0, dtype=np.float32)}, names)
 
     def draw(self, sketches: Sketches, text: str, among: set[int], count: int) -> set[int]:
         """Return about `count` of the photos `among`."""
