@@ -64,10 +64,20 @@ class PictureTask(Task):
 
 
 class Preview(PictureTask):
-    """The picture as the model sees it, with the width and height that its boxes are in."""
+    """The picture as the model sees it, with the width and height that its boxes are in.
+
+    `lengths` says how many photos' worth of regions it may show, which is more for a long picture.
+    """
 
     def run(self, captioner: DenseCaptioner, pictures: list[Picture]) -> list[Any]:
-        return [{"url": data_url(p.bgr, _PREVIEW_SIDE, 90), "size": p.size} for p in pictures]
+        return [
+            {
+                "url": data_url(picture.bgr, _PREVIEW_SIDE, 90),
+                "size": picture.size,
+                "lengths": captioner.model.lengths(picture.bgr.shape[:2]),
+            }
+            for picture in pictures
+        ]
 
 
 class Describe(PictureTask):
@@ -147,8 +157,10 @@ class Health(BaseModel):
     version: str
     model: str
     queued: int = Field(description="Requests that are waiting or running.")
-    default_top_k: int = Field(description="Without options, /describe gives at most so many")
-    default_score_thresh: Threshold = Field(description="regions, which score above this.")
+    default_top_k: int = Field(
+        description="The most regions that /describe gives by default, or more for a long picture."
+    )
+    default_score_thresh: Threshold = Field(description="Those regions score above this.")
     default_search_thresh: Threshold = Field(description="The score that /find asks of a hit.")
     can_detail: bool = Field(description="Whether /describe says more with detailed=true.")
     detail_download_mb: int | None = Field(

@@ -237,6 +237,16 @@ def test_doubtful_matches_are_marked_and_shown_where_there_are_no_others(visit, 
     assert download(page) == hits[:1] + marked[1:]
 
 
+def test_a_long_picture_shows_more_regions(visit, worker, photo, monkeypatch):
+    monkeypatch.setattr(worker.captioner.model, "lengths", lambda size: 2.5)
+    worker.captioner.cfg.TEST.SHOWN.REGIONS = 2
+    regions = [{"bbox": [9, 9, 9, 9], "score": 1 - i / 10, "caption": f"{i}"} for i in range(9)]
+    page = visit()
+    page.route("**/describe?top_k=75", lambda route: route.fulfill(json=regions))
+    page.set_input_files("#file", photo)
+    expect_captions(page, regions[:5])
+
+
 def test_describing_in_detail(visit, photo, language_model):
     page = visit()
     button, cost = page.get_by_role("button", name="Describe in detail"), page.locator("#cost")

@@ -17,13 +17,14 @@ const WELCOME = $("#welcome").textContent;
 const slider = $("#score");
 
 let health;  // The server's latest account of itself.
-// {file, regions, drawn, least, detail}: what the model found, the user's boxes, the slider's value,
-// and the {regions, least} that the language model last worded.
+// {file, lengths, regions, drawn, least, detail}: how many photos it is as long as, what the model found,
+// the user's boxes, the slider's value, and the {regions, top_k, least} that the language model last worded.
 let photo;
 let isDetailed = false;  // Whether `photo.detail` is on show.
 let search;  // {phrase, regions, least}, while its hits are shown.
 
 const roundDown = (score) => Math.floor(100 * score) / 100;
+const forLength = (count) => Math.round(count * photo.lengths);
 const leastOf = (regions) => roundDown(Math.min(1, ...regions.map((region) => region.score)));
 const drawnOnShow = () => (search ? [] : photo.drawn);
 const onShow = () => search ?? (isDetailed ? photo.detail : photo);
@@ -50,7 +51,7 @@ function openPhoto([first, ...others]) {
       throw new Error(message.includes(file.name) ? message : `${file.name} cannot be opened. ${message}`);
     });
     for (const purpose of pending.keys()) if (purpose !== "open") cancel(purpose);
-    photo = { file, drawn: [] };
+    photo = { file, lengths: preview.lengths, drawn: [] };
     isDetailed = false;
     showPhoto(file.path ?? file.name, preview);
     stopDrawing();
@@ -74,9 +75,9 @@ function describe() {
     return show();
   }
   wait("describe", "Describing the photo…", async (signal) => {
-    const regions = await withHealth(post("describe", photo.file, { top_k: REGIONS }, signal), signal);
+    const regions = await withHealth(post("describe", photo.file, { top_k: forLength(REGIONS) }, signal), signal);
     // The slider starts where the command would stop.
-    const last = regions[health.default_top_k - 1]?.score ?? 0;
+    const last = regions[forLength(health.default_top_k) - 1]?.score ?? 0;
     Object.assign(photo, { regions, least: Math.max(health.default_score_thresh, roundDown(last)) });
   });
 }
@@ -106,7 +107,7 @@ function find(phrase) {
   if (!phrase) return describe();
   search = null;
   wait("find", `Looking for “${phrase}”…`, async (signal) => {
-    const query = { phrase, top_k: HITS, score_thresh: ANY_SCORE };
+    const query = { phrase, top_k: forLength(HITS), score_thresh: ANY_SCORE };
     const hits = await withHealth(post("find", photo.file, query, signal), signal);
     const regions = hits.map((hit) => (hit.score < health.default_search_thresh ? { ...hit, doubtful: true } : hit));
     const last = regions.findLast((hit) => !hit.doubtful) ?? regions.slice(0, DOUBTFUL_HITS).at(-1);
