@@ -29,7 +29,7 @@ def join(truths: list[Truth], tall: bool) -> tuple[Image.Image, Truth]:
         boxes.append(truth.boxes * scale + np.tile(offset, 2))
         offset[axis] += parts[-1].size[axis]
     _, _, classes, is_large = zip(*truths, strict=True)
-    strip = Image.fromarray(np.concatenate(parts, axis=1 - axis))
+    strip = Image.fromarray(np.concatenate(list(map(np.asarray, parts)), axis=1 - axis))
     return strip, Truth("", *map(np.concatenate, (boxes, classes, is_large)))
 
 

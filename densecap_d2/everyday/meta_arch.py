@@ -18,25 +18,19 @@ from ..modeling.options import Options
 from ..modeling.records import select
 from ..modeling.roi_heads.context import Scene, build_context
 from ..modeling.roi_heads.prediction import Captioning
-from ..modeling.roi_heads.scene import (
-    Sizes,
-    build_scene,
-    context_boxes,
-    image_indices,
-    split_by_image,
-)
+from ..modeling.roi_heads.scene import Sizes, build_scene, context_boxes, image_indices
 from ..modeling.roi_heads.targets import Targets
 from ..structures import Corpus
 from .assembly import assemble, learn_vocabulary
 from .describers.lstm import LSTMDescriber
 from .finder.base import Finder, Found
-from .finder.seams import Seen, join_across_seams
-from .finder.tiles import Tiled, Tiler, best_rows
+from .finder.tiles import Tiler
 from .lexicon import COLOURS
 from .regions import Named, Objects
 from .retriever.shortlist import Shortlist
 from .retriever.siglip import Retriever, Summary
 from .rewording import Rewording
+from .tiling import encode_in_tiles, look_in_tiles
 from .weights import adopt, prepare_to_load
 
 
@@ -126,35 +120,24 @@ class EverydayRCNN(CaptioningRCNN):
         self,
         batched_inputs: Inputs,
         detected_instances: list[Instances] | None = None,
-        do_postprocess: bool = True,
-        options: Options | None = None,
+        *more: Any,
+        **named: Any,
     ) -> list:
-        run = partial(super().inference, do_postprocess=do_postprocess, options=options)
+        run = super().inference
         if not any(map(self.tiler.is_long, batched_inputs)):
-            return run(batched_inputs, detected_instances)
+            return run(batched_inputs, detected_instances, *more, **named)
         # A long picture's tiles are a batch of their own.
         given = detected_instances or []
-        return [run([x], given[i : i + 1] or None)[0] for i, x in enumerate(batched_inputs)]
+        return [
+            run([x], given[i : i + 1] or None, *more, **named)[0]
+            for i, x in enumerate(batched_inputs)
+        ]
 
     def look(self, batched_inputs: Inputs, with_proposals: bool = True) -> HeadInputs:
         if not any(map(self.tiler.is_long, batched_inputs)):
             return super().look(batched_inputs, with_proposals)
         (x,) = batched_inputs
-        tiles, crops = self.tiler.cut(x, self.device)
-        tiled = Tiled(tiles, self.propose(crops, with_proposals=with_proposals))
-        images = self.preprocess_image([x])
-        size = images.image_sizes[0]
-        return HeadInputs(
-            images=images,
-            features={},
-            proposals=[self._joined_proposals(tiled, size)] if with_proposals else [],
-            objects=None,
-            detections=[tiles.join_detections(tiled.inputs.detections, size)],
-            pictures=[self._bgr(x["image"].to(self.device))],
-            originals=[x.get("original")],
-            losses={},
-            tiled=tiled,
-        )
+        return look_in_tiles(self, x, with_proposals)
 
     def lengths(self, size: tuple[int, int]) -> float:
         return self.tiler.lengths(size)
@@ -184,7 +167,7 @@ class EverydayRCNN(CaptioningRCNN):
 
     def encode(self, inputs: HeadInputs, sizes: Sizes, boxes: list[Boxes]) -> Encoded:
         if inputs.tiled:
-            return self._encode_in_tiles(inputs.tiled, boxes[0])
+            return encode_in_tiles(self, inputs.tiled, boxes[0])
         scene_boxes = context_boxes(self.context, sizes, boxes, inputs.objects)
         found, scene_codes, objects = self.finder(inputs, sizes, boxes, scene_boxes)
         scene = build_scene(self.context, scene_codes, scene_boxes, sizes)
@@ -243,42 +226,6 @@ class EverydayRCNN(CaptioningRCNN):
             return captioning.given_regions(given)
         offsets = self.describer.lstm.offsets_before_words(found.evidence.codes.fc7)
         return captioning.best_regions(None if offsets is None else found.freedom * offsets)
-
-    def _joined_proposals(self, tiled: Tiled, size: tuple[int, int]) -> Instances:
-        """Name each tile's proposals, and join them into those of the picture, of this size."""
-        tiles, inputs = tiled.tiles, tiled.inputs
-        boxes = [p.proposal_boxes for p in inputs.proposals]
-        encoded = self.encode(inputs, inputs.images.image_sizes, boxes)
-        named = self.with_context(encoded)
-        refined = self.box2box_transform.apply_deltas(
-            self.describer.bare_offsets(named), named.boxes
-        )
-        kinds = self.finder.namer.kind_of_name[named.names]
-        seen = split_by_image(Seen(named.boxes, refined, encoded.found.scores, kinds), boxes)
-        joined, scores = join_across_seams(seen, tiles)
-        logits = scores.clamp(1e-6, 1 - 1e-6).logit()
-        return Instances(size, proposal_boxes=Boxes(joined), objectness_logits=logits)
-
-    def _encode_in_tiles(self, tiled: Tiled, boxes: Boxes) -> Encoded:
-        """Encode each of a long picture's boxes in the tile that scores it best.
-
-        Only the tiles that hold the most of a box compete. `image_index` then counts tiles.
-        """
-        tiles, inputs = tiled.tiles, tiled.inputs
-        in_tiles, holds = tiles.route(boxes)
-        encoded = self.encode(inputs, inputs.images.image_sizes, in_tiles)
-        rows = best_rows(encoded.found.scores, holds)
-        found = select(encoded.found, rows)
-        # Offsets that were predicted from a piece of a box must not move the whole.
-        freedom = found.freedom * tiles.holds_whole(boxes.tensor)[:, None]
-        return encoded._replace(
-            found=found._replace(freedom=freedom),
-            image_index=encoded.image_index[rows],
-            scene_boxes=[
-                Boxes(tiles.to_picture(tile, own.tensor))
-                for tile, own in enumerate(encoded.scene_boxes)
-            ],
-        )
 
     def _in_context(self, encoded: Encoded, rows: Tensor | slice) -> Found:
         """Select some of the boxes that were found, and give their codes a context vector."""

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from densecap_d2.everyday.finder.seams import Seen, join_across_seams
+from densecap_d2.everyday.finder.seams import TileProposals, join_across_seams
 from densecap_d2.everyday.finder.tiles import Tiles
 
 PLACES = torch.tensor([[0.0, 0, 150, 100], [75, 0, 225, 100], [150, 0, 300, 100]])
@@ -18,7 +18,7 @@ def joined(things, tall, unseen=()):
         own = 2 * (boxes.clamp(place[:2].repeat(2), place[2:].repeat(2)) - place[:2].repeat(2))
         rows = (own[:, 2] > own[:, 0]) & (number not in unseen)
         own = own[rows][:, order]
-        proposals.append(Seen(own, own, torch.full([len(own)], 0.8), kinds[rows]))
+        proposals.append(TileProposals(own, own, torch.full([len(own)], 0.8), kinds[rows]))
     return sorted(join_across_seams(proposals, tiles)[0][:, order].tolist())
 
 

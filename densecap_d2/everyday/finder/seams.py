@@ -17,7 +17,7 @@ _SAME = 0.5  # Two boxes are of one thing if they overlap by more than this IoU.
 _COPY = 0.7  # A proposal that overlaps a better one by more than this IoU is left out.
 
 
-class Seen(NamedTuple):
+class TileProposals(NamedTuple):
     """R proposals from the tiles of a picture."""
 
     boxes: Tensor  # (R, 4)
@@ -26,7 +26,7 @@ class Seen(NamedTuple):
     kinds: Tensor  # (R,): the index of the kind of each box's name
 
 
-def join_across_seams(proposals: list[Seen], tiles: Tiles) -> tuple[Tensor, Tensor]:
+def join_across_seams(proposals: list[TileProposals], tiles: Tiles) -> tuple[Tensor, Tensor]:
     """Merge the proposals of a picture's tiles into those of the picture.
 
     A box that a seam cuts is dropped if the next tile sees all of it. Boxes of one kind that
@@ -81,7 +81,9 @@ def join_across_seams(proposals: list[Seen], tiles: Tiles) -> tuple[Tensor, Tens
     return all_boxes[kept], all_scores[kept]
 
 
-def _matches(before: Seen, after: Seen, shared: Tensor, allowed: Tensor) -> list[tuple[int, int]]:
+def _matches(
+    before: TileProposals, after: TileProposals, shared: Tensor, allowed: Tensor
+) -> list[tuple[int, int]]:
     """Pair off the boxes of two tiles by their IoU within the box `shared` (4,), best pair first.
 
     Only boxes of one kind for which the mask `allowed` is set can form a pair.
@@ -97,7 +99,7 @@ def _matches(before: Seen, after: Seen, shared: Tensor, allowed: Tensor) -> list
     return list(pairs.items())
 
 
-def _in_picture(seen: Seen, tile: int, tiles: Tiles) -> Seen:
+def _in_picture(seen: TileProposals, tile: int, tiles: Tiles) -> TileProposals:
     """Clip one tile's proposals to it, and convert them to the picture's pixels."""
     corner = seen.boxes.new_tensor(tiles.size[::-1]).repeat(2)
     boxes, refined = (

@@ -141,16 +141,6 @@ class Tiler:
         return tiles, inputs
 
 
-def best_rows(scores: Tensor, holds: Tensor) -> Tensor:
-    """Find each of R boxes' best entry among the `scores` of all that `Tiles.route` handed out.
-
-    `holds` (T, R) is that method's mask. The result (R,) has indices into `scores`.
-    """
-    table = scores.new_full(holds.shape, -1).masked_scatter(holds, scores)
-    rows = holds.flatten().cumsum(dim=0).view_as(holds) - 1
-    return rows.gather(0, table.argmax(dim=0, keepdim=True))[0]
-
-
 def _source_size(x: dict[str, Any]) -> tuple[int, int]:
     """Return the height and width of the pixels that an input's tiles would be cut from."""
     return tuple(x["image"].shape[1:]) if x.get("original") is None else x["original"].shape[:2]
