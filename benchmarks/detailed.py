@@ -1,42 +1,89 @@
 #!/usr/bin/env python
-"""The detailed model beside the default: what each shows, whether it reads signs, and its time.
+"""What a model's captions say beyond names: actions, colours and signs. And the time that takes.
 
-docs/models.md explains each measure.
+DATA holds `captioned`, which is COCO's photos with their boxes and a sentences.json, and `colours`,
+whose boxes have as their phrase every colour that people gave them. docs/models.md has the method.
 """
 
+import json
+import re
 import time
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from common import report
+from general import stem
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 from shown import Truth, read_truths, regions
 from starter import words
 
 from densecap_d2 import DenseCaptioner
-from densecap_d2.everyday.describers.writer import Answer, Question
+from densecap_d2.data.prepare.index import open_index
+from densecap_d2.data.prepare.source import find_source
+from densecap_d2.everyday.lexicon import COLOURS
 from densecap_d2.inference.result import Description
 from densecap_d2.structures.names import FUNCTION_WORDS
 
 SIGN_WORDS = "BAKERY DANGER EXIT FERRY HOTEL LIBRARY MUSEUM OPEN PHARMACY TICKETS".split()  # noqa: SIM905
 SIGN_COLOURS = [("white", "black"), ("darkgreen", "white"), ("gold", "black"), ("navy", "white")]
+# Words in -ing that are no action. "wearing" is left out too, as it needs no look at the photo.
+NO_VERBS = re.compile("(?:build|ceil|cloth|din|frost|liv|park|rail|topp|wear|wedd|k|r|str|th|w)ing")
+SAME = {"laying": "lying", "men": "man", "people": "person", "silver": "gray", "women": "woman"}
+VAGUE = {"front", "group", "image", "one", "photo", "picture", "three", "top", "two"}
 
 
-def content_words(results: list[Description]) -> int:
-    said = {word for result in results for caption in result.captions for word in words(caption)}
-    return len(said - FUNCTION_WORDS)
+def terms(*texts: str) -> set[str]:
+    """Return the texts' content words. A verb in -ing stays whole, and all else is stemmed."""
+    said = {SAME.get(word, word) for text in texts for word in words(text)} - FUNCTION_WORDS - VAGUE
+    return {w if w.endswith("ing") and not NO_VERBS.fullmatch(w) else f"{stem(w)}-" for w in said}
 
 
-def shown(captioner: DenseCaptioner, truths: list[Truth], output: Path | None) -> dict[str, float]:
+def agreement(results: list[Description], sentences: list[list[str]]) -> dict[str, float]:
+    """Compare each photo's captions with the words that two or more of its five sentences have."""
+    hits: dict[str, list[bool]] = {
+        key: [] for key in ("things", "actions", "region_actions", "actions_right")
+    }
+    for result, five in zip(results, sentences, strict=True):
+        counts = Counter(term for sentence in five for term in terms(sentence))
+        areas = (result.boxes[:, 2:] - result.boxes[:, :2]).prod(axis=1)
+        parts = np.array(result.captions)[areas < 0.999 * np.prod(result.size)]
+        said, of_parts = terms(*result.captions), terms(*parts)
+        for term in (term for term, count in counts.items() if count > 1):
+            hits["actions" if term.endswith("ing") else "things"].append(term in said)
+            hits["region_actions"] += [term in of_parts] * term.endswith("ing")
+        hits["actions_right"] += [term in counts for term in said if term.endswith("ing")]
+    return {key: 100 * np.mean(values or [0]) for key, values in hits.items()}
+
+
+def told(
+    captioner: DenseCaptioner, folder: Path, truths: list[Truth], output: Path | None
+) -> dict[str, float]:
     results = list(captioner.describe_all([truth.path for truth in truths], progress=True))
     for result in results if output else ():
         result.save(Path(output or "", f"{Path(result.file_name or '').stem}.png"))
-    return regions(truths, results) | {"content_words": content_words(results)}
+    sentences = json.loads((folder / "sentences.json").read_text())
+    written = [sentences[Path(truth.path).stem] for truth in truths]
+    return agreement(results, written) | regions(truths, results)
+
+
+def colours(captioner: DenseCaptioner, folder: Path) -> dict[str, float]:
+    """Caption the given boxes, and judge any colour that stands before a caption's subject."""
+    index, names = open_index(find_source(folder)), captioner.model.describer.lexicon.names
+    right, count = [], 0
+    for image, path in index.with_pictures():
+        boxes, phrases = index.regions(image)
+        count += len(phrases)
+        for caption, true in zip(
+            captioner.describe(path, boxes=boxes).captions, phrases, strict=True
+        ):
+            said = words(caption)
+            ours = {*said[: names.subject(said).start]} & {*COLOURS, "gold", "silver", "tan"}
+            right += [bool(terms(*ours) & terms(true))] * bool(ours)
+    return {"given": 100 * len(right) / count, "right": 100 * np.mean(right)}
 
 
 def with_sign(path: str, number: int) -> tuple[Image.Image, list[float]]:
@@ -60,51 +107,36 @@ def signs(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, Any]:
     return {"read": sum(w.lower() in words(text) for w, text in captions.items()), **captions}
 
 
-@torch.no_grad()
 def speed(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, float]:
-    """Time whole photos, and in turn `generate` alone on the same batches, for as many tokens."""
-    writer = captioner.model.rewording.describer.writer
-    answer_batch, batches, steps = writer._answer_batch, [], [0]
-
-    def counted(questions: Sequence[Question], device: torch.device) -> list[Answer]:
-        before, answers = steps[0], answer_batch(questions, device)
-        batches.append((questions, steps[0] - before))
-        return answers
-
-    writer.network.register_forward_hook(lambda *_: steps.__setitem__(0, steps[0] + 1))
-    writer._answer_batch = counted
-    captioner.describe(truths[0].path, top_k=1)  # To load the networks.
-    ours = bare = 0.0
-    for truth in truths:
-        batches.clear()
-        start = time.perf_counter()
-        captioner.describe(truth.path)
-        middle = time.perf_counter()
-        for questions, count in batches:
-            inputs = writer.inputs(questions).to(writer.network.device, writer.network.dtype)
-            writer.network.generate(**inputs, min_new_tokens=count, max_new_tokens=count).cpu()
-        ours, bare = ours + middle - start, bare + time.perf_counter() - middle
-    return {"seconds_a_photo": ours / len(truths), "over_bare": ours / bare}
+    """Time the model and the default one in turn, on each photo."""
+    models, seconds = {"seconds": captioner, "cocg": DenseCaptioner.load()}, Counter[str]()
+    for number, truth in enumerate([truths[0], *truths]):
+        for name, model in models.items():
+            start = time.perf_counter()
+            model.describe(truth.path)
+            if number:  # The first run loads the networks.
+                seconds[name] += (time.perf_counter() - start) / len(truths)
+    return {**seconds, "over_cocg": seconds["seconds"] / seconds["cocg"]}
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("photos", type=Path, help="a dataset of COCO's photos")
-    add("measures", nargs="+", choices=["shown", "signs", "speed"])
+    add("data", type=Path, metavar="DATA")
+    add("measures", nargs="+", choices=["told", "colours", "signs", "speed"])
+    add("--model", default="detailed")
     add("--split", default="val")
-    add("--count", type=int, default=60, help="how many photos to show or time")
+    add("--count", type=int, help="how many photos to use (default: all)")
     add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="config overrides")
-    add("--output", type=Path, help="draw the detailed model's regions into this folder")
+    add("--output", type=Path, help="draw the regions of `told` into this folder")
     add("--json", type=Path)
     args = parser.parse_args()
-    truths, results = read_truths(args.photos, args.split), dict[str, Any]()
-    detailed = DenseCaptioner.load("detailed", overrides=args.opts)
-    if "shown" in args.measures:
-        results["cocg"] = shown(DenseCaptioner.load("cocg"), truths[: args.count], None)
-        results["detailed"] = shown(detailed, truths[: args.count], args.output)
-    if "signs" in args.measures:
-        results["signs"] = signs(detailed, truths)
-    if "speed" in args.measures:
-        results["speed"] = speed(detailed, truths[: args.count])
-    report(results, args.json)
+    captioner = DenseCaptioner.load(args.model, overrides=args.opts)
+    truths = read_truths(captioned := args.data / "captioned", args.split)[: args.count]
+    measures = {
+        "told": lambda: told(captioner, captioned, truths, args.output),
+        "colours": lambda: colours(captioner, args.data / "colours"),
+        "signs": lambda: signs(captioner, truths),
+        "speed": lambda: speed(captioner, truths),
+    }
+    report({name: measures[name]() for name in args.measures}, args.json)

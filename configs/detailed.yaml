@@ -5,3 +5,6 @@ MODEL:
   DENSECAP:
     DECODER:
       NAME: LanguageModelDecoder
+TEST:
+  SHOWN:
+    REGIONS: 13  # The whole picture, and as many as cocg shows.

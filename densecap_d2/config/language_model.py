@@ -26,6 +26,8 @@ model.MAX_TOKENS = 32
 # A caption may not name an absent object, unless its plain caption does. An object is absent if the
 # detector's best logit for its name, anywhere in the image, is under this value.
 model.ABSENT_LOGIT = -4.0
+# To save time, a narrow answer is given up at a token that is less probable than this.
+model.GIVE_UP = 0.2
 
 # These kinds are not asked for their colour.
 model.WITHOUT_COLOUR = (  # noqa: SIM905
@@ -43,11 +45,11 @@ model.ACTORS = (  # noqa: SIM905
     "person, men, women, people, children, airplane, bear, bird, cat, cow, dog, elephant, "
     "giraffe, horse, kite, sheep, zebra"
 ).split(", ")
-model.ACTION_AREA = 0.01
+model.ACTION_AREA = 0.04
 # An action is kept if its verb has this probability. The words after the verb are kept if each has
 # the second.
-model.LEAST_ACTION = 0.3
-model.LEAST_WORD = 0.3
+model.LEAST_ACTION = 0.27
+model.LEAST_WORD = 0.35
 
 # People of this area are asked what they wear. The answer is kept if each token has that
 # probability.

@@ -83,6 +83,12 @@ def test_a_text_is_read_from_a_crop_and_a_colour_from_pooled_features():
             "a man in a red shirt riding a horse",
             "a man",
         ),
+        (
+            subject("man", "holding an apple"),
+            {"action": "standing", "link": "Yes"},
+            "a man standing and holding an apple",
+            "a man",
+        ),
         (subject("bird"), {"finer_name": "goldfinch"}, "a bird (a goldfinch)", "a bird"),
         (subject("bus"), {"finer_name": "school bus"}, "a school bus", "a bus"),
         (subject("beeper", score=0.3), {"other_name": "three watches"}, "a watch", "a beeper"),
@@ -119,6 +125,7 @@ def test_a_name_is_not_overruled_by_a_neighbours_or_against_the_detector():
     logits = weak.logits.index_fill(0, torch.tensor(LEXICON.names.ids["beeper"]), 5)
     for about in (weak._replace(others={"watch"}), weak._replace(logits=logits)):
         assert caption(about, other_name="a watch") == "a beeper"
+    assert caption(weak, other_name="a man") == "a beeper"
 
 
 def test_a_text_that_was_cut_off_says_so():

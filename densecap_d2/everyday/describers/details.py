@@ -30,6 +30,11 @@ _GOES_WITHOUT_SAYING = {
     f"wearing {clothes}" for clothes in ("a shirt", "a shoe", "clothes", "pants")
 }
 _ONE_OF_A_KIND = {"ceiling", "floor", "ground", "moon", "ocean", "sea", "sky", "sun"}
+# Shown a wall or some grass, the model names the scene around it, or who is in front of it.
+SCENES = set(
+    """bathroom beach bedroom city crowd field forest garden kitchen market office park people person
+    restaurant road room stadium store""".split()  # noqa: SIM905
+)
 _NO_OBJECT = {"background", "camera", "foreground", "front", "image", "middle", "something"}
 
 
@@ -65,7 +70,7 @@ class Details:
 
         def ask(prompt: str, opening: str, most_tokens: int) -> Question:
             where = subject.window, subject.box
-            least = options.LEAST_WORD
+            least = options.GIVE_UP
             return Question(*where, prompt, opening, most_tokens, end=_PHRASE_END, least=least)
 
         if kind not in options.WITHOUT_COLOUR:
@@ -99,7 +104,7 @@ class Details:
             opening,
             self.options.MAX_TOKENS,
             end=_QUOTATION_END,
-            least=self.options.LEAST_WORD,
+            least=self.options.GIVE_UP,
         )
 
     def colour(self, answer: Answer, subject: Subject) -> str:
@@ -145,7 +150,7 @@ class Details:
         """
         lexicon, ids = self.lexicon, self.lexicon.names.ids
         names = self._names_in([singular_of(word, lexicon) for word in lexicon.words(answer.text)])
-        taken = {*subject.others, lexicon.kind_of(subject.name), "person"}
+        taken = {*subject.others, lexicon.kind_of(subject.name), *SCENES}
         if not names or lexicon.kind_of(names[0]) in taken or subject.name not in ids:
             return ""
         gap = subject.logits[ids[subject.name]] - subject.logits[ids[names[0]]]
@@ -171,7 +176,8 @@ class Details:
     def _link_prompt(self, subject: Subject, be: str) -> str:
         """Return a question that tests the subject's link, or "" if there is none worth a test."""
         link, other = subject.link, self.lexicon.subject_of(subject.link)
-        if not link or link.startswith("of ") or link in _GOES_WITHOUT_SAYING:
+        is_empty = link in _GOES_WITHOUT_SAYING or (subject.name in SCENES and link[:5] == "with ")
+        if not link or link.startswith("of ") or is_empty:
             return ""
         if link.startswith("on ") and self.lexicon.kind_of(other) == "person":
             return f"Is the {other} wearing {with_article(subject.name)}?"
@@ -200,10 +206,12 @@ def compose(subject: Subject, details: dict[str, str]) -> str:
     is_part = subject.link.startswith("of ")
     link = subject.link if is_part else details.get("link", "")
     action, clothes, text = (details.get(topic, "") for topic in ("action", "clothes", "text"))
-    # An action or clothes stand in for a link that says the same, or that would follow badly.
-    if " " in action or (action and link.partition(" ")[0].endswith("ing")):
-        link = ""
     if clothes and link.startswith(("wearing ", "in a")):
+        link = ""
+    if action and link.partition(" ")[0].endswith("ing"):  # A second verb, as in "holding a bat".
+        is_new = set(link.split()).isdisjoint(set(action.split()) - FUNCTION_WORDS)
+        action, link = f"{action} and {link}" if is_new else action, ""
+    elif " " in action:  # The action says where it takes place, or the link would follow it badly.
         link = ""
     parts = [
         head_of(name, details.get("colour", ""), is_part),
