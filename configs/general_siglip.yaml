@@ -61,5 +61,5 @@ TEST:
     REGIONS: 12
     SCORE_THRESH: 0.2
     DISTINCT: True
-    SEARCH_THRESH: 0.0
+    SEARCH_THRESH: 0.15
 OUTPUT_DIR: output/general_siglip

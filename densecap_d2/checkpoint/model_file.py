@@ -22,7 +22,12 @@ from torch import Tensor
 from ..config import NO_DATA, share_weights
 from ..errors import DenseCapError
 from ..io.files import as_text, atomic_write
-from ..settings.migration import drop_former_values, upgrade_config, upgrade_state
+from ..settings.migration import (
+    drop_former_values,
+    upgrade_config,
+    upgrade_search_threshold,
+    upgrade_state,
+)
 from ..settings.reading import default_config, load_config, override
 from .causes import raise_if_local
 from .locations import DEFAULT_MODEL, borrowing_config, find_model
@@ -87,7 +92,8 @@ class ModelFile:
         """The stored config as a plain dict, or None. Detectron2's checkpointer stores none."""
         if FORMAT_KEY not in self.contents:
             return None
-        upgrade_config(stored := yaml.safe_load(self.contents["config"]))
+        upgrade_search_threshold(stored := yaml.safe_load(self.contents["config"]))
+        upgrade_config(stored)
         drop_former_values(stored)
         return stored
 

@@ -11,6 +11,10 @@ RETIRED_KEYS = [
     f"{_LANGUAGE_MODEL}.{key}"
     for key in ("ADJECTIVES", "AVOID", "LEAST_FLUENCY", "MARGIN", "MIN_WORDS", "MOST_ADJECTIVES")
 ]
+RETIRED_KEYS += [
+    f"MODEL.DENSECAP.SEARCH.{key}"
+    for key in ("COLOUR_WEIGHT", "DETAIL_BIAS", "DETAIL_WEIGHT", "LEAST_CHANCE")
+]
 # These defaults have changed. In a stored config, such a value is taken for the default.
 FORMER_DEFAULTS: dict[str, Any] = {
     f"{_LANGUAGE_MODEL}.PROMPT": (

@@ -95,7 +95,8 @@ shown.MOST_OF_A_KIND = 3
 shown.ONE_OF_A_KIND = []
 # Whether it is also a repeat if a better region has exactly the same caption.
 shown.UNIQUE_CAPTIONS = True
-# A search returns the regions whose search score is at least this.
+# A search returns the regions whose search score is at least this. That score runs from 0 to 1 for
+# cocg, detailed and general, and is a logarithm for the other models.
 shown.SEARCH_THRESH = -math.inf
 
 search = Section("MODEL.DENSECAP.SEARCH", Kind.PREDICTING | Kind.READ_EACH_CALL)

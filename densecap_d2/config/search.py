@@ -5,9 +5,6 @@ from .keys import Key, Kind, Section
 search = Section("MODEL.DENSECAP.SEARCH", Kind.PREDICTING | Kind.NOT_STORED)
 # How many of its most probable names are stored with each region.
 search.NAMES_KEPT = Key(16, Kind.PREDICTING)
-# A region matches a name in the query if its score, times its probability of having that name, is
-# above this value.
-search.LEAST_CHANCE = 0.15
 # In a search for a specific name such as "man", the other names of its kind, such as "woman",
 # compete with it. The kind's general name, "person", competes with only this weight.
 search.KIND_SHARE = 0.15
@@ -17,18 +14,43 @@ search.PICTURE_SHARE = Key(0.3, Kind.PREDICTING)
 # SigLIP's logit for the query is lowered by this share of the log-sum-exp of the region's logits
 # for all names, so that a region which clearly shows something else ranks lower.
 search.RIVALS_SHARE = 0.6
-# A query may add a detail to a name, as "a wet dog" does. The logit that the detail is true is the
-# weight times how much the detail raises SigLIP's logit for the region, plus the bias.
-search.DETAIL_WEIGHT = 0.7
-search.DETAIL_BIAS = 1.5
-# The logit that a colour in the query is true is the weight times the logit that the region's
-# HINT_FEATURES give that colour's word, plus the bias.
-search.COLOUR_WEIGHT = 2.0
+# This is added to the logit of a thing for which the model has no name. Any string of letters fits
+# some region a little, so such a thing needs more evidence.
+search.UNKNOWN_BIAS = -1.5
+# The logit that a region has a colour is the scale times the sum of two logits, plus the bias. One
+# is SigLIP's, and the other is what the region's HINT_FEATURES give that colour's word.
+search.COLOUR_SCALE = 1.1
 search.COLOUR_BIAS = -0.5
+# The whole image counts as the subject with at least this probability, in case that has no box.
+search.WHOLE_PICTURE = 0.03
+# The probability that another thing of the phrase is there, although it was not found.
+search.UNSEEN = 0.005
+# In "a man with a dog", a dog that does not overlap the man's box counts with this factor.
+search.APART = 0.3
+# A box's logit for a phrase is the log-probability of the phrase's things and colours, plus this
+# scale times how much SigLIP prefers the phrase to its plain subject.
+search.DETAIL_SCALE = 0.17
+# If the phrase names other things, the bias is added. If not, the weight times SigLIP's logit is.
+search.OTHERS_BIAS = 1.3
+search.BOX_WEIGHT = 0.43
+# The scene's logit is this weight times SigLIP's logit for the whole image.
+search.SCENE_WEIGHT = 0.65
+# A phrase of up to this many words is scored by the image's best box alone. Beyond that, the box's
+# share falls with the square of the number of words, and the scene has the rest.
+search.SHORT_PHRASE = 5.5
+# The log of any other box's score is lower by this factor times its logit's gap to the best.
+search.BOX_FALL = 0.7
+# cocg: how many names of the things that the detector sees inside a region are stored with it.
+search.CONTENTS_KEPT = Key(48, Kind.PREDICTING)
+# cocg: such a name's logit is lowered by this factor times its gap to its detection's best name.
+search.CONTENTS_RIVAL = Key(0.7, Kind.PREDICTING)
+# cocg: the logit that the thing is inside the region is the scale times that, plus the bias.
+search.CONTENTS_SCALE = 1.5
+search.CONTENTS_BIAS = 4.5
 # cocg: the weight of the detector's logits in a region's search score.
 search.DETECTOR_WEIGHT = 0.3
-# cocg: a region is scored both by the name in the query and by the query's whole text, and gets the
-# higher score. This constant is added to the second.
+# cocg: a region is scored against a thing both by its own probable names and by the thing's text,
+# and gets the higher score. This constant is added to the logit of the second.
 search.TEXT_BIAS = 0.5
 # cocg: an image's boxes are ranked for a text by the detector's logit, plus PLACE_BY_SIGLIP times
 # SigLIP's logit, plus PLACE_BY_SCORE times the log of the region's score. Each box's search score

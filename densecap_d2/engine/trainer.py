@@ -43,7 +43,7 @@ from ..io.files import digest
 from ..modeling import CaptioningRCNN
 from ..modeling.backbones.feature_cache import with_fingerprint
 from ..settings.choices import check_choices
-from ..settings.migration import upgrade_config
+from ..settings.migration import upgrade_config, upgrade_search_threshold
 from ..settings.origin import users_keys
 from ..settings.reading import check_device
 from ..settings.usage import Usage, note_idle
@@ -85,7 +85,9 @@ class DenseCapTrainer(DefaultTrainer):
         for name in ("detectron2", "densecap_d2"):
             if not logging.getLogger(name).isEnabledFor(logging.INFO):
                 setup_logger(name=name, distributed_rank=comm.get_rank()).setLevel(logging.INFO)
-        upgrade_config(cfg := cfg.clone())  # Detectron2's `merge_from_file` does not do that.
+        # Detectron2's `merge_from_file` upgrades nothing.
+        upgrade_search_threshold(cfg := cfg.clone())
+        upgrade_config(cfg)
         set_keys = users_keys(cfg) if set_keys is None else set_keys
         self._unscaled_cfg = cfg.clone()
         cfg = self.auto_scale_workers(cfg, comm.get_world_size())

@@ -1,6 +1,6 @@
 """Choosing and building a model's finder, describers and retriever from its config."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
@@ -20,8 +20,9 @@ from .describers.mentions import FreeMentions, ObjectMentions
 from .finder.general import SiglipFinder
 from .finder.grounded import GroundedFinder
 from .finder.grounded_namer import GroundedNamer
-from .retriever.grounded import GroundedRetriever
-from .retriever.siglip import Retriever
+from .retriever.grounded import GroundedThingScorer
+from .retriever.retriever import Retriever
+from .retriever.siglip import ThingScorer
 from .rewording import Rewording
 
 
@@ -30,14 +31,14 @@ class Design(NamedTuple):
 
     finder: type[SiglipFinder | GroundedFinder]
     mentions: type[FreeMentions | ObjectMentions]
-    retriever: Any
+    things: type[ThingScorer]
     language_model: type[LanguageModelDescriber] | None = None
 
 
-_GROUNDED = Design(GroundedFinder, ObjectMentions, GroundedRetriever)
+_GROUNDED = Design(GroundedFinder, ObjectMentions, GroundedThingScorer)
 # The design for each value of MODEL.DENSECAP.DECODER.NAME.
 DESIGNS = {
-    "NamingDecoder": Design(SiglipFinder, FreeMentions, Retriever),
+    "NamingDecoder": Design(SiglipFinder, FreeMentions, ThingScorer),
     "GroundedDecoder": _GROUNDED,
     "LanguageModelDecoder": _GROUNDED._replace(language_model=LanguageModelDescriber),
 }
@@ -85,7 +86,7 @@ def assemble(cfg: CfgNode, shapes: dict[str, ShapeSpec], vocabulary: dict | None
     return {
         "finder": finder,
         "describer": describer,
-        "retriever": design.retriever(namer, options.SEARCH),
+        "retriever": Retriever(design.things(namer, options.SEARCH)),
         "rewording": rewording,
         "sampler": ROIHeads(cfg, **sampling_options(cfg)),
         "targets": Targets.from_config(cfg),

@@ -27,8 +27,9 @@ from .finder.base import Finder, Found
 from .finder.tiles import Tiler
 from .lexicon import COLOURS
 from .regions import Named, Objects
+from .retriever.retriever import Retriever
 from .retriever.shortlist import Shortlist
-from .retriever.siglip import Retriever, Summary
+from .retriever.siglip import Summary
 from .rewording import Rewording
 from .tiling import encode_in_tiles, look_in_tiles
 from .weights import adopt, prepare_to_load
@@ -42,6 +43,7 @@ class Encoded(NamedTuple):
     scene: Scene
     scene_boxes: list[Boxes]
     objects: Objects | None  # Each image's `scene_boxes` with their names, if the finder has any.
+    detections: list  # Each image's result from the detector, or None without one.
 
     @property
     def codes(self) -> Tensor:
@@ -171,7 +173,7 @@ class EverydayRCNN(CaptioningRCNN):
         scene_boxes = context_boxes(self.context, sizes, boxes, inputs.objects)
         found, scene_codes, objects = self.finder(inputs, sizes, boxes, scene_boxes)
         scene = build_scene(self.context, scene_codes, scene_boxes, sizes)
-        return Encoded(found, image_indices(boxes), scene, scene_boxes, objects)
+        return Encoded(found, image_indices(boxes), scene, scene_boxes, objects, inputs.detections)
 
     def score(self, encoded: Encoded) -> Tensor:
         return encoded.found.scores
@@ -186,7 +188,9 @@ class EverydayRCNN(CaptioningRCNN):
             self.describer.hint_logits(named, COLOURS),
             self.describer.bare_offsets(named),
         )
-        return self.retriever.summarise(found, self.finder.embeddings(found), colours, offsets)
+        things = self.retriever.things
+        summary = things.summarise(found, self.finder.embeddings(found), colours, offsets)
+        return things.add_contents(summary, found, encoded.image_index[rows], encoded.detections)
 
     def shown(self, regions: Instances) -> Instances:
         if not self.rewording:

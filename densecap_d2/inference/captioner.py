@@ -15,6 +15,7 @@ from ..config import Kind, keys_of
 from ..errors import DenseCapError
 from ..io.listing import OnError
 from ..modeling.display import Display
+from ..settings.migration import upgrade_search_threshold
 from ..settings.usage import Usage, note_idle, warn_of_no_effect
 from . import sources
 from .explanation import Explanation, explain
@@ -44,6 +45,7 @@ class DenseCaptioner:
         """
         self.cfg = cfg.clone()
         self.cfg.defrost()
+        upgrade_search_threshold(self.cfg)
         self.cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS and str(find_model(cfg.MODEL.WEIGHTS))
         usage = Usage(self.cfg, set_keys)
         note_idle(usage.cfg, keys_of(Kind.TRAINING), "outside training")

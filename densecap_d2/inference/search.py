@@ -33,7 +33,7 @@ Candidates = dict[str, np.ndarray]
 
 
 class Hit(NamedTuple):
-    score: float  # Higher is a better match. `CaptionDecoder.score_hits` defines it.
+    score: float  # Higher is a better match. The retriever's `score_hits` defines it.
     picture: Any  # The identifier that the caller of `best_hits` gave for the picture.
     box: list[float]
     caption_score: float
@@ -193,7 +193,7 @@ def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidat
     hits = []
     for owner in owners.unique().tolist():
         own = (owners == owner).nonzero().squeeze(1)
-        own = own[_drop_duplicates(boxes[own], scores[own], query)]
+        own = own[_drop_duplicates(boxes[own], scores[own], query, model.retriever.has_log_scores)]
         columns = zip(
             *(values[own].tolist() for values in (scores, boxes, confidences)), strict=True
         )
@@ -204,7 +204,7 @@ def _search(model: CaptioningRCNN, query: Query, chunk: list[tuple[Any, Candidat
     return hits
 
 
-def _drop_duplicates(boxes: Tensor, scores: Tensor, query: Query) -> list[int]:
+def _drop_duplicates(boxes: Tensor, scores: Tensor, query: Query, are_logs: bool) -> list[int]:
     """Apply NMS and the query's other limits to one picture's hits.
 
     Returns:
@@ -212,7 +212,8 @@ def _drop_duplicates(boxes: Tensor, scores: Tensor, query: Query) -> list[int]:
     """
     rows = nms(boxes, scores, query.nms_thresh).tolist()
     if query.repeats:
-        repeats = query.repeats.of_nested(Boxes(boxes), (scores - scores.max()).exp()).tolist()
+        linear = (scores - scores.max()).exp() if are_logs else scores
+        repeats = query.repeats.of_nested(Boxes(boxes), linear).tolist()
         candidates, rows = rows, []
         for row in candidates:
             if not any(repeats[row][better] for better in rows):

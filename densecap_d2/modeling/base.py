@@ -77,7 +77,7 @@ class CaptioningRCNN(GeneralizedRCNN):
     # `generate_tokens`, `token_texts`, `trace`, `is_readable` and `subject_of`.
     decoder: Any
     # Scores what `searchable` returns. It has these members of `CaptionDecoder`: `read_query`,
-    # `score_hits`, `offsets_for` and `searches_whole_pictures`.
+    # `score_hits`, `offsets_for`, `searches_whole_pictures` and `has_log_scores`.
     retriever: Any
     searchable_type: Any  # The named tuple that `searchable` returns.
     # Narrows a search of very many photos down to a few. With None, every photo is scored.

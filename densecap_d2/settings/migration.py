@@ -4,6 +4,7 @@ In those, `cocg` and `general` were a `DenseCapRCNN` with all its parts under `r
 papers' models and `starter` need no change.
 """
 
+import math
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -58,6 +59,20 @@ def upgrade_config(cfg: Any) -> None:
     for key in ("FROZEN_MODULES", "FRESH_MODULES"):
         moved = (_SPLIT.get(name, to_everyday_key(name)) for name in solver[key])
         solver[key] = " ".join(moved).split()
+
+
+def upgrade_search_threshold(cfg: Any) -> None:
+    """Put TEST.SHOWN.SEARCH_THRESH of a `cocg` or `general` of format 1 on today's scale, in place.
+
+    A search's score was ln(p / SEARCH.LEAST_CHANCE), and is now p. Only such a config names
+    `DenseCapRCNN` for these models, so call this before `upgrade_config`. It may be a dict.
+    """
+    model, shown = cfg["MODEL"], cfg["TEST"].get("SHOWN", {})
+    if model["META_ARCHITECTURE"] == "DenseCapRCNN" != architecture_name(cfg):
+        model["META_ARCHITECTURE"] = "EverydayRCNN"
+        least = model["DENSECAP"].get("SEARCH", {}).get("LEAST_CHANCE", 0.15)
+        old = shown.get("SEARCH_THRESH", -math.inf)
+        shown["SEARCH_THRESH"] = least * math.exp(min(old, -math.log(least)))
 
 
 def drop_former_values(cfg: Any) -> None:

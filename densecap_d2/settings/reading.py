@@ -17,7 +17,7 @@ from iopath.common.file_io import g_pathmgr
 from ..config import add_densecap_config
 from ..config.former import skip_retired_keys
 from ..errors import DenseCapError, first_line
-from .migration import drop_former_values, upgrade_config
+from .migration import drop_former_values, upgrade_config, upgrade_search_threshold
 
 # iopath's telemetry fails with a harmless traceback at the first file access.
 PathManager.set_logging(False)
@@ -94,6 +94,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> CfgNode:
     except (AssertionError, AttributeError, KeyError, TypeError, ValueError, yaml.YAMLError) as e:
         cause = " ".join(str(e).split())
         raise DenseCapError(f"{path}: not a valid config ({cause}). Mend that entry.") from e
+    upgrade_search_threshold(cfg)
     drop_former_values(cfg)
     override(cfg, overrides)
     upgrade_config(cfg)

@@ -21,6 +21,7 @@ from densecap_d2.checkpoint import ModelFile
 from densecap_d2.checkpoint.design import design_difference
 from densecap_d2.checkpoint.hub import load_pretrained
 from densecap_d2.checkpoint.model_file import save_model
+from densecap_d2.everyday.backbones import base_siglip
 from densecap_d2.everyday.describers.relations import layout, nearness
 from densecap_d2.everyday.networks import owlvit
 from densecap_d2.everyday.networks.owlvit import OwlNetwork
@@ -44,6 +45,8 @@ def networks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("networks")
     torch.manual_seed(0)
     save_network(folder / "siglip", "siglip")
+    tokenizer = load_pretrained("PreTrainedTokenizerFast", base_siglip.NAME, "")
+    tokenizer.save_pretrained(folder / "siglip")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     sizes |= {"num_attention_heads": 2}
     vision = sizes | {"image_size": 96, "patch_size": 16}

@@ -3,11 +3,13 @@
 Its entry "momentum_sums" was added for these tests, and sums each parameter's state in AdamW.
 """
 
+import math
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from deploy.graphs import PHOTO
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
@@ -29,6 +31,7 @@ from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import Vocabulary
 
 FILE = Path(__file__).with_name("everyday_checkpoint.pth")
+THRESHOLD = "TEST.SHOWN.SEARCH_THRESH"
 
 
 @pytest.fixture
@@ -76,6 +79,30 @@ def test_detectron2s_own_tools_read_its_config_and_weights(stored):
     assert found.pred_captions == captioner.describe(PHOTO, keep_all=True).captions != []
     upgraded = model_zoo.get_config("config.yaml").MODEL
     assert upgraded.META_ARCHITECTURE == captioner.cfg.MODEL.META_ARCHITECTURE == "EverydayRCNN"
+
+
+@pytest.mark.parametrize(("old", "new"), [(0, 0.15), (-1, 0.0552), (5, 1), (-math.inf, 0)])
+def test_its_search_threshold_is_put_on_the_scale_of_0_to_1_once(stored, old, new):
+    config = yaml.safe_load(stored["config"])
+    config["TEST"]["SHOWN"]["SEARCH_THRESH"] = float(old)
+    Path("config.yaml").write_text(yaml.safe_dump(config))
+    torch.save(stored | {"config": yaml.safe_dump(config)}, "old.pth")
+    captioner = DenseCaptioner.load("old.pth")
+    save_model(Path("new.pth"), captioner.model.state_dict(), captioner.cfg)
+    for cfg in (captioner.cfg, DenseCaptioner.load("new.pth").cfg, load_config("config.yaml")):
+        assert pytest.approx(new, abs=1e-4) == cfg.TEST.SHOWN.SEARCH_THRESH
+    # An override is the user's of today.
+    assert load_config("config.yaml", [THRESHOLD, "0.5"]).TEST.SHOWN.SEARCH_THRESH == 0.5
+    assert (
+        DenseCaptioner.load("old.pth", "cpu", [THRESHOLD, 0.5]).cfg.TEST.SHOWN.SEARCH_THRESH == 0.5
+    )
+
+
+def test_a_threshold_of_0_becomes_the_files_own_least_chance(stored):
+    config = yaml.safe_load(stored["config"])
+    config["MODEL"]["DENSECAP"]["SEARCH"]["LEAST_CHANCE"] = 0.3
+    torch.save(stored | {"config": yaml.safe_dump(config)}, "old.pth")
+    assert ModelFile.read(Path("old.pth")).config().TEST.SHOWN.SEARCH_THRESH == 0.3
 
 
 def test_a_warm_start_crosses_between_the_two_architectures(stored):

@@ -9,6 +9,7 @@ from helpers import read_json, run
 from released.pins import HERE, PHOTOS, interface, predictions, regions
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.checkpoint import ModelFile, find_model
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,14 @@ def test_released_models_that_name_their_regions_caption_the_same(model, answers
         "astronaut.png top": regions(captioner.describe(PHOTOS[0], top_k=6)),
     }
     check_answers(found, answers)
+
+
+@pytest.mark.parametrize(
+    ("model", "threshold"), [(HERE / "cocg.pth", 0.15), ("general", 0.15), ("starter", -np.inf)]
+)
+def test_only_a_threshold_whose_scale_has_changed_is_migrated(model, threshold):
+    config = ModelFile.read(find_model(model)).trained_with
+    assert config["TEST"].get("SHOWN", {}).get("SEARCH_THRESH", -np.inf) == threshold
 
 
 def test_a_released_checkpoint_resumes(few_scenes, tmp_path):

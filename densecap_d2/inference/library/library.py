@@ -10,13 +10,14 @@ from detectron2.config import CfgNode
 from tqdm import tqdm
 
 from ...errors import DenseCapError, system_message
+from ...everyday.retriever.shortlist import Sketch
 from ...io.files import digest_of_file
 from ...io.listing import OnError, Siblings
 from ...io.video import is_video
 from ...modeling import CaptioningRCNN
 from .. import sources
 from ..runner import Sample
-from ..search import Candidates, Hit, Query, best_hits, find_candidates
+from ..search import Candidates, Hit, Query, best_hits, find_candidates, join
 from ..sources import Input, fail
 from . import erasing
 from .access import Access
@@ -25,9 +26,8 @@ from .survey import Survey
 
 logger = logging.getLogger(__name__)
 
-EXACT_UP_TO = 1000  # Among more photos than this, only a shortlist is scored.
-SHORTLIST = 600  # The photos on it, or SHORTLIST_PER_HIT for each hit if that is more.
-SHORTLIST_PER_HIT = 20
+# Among more photos than this, or than so many for each hit asked for, only that many are scored.
+SHORTLIST, SHORTLIST_PER_HIT = 1000, 20
 
 # Takes photos' files, and yields for each in turn its candidates or why it cannot be read.
 Encode = Callable[[Iterable[Path]], Iterator[Candidates | DenseCapError]]
@@ -156,7 +156,7 @@ class Library:
     def _shortlist(self, access: Access, query: Query, photos: set[int]) -> Collection[int]:
         """Return those of the stored photos that are worth scoring."""
         count = max(SHORTLIST, SHORTLIST_PER_HIT * query.top_k)
-        if self.model.shortlist and len(photos) > max(count, EXACT_UP_TO):
+        if self.model.shortlist and len(photos) > count:
             with access.guarded():
                 return self.model.shortlist.draw(access.store, query.phrase, photos, count)
         return photos
@@ -191,7 +191,9 @@ class Library:
         return outcome
 
     def _put(self, access: Access, photo: int, file: File, candidates: Candidates) -> None:
-        sketch = self.model.shortlist and self.model.shortlist.sketch(candidates)
+        sketch = None
+        if shortlist := self.model.shortlist:
+            sketch = Sketch.of_tiles(shortlist.sketch(join(self.model, [candidates])))
         with access.guarded():
             access.store.put(photo, file, candidates, sketch)
 

@@ -26,7 +26,7 @@ FORMAT = 1
 
 _WAIT = 60  # The seconds to wait for another process's transaction.
 _ERASED_AT_ONCE = 64  # A transaction needs as much free space as the photos that it erases.
-_MOST_NEAREST = 4096  # sqlite-vec's limit.
+_MOST_NEAREST = 4096  # The most vectors that one query of sqlite-vec returns.
 
 # A photo is known by a number made from the hash of its bytes, so copies share one entry. Whenever
 # a file stops pointing to a photo, the photo is listed in `released`. It is erased only later, by
@@ -148,15 +148,17 @@ class Store:
     def with_name(self, name: int) -> dict[int, float]:
         return dict(self._rows("SELECT photo, value FROM names WHERE name = ?", name))
 
-    def nearest(
-        self, space: str, vector: np.ndarray, count: int, among: Collection[int]
-    ) -> dict[int, float]:
-        query = f"""
-            SELECT rowid, 1 - distance FROM vectors WHERE {space} MATCH vec_int8(?) AND k = ?
+    def nearest(self, vector: np.ndarray, count: int, among: Collection[int]) -> dict[int, float]:
+        query = """
+            SELECT rowid, 1 - distance FROM sketches WHERE vector MATCH vec_int8(?) AND k = ?
             AND rowid IN (SELECT value FROM json_each(?))
         """
-        limit, allowed = min(count, _MOST_NEAREST), json.dumps(list(among))
-        return dict(self._rows(query, _quantise(vector), limit, allowed))
+        cosines: dict[int, float] = {}
+        for start in range(0, min(count, len(among)), _MOST_NEAREST):
+            rest = json.dumps([photo for photo in among if photo not in cosines])
+            limit = min(count - start, _MOST_NEAREST)
+            cosines.update(self._rows(query, _quantise(vector), limit, rest))
+        return cosines
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -169,26 +171,21 @@ class Store:
             yield
 
     def _put_sketch(self, photo: int, sketch: Sketch) -> None:
-        spaces = [f"{s} int8[{len(v)}] distance_metric=cosine" for s, v in sketch.vectors.items()]
         # Room for a whole chunk of vectors is taken at once, so chunks are small.
         self._rows(
-            f"CREATE VIRTUAL TABLE IF NOT EXISTS vectors USING vec0({', '.join(spaces)}, "
-            "chunk_size=64)"
+            "CREATE VIRTUAL TABLE IF NOT EXISTS sketches USING "
+            f"vec0(vector int8[{len(sketch.vector)}] distance_metric=cosine, chunk_size=64)"
         )
-        self._rows(
-            f"INSERT INTO vectors (rowid, {', '.join(sketch.vectors)}) "
-            f"VALUES (?{', vec_int8(?)' * len(spaces)})",
-            photo,
-            *map(_quantise, sketch.vectors.values()),
-        )
+        query = "INSERT INTO sketches (rowid, vector) VALUES (?, vec_int8(?))"
+        self._rows(query, photo, _quantise(sketch.vector))
         rows = [(name, photo, value) for name, value in sketch.names.items()]
         self._database.executemany("INSERT INTO names VALUES (?, ?, ?)", rows)
 
     def _erase(self, photo: int) -> None:
         self._rows("DELETE FROM photos WHERE photo = ?", photo)
         self._rows("DELETE FROM names WHERE photo = ?", photo)
-        if self._column("SELECT 1 FROM sqlite_master WHERE name = 'vectors'"):
-            self._rows("DELETE FROM vectors WHERE rowid = ?", photo)
+        if self._column("SELECT 1 FROM sqlite_master WHERE name = 'sketches'"):
+            self._rows("DELETE FROM sketches WHERE rowid = ?", photo)
 
     def _rewrite_files(self) -> None:
         """Write the table anew, since a row that SQLite has moved can leave a copy behind."""
@@ -248,5 +245,5 @@ def _pack(candidates: Candidates) -> bytes:
 
 
 def _unpack(packed: bytes) -> Candidates:
-    arrays = ((*key.split(), array) for key, array in load(packed).items())
-    return {name: array.astype(dtype, copy=False) for name, dtype, array in arrays}
+    arrays = ((key.split(), array) for key, array in load(packed).items())
+    return {name: array.astype(dtype, copy=False) for (name, dtype), array in arrays}

@@ -87,6 +87,8 @@ class CaptionDecoder(nn.Module):
     reads_objects = False
     # Whether a search adds a box around each whole image to its candidates.
     searches_whole_pictures = False
+    # Whether the scores of `score_hits` are logarithms. Otherwise they run from 0 to 1.
+    has_log_scores = True
 
     def __init__(self, cfg: CfgNode, vocabulary: Any) -> None:
         """Store `vocabulary`, the result of `learn_vocabulary`, as JSON in the buffer "words"."""
