@@ -43,7 +43,7 @@ class Encoded(NamedTuple):
     scene: Scene
     scene_boxes: list[Boxes]
     objects: Objects | None  # Each image's `scene_boxes` with their names, if the finder has any.
-    detections: list  # Each image's result from the detector, or None without one.
+    inputs: HeadInputs  # Those of the batch, which for a long picture is its tiles.
 
     @property
     def codes(self) -> Tensor:
@@ -173,7 +173,7 @@ class EverydayRCNN(CaptioningRCNN):
         scene_boxes = context_boxes(self.context, sizes, boxes, inputs.objects)
         found, scene_codes, objects = self.finder(inputs, sizes, boxes, scene_boxes)
         scene = build_scene(self.context, scene_codes, scene_boxes, sizes)
-        return Encoded(found, image_indices(boxes), scene, scene_boxes, objects, inputs.detections)
+        return Encoded(found, image_indices(boxes), scene, scene_boxes, objects, inputs)
 
     def score(self, encoded: Encoded) -> Tensor:
         return encoded.found.scores
@@ -188,9 +188,10 @@ class EverydayRCNN(CaptioningRCNN):
             self.describer.hint_logits(named, COLOURS),
             self.describer.bare_offsets(named),
         )
-        things = self.retriever.things
+        things, image_index = self.retriever.things, encoded.image_index[rows]
         summary = things.summarise(found, self.finder.embeddings(found), colours, offsets)
-        return things.add_contents(summary, found, encoded.image_index[rows], encoded.detections)
+        summary = things.add_scenes(summary, image_index, encoded.inputs.images)
+        return things.add_contents(summary, found, image_index, encoded.inputs.detections)
 
     def shown(self, regions: Instances) -> Instances:
         if not self.rewording:

@@ -20,6 +20,7 @@ from densecap_d2.settings.reading import flatten
 COFFEE, ASTRONAUT, CAT = (
     Path(skimage.data_dir, name) for name in ("coffee.png", "astronaut.png", "chelsea.png")
 )
+MOTORCYCLE = Path(skimage.data_dir, "motorcycle_left.png")
 CUP, SPOON, WOMAN = [170, 15, 410, 305], [322, 65, 425, 328], [20, 15, 365, 512]
 
 
@@ -105,6 +106,23 @@ def test_search_finds_people_and_nothing_that_is_absent(captioner):
         assert {hit.file_name for hit in captioner.search(photos, phrase)} == {str(ASTRONAUT)}
     for phrase in ("a giraffe", "a dog on the grass", "a bus driver"):
         assert captioner.search(photos, phrase) == []
+
+
+def test_search_reads_a_colour_a_denial_and_a_scene(captioner):
+    photos = [COFFEE, ASTRONAUT, MOTORCYCLE]
+    expected = {
+        "a red motorcycle": {MOTORCYCLE},
+        "a blue motorcycle": set(),
+        "a motorcycle that is not red": set(),
+        "a cup with a spoon": {COFFEE},
+        "a cup without a spoon": set(),
+        "a motorcycle that is not blue": {MOTORCYCLE},
+        "a woman riding a dragon": set(),
+        "A smiling astronaut poses for a portrait in front of a flag.": {ASTRONAUT},
+        "hjkl": set(),
+    }
+    found = {p: {Path(hit.file_name) for hit in captioner.search(photos, p)} for p in expected}
+    assert found == expected
 
 
 def test_its_own_detector_finds_the_objects_and_they_reach_the_caption(captioner):

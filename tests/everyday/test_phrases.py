@@ -6,7 +6,7 @@ from densecap_d2 import DenseCapError
 from densecap_d2.everyday.lexicon import COLOURS, Lexicon
 from densecap_d2.everyday.retriever.phrases import parse
 
-NAMES = "person, man, woman, child, hat, shirt, horse, bus, street, car, sign, orange, hot dog, dog"
+NAMES = "man, woman, child, hat, shirt, tshirt, horse, bus, street, car, sign, orange, hot dog, dog"
 LEXICON = Lexicon({"tokenizer": "unicode", "words": [], "names": NAMES.split(", ")}, [])
 
 
@@ -36,6 +36,7 @@ def test_a_request_for_a_name_is_that_name(text):
         ("A woman in a grey shirt rides a brown horse.", ["woman", "gray shirt", "brown horse"]),
         ("a man riding a dragon", ["man", '"a dragon"']),
         ("a black and white dog", ["black white dog"]),
+        ("black-and-white T-shirts", ["black white tshirt"]),
         ("a man in red", ["red man"]),
         ("an orange", ["orange"]),
         ("an orange bus", ["orange bus"]),
@@ -60,7 +61,10 @@ def test_a_phrase_is_split_into_things(text, expected):
         ("a man who isn't wearing a hat", "a man", ["a man wearing a hat"]),
         ("a man without a hat on a horse", "a man on a horse", ["a man with a hat"]),
         ("a man with no hat or shirt", "a man", ["a man with hat", "a man with shirt"]),
-        ("a dog that is not black", "a dog", ["a dog black"]),
+        ("a dog that is not black", "a dog", ["a black dog"]),
+        ("a non-red car", "a car", ["a red car"]),
+        ("a man with neither a hat nor a dog", "a man", ["a man with a hat", "a man with a dog"]),
+        ("a man who hasn't a hat", "a man", ["a man a hat"]),
     ],
 )
 def test_what_is_denied_is_set_apart(text, affirmed, denied):

@@ -98,6 +98,21 @@ class Siglip:
         states = head.attention.out_proj(pooled.to(head.probe.dtype))
         return F.normalize((states + head.mlp(head.layernorm(states))).float())
 
+    @torch.no_grad()
+    def embed_pictures(self, images: Sequence[Tensor]) -> Tensor:
+        """Embed whole images as SigLIP was trained to: squeezed into its own square.
+
+        Args:
+            images: N normalised images (3, H, W), of any sizes.
+
+        Returns:
+            Unit vectors (N, C).
+        """
+        tower = self._on(self._net.vision_model, images[0].device)
+        side = self.config.vision_config.image_size
+        squares = [F.interpolate(x[None], side, mode="bicubic", antialias=True) for x in images]
+        return F.normalize(tower(torch.cat(squares).to(tower.dtype)).pooler_output.float())
+
     def embed_texts(self, texts: Sequence[str], device: torch.device, cache: str = "") -> Tensor:
         """Embed texts with the text tower.
 

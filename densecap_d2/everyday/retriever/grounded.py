@@ -81,7 +81,7 @@ class GroundedThingScorer(ThingScorer):
             query = embed_text(self.namer.owl, thing.text, queries.device)
         else:
             query = queries[thing.name]
-        logits, fit = _logits(regions, query), self.fit(regions, self._vector(thing))
+        logits, fit = _logits(regions, query), self.fit(regions, self.vector_of(thing))
         log_scores = log(candidates.scores)
 
         by_siglip = best_in_picture(candidates, fit + log_scores / 2)

@@ -17,7 +17,7 @@ class Neighbours:
     def __init__(self, candidates: Candidates) -> None:
         self._boxes, self._pictures = candidates.boxes, candidates.pictures
         # A picture's first region is the whole picture.
-        self.is_whole = self._pictures.diff(prepend=self._pictures.new_tensor([-1])) != 0
+        self.is_whole = is_first(self._pictures)
 
     def best_part(self, values: Tensor) -> Tensor:
         """Give each box the highest of the values (R,) of itself and of the boxes inside it."""
@@ -46,3 +46,8 @@ class Neighbours:
         own, other = (self._pictures[:, None] == self._pictures).nonzero(as_tuple=True)
         of_own, of_other = containment(self._boxes[own], self._boxes[other, None])
         return own, other, of_own[:, 0], of_other[:, 0]
+
+
+def is_first(pictures: Tensor) -> Tensor:
+    """Mark each picture's first row, given the rising index (R,) of each row's picture."""
+    return pictures.diff(prepend=pictures.new_tensor([-1])) != 0

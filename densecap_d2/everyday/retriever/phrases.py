@@ -15,7 +15,11 @@ from ..lexicon import COLOURS, Lexicon
 _IRREGULAR_PLURALS = {"children": "child", "men": "man", "people": "person", "women": "woman"}
 _ARTICLES = {"a", "an", "the"}
 _DETERMINERS = _ARTICLES | {"all", "any", "her", "his", "its", "my", "our", "some", "their", "this"}
-_NEGATIONS = {"arent", "doesnt", "dont", "except", "isnt", "never", "no", "not", "without"}
+_ABSENCES = {"excluding", "lacking", "neither", "no", "sans", "without"}  # These deny a thing.
+_NEGATIONS = _ABSENCES.union(
+    ["cannot", "cant", "except", "never", "non", "nor", "not", "wont"],
+    (f"{verb}nt" for verb in ("are", "did", "do", "does", "has", "have", "is", "was", "were")),
+)
 # Matches the opening of a request, as in "can you show me" and "photos of". It holds for every
 # photo, but SigLIP takes it for a detail: it moves an embedding as far as "a statue of" does.
 _REQUEST = re.compile(
@@ -47,7 +51,7 @@ class Phrase(NamedTuple):
 
 def parse(text: str, lexicon: Lexicon) -> Phrase:
     """Split a phrase into its parts. Raise if it has no words, or only says what is not wanted."""
-    words = ["gray" if word == "grey" else word for word in TOKENIZERS["unicode"](text)]
+    words = _words(text, lexicon)
     if not words:
         raise DenseCapError(f'{text!r} has no words. Search for a phrase such as "a red car".')
     words = _REQUEST.sub("", " ".join(words), count=1).split()
@@ -58,8 +62,8 @@ def parse(text: str, lexicon: Lexicon) -> Phrase:
             '"a street with no cars" or "a no parking sign".'
         )
     phrase = _parse_affirmed(kept, lexicon)
-    subject = phrase.subject.text.split()
-    return phrase._replace(denied=tuple(_parse_affirmed(subject + c, lexicon) for c in denied))
+    clauses = (_said_of(phrase.subject.text.split(), clause) for clause in denied)
+    return phrase._replace(denied=tuple(_parse_affirmed(words, lexicon) for words in clauses))
 
 
 def singular_of(word: str, lexicon: Lexicon) -> str:
@@ -76,6 +80,24 @@ def singular_of(word: str, lexicon: Lexicon) -> str:
     return word if is_own_name or word in ("glasses", "shorts") else singular
 
 
+def _words(text: str, lexicon: Lexicon) -> list[str]:
+    """Split a text into words. A hyphen parts two, except in a name such as "t-shirt"."""
+    words, tokenize = [], TOKENIZERS["unicode"]
+    for written in text.split():
+        joined = tokenize(written)
+        is_name = singular_of("".join(joined), lexicon) in lexicon.names.ids
+        words += joined if is_name else tokenize(written.replace("-", " "))
+    return ["gray" if word == "grey" else word for word in words]
+
+
+def _said_of(subject: list[str], clause: list[str]) -> list[str]:
+    """Join a subject and a clause into a phrase, such as "a dog with a ball" or "a black dog"."""
+    if not set(COLOURS).issuperset(clause):
+        return subject + clause
+    start = int(subject[0] in _DETERMINERS)
+    return subject[:start] + clause + subject[start:]
+
+
 def _split_denials(words: list[str], lexicon: Lexicon) -> tuple[list[str], list[list[str]]]:
     """Return the words that are affirmed, and each denied clause without its negation.
 
@@ -83,15 +105,19 @@ def _split_denials(words: list[str], lexicon: Lexicon) -> tuple[list[str], list[
     """
     for place, word in enumerate(words[:-1]):
         before, after = words[:place], words[place + 1 :]
-        # In "a no parking sign" and "a do not enter sign", the negation is part of a noun phrase.
-        if word not in _NEGATIONS or re.search(r"\b(an?|the)( do)?$", " ".join(before)):
+        if word not in _NEGATIONS:
             continue
+        if re.search(r"\b(an?|the)( do)?$", " ".join(before)):
+            if after[0] not in COLOURS:  # "A no parking sign" and "a do not enter sign" affirm.
+                continue
+            kept, denied = _split_denials(before + after[1:], lexicon)  # As in "a non-red car".
+            return kept, [after[:1], *denied]
         while before and before[-1] in FUNCTION_WORDS:  # These lead into the clause: "with no".
             before.pop()
         if not before:
             return [], []
         end = next((span.stop for span in _noun_phrases(after, lexicon)), len(after))
-        clause, rest = ["with"] * (word in ("no", "without")) + after[:end], after[end:]
+        clause, rest = ["with"] * (word in _ABSENCES) + after[:end], after[end:]
         if rest[:1] in (["or"], ["nor"]):
             rest[0] = word
         kept, denied = _split_denials(before + rest, lexicon)

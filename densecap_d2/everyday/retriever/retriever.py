@@ -16,8 +16,8 @@ class Retriever:
 
     1. Each box gets the product of the probabilities that it is the subject, that it has the
        colours, and that each other thing is at it. SigLIP then checks the phrase's words.
-    2. The picture gets a mean of its best box's logit and SigLIP's logit for the whole picture. The
-       longer the phrase, the more the second counts, since a sentence describes a scene.
+    2. The picture gets a mean of its best box's logit and the logit of the whole scene. The longer
+       the phrase, the more the second counts, since a sentence describes a scene.
     3. The best box gets the picture's score, and the others get less.
 
     A picture's scores never depend on the other pictures.
@@ -48,51 +48,82 @@ class Retriever:
         return regions.offsets
 
     def embed(self, phrase: Phrase) -> Tensor:
-        """Return SigLIP's embedding (C,) of a phrase, without what it denies.
-
-        If fine-tuning added a name in the phrase, the result is shifted by the difference between
-        that name's learned embedding and its text embedding.
-        """
-        vectors, names = self.namer.vectors, self.lexicon.names.names
-        if phrase.is_bare and phrase.subject.name is not None:
-            return vectors[phrase.subject.name]
-        query = self.things.embed(phrase.text)
-        for thing in (phrase.subject, *phrase.others):
-            if thing.name in self.lexicon.taught:
-                query = query + vectors[thing.name] - self.things.embed(f"a {names[thing.name]}")
-        return F.normalize(query, dim=0)
+        """Return SigLIP's embedding (C,) of a phrase, without what it denies."""
+        if not phrase.is_bare:
+            return self._as_caption(phrase.text, phrase.subject, *phrase.others)
+        return self.things.vector_of(phrase.subject)
 
     def share_of_box(self, phrase: Phrase) -> float:
         """Return the weight of a picture's best box in its score. The scene has the rest."""
-        return min(1.0, self.options.SHORT_PHRASE / len(phrase.text.split())) ** 2
+        if phrase.is_bare:
+            return 1.0
+        return min(1.0, self.options.SHORT_PHRASE / len(phrase.text.split())) ** 3
 
     def _score(self, candidates: Candidates, boxes: Neighbours, phrase: Phrase) -> Tensor:
         """Score (R,) what a phrase affirms."""
-        options, regions, subject = self.options, candidates.regions, phrase.subject
-        match = self.things.score(candidates, subject)
         if phrase.is_bare:
-            return match
+            return self.things.score(candidates, phrase.subject)
+        fit = self.things.fit(candidates.regions, self.embed(phrase))
+        by_box = self._by_box(candidates, boxes, phrase, fit)
+        in_picture = best = best_in_picture(candidates, by_box)
+        if (of_box := self.share_of_box(phrase)) < 1:
+            in_picture = self._by_scene(candidates, boxes, phrase, fit).lerp(best, of_box)
+        return as_probability(in_picture) * (self.options.BOX_FALL * (by_box - best)).exp()
+
+    def _by_box(
+        self, candidates: Candidates, boxes: Neighbours, phrase: Phrase, fit: Tensor
+    ) -> Tensor:
+        """Return the logit (R,) that each box is the phrase's subject, with all its details.
+
+        `fit` (R,) has SigLIP's logits for the phrase.
+        """
+        things, options, subject = self.things, self.options, phrase.subject
+        match = things.score(candidates, subject)
         if subject.is_qualified:  # The text may find what the classifier names otherwise.
-            match = match.maximum(self.things.score(candidates, Thing(subject.text, None)))
+            match = match.maximum(things.score(candidates, Thing(subject.text, None)))
         match = match.maximum(options.WHOLE_PICTURE * boxes.is_whole)
-        match = match * self.things.has_colours(regions, subject.colours)
+        match = match * things.has_colours(candidates.regions, subject.colours)
         for other in phrase.others:
-            match = match * (
-                self._has(candidates, boxes, other, subject, options.APART) + options.UNSEEN
-            )
+            has_other = self._has(candidates, boxes, other, subject, options.APART)
+            match = match * (has_other + options.UNSEEN)
 
-        query = self.embed(phrase)
-        fit = self.things.fit(regions, query)
-        by_box = log(match) + options.DETAIL_SCALE * self.things.lead(regions, query, subject)
+        names = self.lexicon.names.names
+        plain = subject.text if subject.name is None else f"a {names[subject.name]}"
+        detail = self.embed(phrase) - self._as_caption(plain, subject)
+        logits = log(match) + options.DETAIL_SCALE * things.lead(candidates.regions, detail)
         # SigLIP cannot see a hat on a small figure, so where boxes can vouch for a phrase, they do.
-        by_box += (
-            options.OTHERS_BIAS if phrase.others else options.BOX_WEIGHT * boxes.best_part(fit)
-        )
-        best = best_in_picture(candidates, by_box)
+        is_coloured_name = subject.text == phrase.text and subject.name is not None
+        if phrase.others or (is_coloured_name and not subject.is_qualified):
+            return logits + options.OTHERS_BIAS
+        return logits + options.BOX_WEIGHT * boxes.best_part(fit) + options.BOX_BIAS
 
-        by_scene = options.SCENE_WEIGHT * fit[boxes.is_whole][candidates.pictures]
-        in_picture = as_probability(by_scene.lerp(best, self.share_of_box(phrase)))
-        return in_picture * (options.BOX_FALL * (by_box - best)).exp()
+    def _by_scene(
+        self, candidates: Candidates, boxes: Neighbours, phrase: Phrase, fit: Tensor
+    ) -> Tensor:
+        """Give each box the logit (R,) that the phrase describes its picture."""
+        options = self.options
+        logits = options.SCENE_WEIGHT * fit[boxes.is_whole][candidates.pictures]
+        logits = logits + options.SCENE_BY_REGION * best_in_picture(candidates, fit)
+        for thing in (phrase.subject, *phrase.others):
+            chances = self.things.score(candidates, thing)
+            if thing.name is not None:
+                chances = chances.maximum(self.things.contains(candidates.regions, thing.name))
+            is_there = best_in_picture(candidates, chances) + options.WHOLE_PICTURE
+            logits = logits + options.SCENE_BY_THINGS * log(is_there)
+        return logits + options.SCENE_BIAS
+
+    def _as_caption(self, text: str, *things: Thing) -> Tensor:
+        """Embed (C,) a text as a photo's caption, since SigLIP matches such a wording best.
+
+        If fine-tuning added the name of one of the text's `things`, the result is shifted by the
+        difference between that name's learned embedding and its text embedding.
+        """
+        vectors, names = self.namer.vectors, self.lexicon.names.names
+        query = self.things.embed(f"a photo showing {text}")
+        for thing in things:
+            if thing.name in self.lexicon.taught:
+                query = query + vectors[thing.name] - self.things.embed(f"a {names[thing.name]}")
+        return F.normalize(query, dim=0)
 
     def _is_false(self, candidates: Candidates, boxes: Neighbours, denied: Phrase) -> Tensor:
         """Return 1 (R,) for a region that the phrase does not fit, down to 0 where it is a hit."""

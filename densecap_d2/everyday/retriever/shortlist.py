@@ -14,15 +14,15 @@ from torch.nn import functional as F
 from ...modeling.decoders.base import Candidates
 from ..lexicon import COLOURS
 from ..networks.siglip import LOGIT_SCALE
-from .neighbours import Neighbours
+from .neighbours import is_first
 from .phrases import Phrase, Thing, parse
 from .retriever import Retriever
 from .siglip import BORDERLINE
 
-_LEAST = 0.1  # A sketch leaves out a name that is less probable than this.
+_LEAST = 0.15  # A sketch leaves out a name that is less probable than this.
 _ABSENT = 0.03  # The probability that is assumed for a name which a sketch lacks.
 _DENIED = 0.5  # The least factor for a denied thing, which may be elsewhere in the photo.
-_SCENE_FOR_BOX = 0.05  # The weight of the whole picture's logit, in place of a box's.
+_SCENE_FOR_BOX = 0.1  # The weight of the whole picture's logit, in place of a box's.
 _POOL = 4  # For each place on the shortlist, this many photos are looked up in each way.
 # Every vector is padded to one length, so that cosines rank as dot products do. The padding takes
 # several dimensions, since one large value would leave the others few of a byte's steps.
@@ -65,7 +65,7 @@ class Shortlist:
     @torch.no_grad()
     def sketch(self, candidates: Candidates) -> list[Sketch]:
         """Sketch each of the candidates' pictures."""
-        regions, is_whole = candidates.regions, Neighbours(candidates).is_whole
+        regions, is_whole = candidates.regions, is_first(candidates.pictures)
         vectors = torch.cat([regions.embedding, regions.rivals / LOGIT_SCALE], dim=1)[is_whole]
         rest = (_LENGTH**2 - vectors.square().sum(dim=1, keepdim=True)).clamp(min=0)
         vectors = torch.cat([vectors, (rest / _PADDING).sqrt().expand(-1, _PADDING)], dim=1)
@@ -82,7 +82,7 @@ class Shortlist:
     @torch.no_grad()
     def draw(self, sketches: Sketches, text: str, among: Collection[int], count: int) -> set[int]:
         """Return the `count` photos of `among` that most probably match a phrase."""
-        phrase = parse(text, self.lexicon)
+        phrase, options = parse(text, self.lexicon), self.options
         of_box = self.retriever.share_of_box(phrase)
         by_names, unnamed = self._by_names(sketches, phrase, among)
         named = heapq.nlargest(_POOL * count, by_names, key=by_names.__getitem__)
@@ -92,11 +92,15 @@ class Shortlist:
         vector = F.pad(query, (0, _PADDING)).cpu().numpy()
         cosines = sketches.nearest(vector, _POOL * count, among)
         cosines |= sketches.nearest(vector, len(named), named)
-        weight = (1 - of_box) * self.options.SCENE_WEIGHT + of_box * _SCENE_FOR_BOX
+        weight = (1 - of_box) * (options.SCENE_WEIGHT + options.SCENE_BY_REGION)
+        if not phrase.is_bare:  # A sketch has the exact score of a name alone.
+            weight += of_box * _SCENE_FOR_BOX
+        of_names = of_box + (1 - of_box) * options.SCENE_BY_THINGS
         weight *= LOGIT_SCALE * _LENGTH * float(query.norm())
 
-        def estimate(photo: int) -> float:
-            return of_box * by_names.get(photo, unnamed) + weight * cosines[photo]
+        def estimate(photo: int) -> tuple[float, float]:
+            cosine = cosines[photo]
+            return of_names * by_names.get(photo, unnamed) + weight * cosine, cosine
 
         return set(heapq.nlargest(count, cosines, key=estimate))
 
@@ -111,7 +115,8 @@ class Shortlist:
             scores = torch.zeros_like(shares)
             if name in likely:
                 scores = shares * things.score(candidates, Thing("", name))[:, None]
-            yield name, torch.cat([scores, things.contains(regions, name)[:, None]], dim=1)
+            holds = candidates.scores * things.contains(regions, name)
+            yield name, torch.cat([scores, holds[:, None]], dim=1)
 
     def _by_names(
         self, sketches: Sketches, phrase: Phrase, among: Collection[int]

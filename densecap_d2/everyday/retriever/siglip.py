@@ -6,19 +6,23 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.structures import ImageList
 from torch import Tensor
+from torch.nn import functional as F
 
 from ...modeling.decoders.base import Candidates
 from ..finder.base import Found
 from ..finder.namer import Namer
 from ..lexicon import COLOURS
 from ..networks.siglip import LOGIT_SCALE
+from .neighbours import is_first
 from .phrases import Thing
 
 # The weights and biases of a search are set so that a logit of 0 is a borderline match. Adding this
 # gives such a match the probability 0.15, which is the shipped models' TEST.SHOWN.SEARCH_THRESH.
 BORDERLINE = 0.15
 _BORDERLINE_LOGIT = math.log(BORDERLINE / (1 - BORDERLINE))
+_RANDOM_LETTERS = ("xkcv", "qzwp lmnb", "jjhg", "oeiu tyra")
 
 
 class Summary(NamedTuple):
@@ -67,6 +71,18 @@ class ThingScorer:
         chances, names = probabilities.topk(min(self.options.NAMES_KEPT, probabilities.shape[1]))
         return Summary(blended, self.namer.rivals(blended), names, chances, colours, offsets)
 
+    def add_scenes(self, summary: Summary, image_index: Tensor, images: ImageList) -> Summary:
+        """Give each image's first region SigLIP's own embedding of the whole image.
+
+        That matches sentences better than what is pooled from the backbone's patches.
+        """
+        rows = is_first(image_index).nonzero().squeeze(1)
+        scenes = self.namer.siglip.embed_pictures([images[i] for i in image_index[rows].tolist()])
+        return summary._replace(
+            embedding=summary.embedding.index_copy(0, rows, scenes),
+            rivals=summary.rivals.index_copy(0, rows, self.namer.rivals(scenes)),
+        )
+
     def add_contents(
         self, summary: Summary, found: Found, image_index: Tensor, detections: list
     ) -> Summary:
@@ -83,7 +99,7 @@ class ThingScorer:
         """Return the probability (R,) that each box fits such a thing, whatever its colour."""
         by_text = self._by_text(candidates, thing)
         if thing.name is None:
-            return as_probability(by_text + self.options.UNKNOWN_BIAS)
+            return as_probability(by_text + self.options.UNKNOWN_BIAS - self._nonsense(thing.text))
         return self._by_name(candidates, thing.name).clamp(max=1).maximum(as_probability(by_text))
 
     def contains(self, regions: Summary, name: int) -> Tensor:
@@ -109,17 +125,30 @@ class ThingScorer:
         fit = self.namer.fit(regions.embedding, text[None])
         return (fit - self.options.RIVALS_SHARE * regions.rivals)[:, 0]
 
-    def lead(self, regions: Summary, text: Tensor, thing: Thing) -> Tensor:
-        """Return by how much (R,) SigLIP prefers a text embedding to the plain thing.
+    def lead(self, regions: Summary, difference: Tensor) -> Tensor:
+        """Return by how much (R,) SigLIP prefers one text to another, given their difference (C,).
 
-        This is relative to the average region, since some words raise or lower every logit.
+        This is partly relative to the average region, since some words raise or lower every logit.
         """
-        centred = regions.embedding - self.namer.centre
-        return LOGIT_SCALE * (centred @ (text - self._vector(thing)))
+        centred = regions.embedding - self.options.DETAIL_CENTRING * self.namer.centre
+        return LOGIT_SCALE * (centred @ difference)
 
     def embed(self, text: str) -> Tensor:
         """Return SigLIP's embedding (C,) of a text."""
         return embed_text(self.namer.siglip, text, self.namer.vectors.device)
+
+    def vector_of(self, thing: Thing) -> Tensor:
+        """Return the embedding (C,) of the thing's name or, without one, of its text."""
+        return self.embed(thing.text) if thing.name is None else self.namer.vectors[thing.name]
+
+    def _nonsense(self, text: str) -> Tensor:
+        """Return the penalty on the logit of a text that SigLIP embeds as it does random letters.
+
+        Such a text resembles no class name, and fits some region of most libraries a little.
+        """
+        nonsense = torch.stack([self.embed(letters) for letters in _RANDOM_LETTERS]).mean(dim=0)
+        likeness = self.embed(text) @ F.normalize(nonsense - self.namer.vectors.mean(dim=0), dim=0)
+        return self.options.NONSENSE_SCALE * (likeness - self.options.NONSENSE_FROM).clamp(min=0)
 
     def _by_name(self, candidates: Candidates, name: int) -> Tensor:
         """Return each box's score (R,) times its probability of having this name."""
@@ -139,11 +168,7 @@ class ThingScorer:
 
     def _by_text(self, candidates: Candidates, thing: Thing) -> Tensor:
         """Return logits (R,) that each box fits the thing's name or, without one, its text."""
-        return log(candidates.scores) + self.fit(candidates.regions, self._vector(thing))
-
-    def _vector(self, thing: Thing) -> Tensor:
-        """Return the embedding (C,) of the thing's name or, without one, of its text."""
-        return self.embed(thing.text) if thing.name is None else self.namer.vectors[thing.name]
+        return log(candidates.scores) + self.fit(candidates.regions, self.vector_of(thing))
 
 
 @lru_cache(maxsize=64)

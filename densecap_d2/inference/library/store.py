@@ -22,7 +22,7 @@ from ..search import Candidates
 from .files import File, Home, is_missing
 
 # Raise this when the tables change, or when the same weights and config give other stored values.
-FORMAT = 1
+FORMAT = 2
 
 _WAIT = 60  # The seconds to wait for another process's transaction.
 _ERASED_AT_ONCE = 64  # A transaction needs as much free space as the photos that it erases.
@@ -41,7 +41,7 @@ _TABLES = f"""
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS files_by_photo ON files (photo);
     CREATE TABLE IF NOT EXISTS names (
-        name INT, photo INT, value REAL, PRIMARY KEY (name, photo)
+        name INT, photo INT, thousandths INT, PRIMARY KEY (name, photo)
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS names_by_photo ON names (photo);
     CREATE TABLE IF NOT EXISTS released (photo INT, size INT);
@@ -146,7 +146,7 @@ class Store:
     # Their sketches.
 
     def with_name(self, name: int) -> dict[int, float]:
-        return dict(self._rows("SELECT photo, value FROM names WHERE name = ?", name))
+        return dict(self._rows("SELECT photo, thousandths / 1e3 FROM names WHERE name = ?", name))
 
     def nearest(self, vector: np.ndarray, count: int, among: Collection[int]) -> dict[int, float]:
         query = """
@@ -178,7 +178,7 @@ class Store:
         )
         query = "INSERT INTO sketches (rowid, vector) VALUES (?, vec_int8(?))"
         self._rows(query, photo, _quantise(sketch.vector))
-        rows = [(name, photo, value) for name, value in sketch.names.items()]
+        rows = [(name, photo, round(1000 * value)) for name, value in sketch.names.items()]
         self._database.executemany("INSERT INTO names VALUES (?, ?, ?)", rows)
 
     def _erase(self, photo: int) -> None:
