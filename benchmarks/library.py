@@ -176,8 +176,9 @@ if __name__ == "__main__":
         real: Any = [store.get(p) for p in sorted(captioner.library.survey(args.sources).photos)]
         real = [photo for photo in real if "tile_starts" not in photo]
         is_built = store.has(key_of(args.photos - 1))
-    if not (is_built and answers.exists()):
+    if not is_built:
         build(captioner, real, args.photos, args.work)
+    if not (is_built and answers.exists()):
         phrases = [phrase for group in groups.values() for phrase in group]
         answers.write_text(json.dumps(exact_hits(captioner, phrases, args.photos, len(real))))
     exact = json.loads(answers.read_text())

@@ -113,6 +113,15 @@ def test_the_nearest_vectors_are_exact_and_an_erased_one_is_gone(sketches, monke
     assert trace not in sketches.file.read_bytes() and set(sketches.with_name(7)) == {*range(1, 30)}
 
 
+def test_no_photo_is_lost_for_its_large_number(sketches):
+    rng = np.random.default_rng(0)
+    photos = rng.integers(2**63, size=60).tolist()
+    with sketches.transaction():
+        for photo in photos:
+            put(sketches, photo, rng.standard_normal(16), {})
+    assert sketches.nearest(np.ones(16), 60, photos[:40]).keys() == set(photos[:40])
+
+
 def test_a_long_photo_has_the_best_names_of_its_tiles():
     tiles = [Sketch(np.array([1.0, 0]), {1: 0.2, 2: 0.9}), Sketch(np.array([0, 1.0]), {1: 0.7})]
     vector, names = Sketch.of_tiles(tiles)

@@ -48,6 +48,13 @@ class Phrase(NamedTuple):
     is_bare: bool  # Whether `text` is one name, or one noun phrase without a name or colour.
     denied: tuple["Phrase", ...] = ()  # What must not hold: "a man with a hat".
 
+    @property
+    def boxes_can_vouch(self) -> bool:
+        """Whether it names other things, or is only a name with colours, unlike "a man skiing"."""
+        subject = self.subject
+        is_name = subject.text == self.text and subject.name is not None
+        return bool(self.others) or (is_name and not subject.is_qualified)
+
 
 def parse(text: str, lexicon: Lexicon) -> Phrase:
     """Split a phrase into its parts. Raise if it has no words, or only says what is not wanted."""

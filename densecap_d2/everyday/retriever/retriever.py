@@ -92,8 +92,7 @@ class Retriever:
         detail = self.embed(phrase) - self._as_caption(plain, subject)
         logits = log(match) + options.DETAIL_SCALE * things.lead(candidates.regions, detail)
         # SigLIP cannot see a hat on a small figure, so where boxes can vouch for a phrase, they do.
-        is_coloured_name = subject.text == phrase.text and subject.name is not None
-        if phrase.others or (is_coloured_name and not subject.is_qualified):
+        if phrase.boxes_can_vouch:
             return logits + options.OTHERS_BIAS
         return logits + options.BOX_WEIGHT * boxes.best_part(fit) + options.BOX_BIAS
 

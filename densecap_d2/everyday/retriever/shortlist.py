@@ -86,6 +86,8 @@ class Shortlist:
         of_box = self.retriever.share_of_box(phrase)
         by_names, unnamed = self._by_names(sketches, phrase, among)
         named = heapq.nlargest(_POOL * count, by_names, key=by_names.__getitem__)
+        if phrase.is_bare and not phrase.denied and len(named) >= count:
+            return set(named[:count])  # A sketch has the exact score of a name alone.
 
         direction = self.retriever.embed(phrase) - self.things.namer.vectors.mean(dim=0)
         query = torch.cat([direction, direction.new_tensor([-self.options.RIVALS_SHARE])])
@@ -93,8 +95,9 @@ class Shortlist:
         cosines = sketches.nearest(vector, _POOL * count, among)
         cosines |= sketches.nearest(vector, len(named), named)
         weight = (1 - of_box) * (options.SCENE_WEIGHT + options.SCENE_BY_REGION)
-        if not phrase.is_bare:  # A sketch has the exact score of a name alone.
-            weight += of_box * _SCENE_FOR_BOX
+        if not phrase.is_bare:
+            by_siglip = 0 if phrase.boxes_can_vouch else options.BOX_WEIGHT
+            weight += of_box * (_SCENE_FOR_BOX + by_siglip)
         of_names = of_box + (1 - of_box) * options.SCENE_BY_THINGS
         weight *= LOGIT_SCALE * _LENGTH * float(query.norm())
 

@@ -171,7 +171,7 @@ class ThingScorer:
         return log(candidates.scores) + self.fit(candidates.regions, self.vector_of(thing))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def embed_text(network: Any, text: str, device: torch.device) -> Tensor:
     """Return a text's embedding by `Siglip` or `OwlNetwork`. A search asks for it many times."""
     return network.embed_texts([text], device)[0]

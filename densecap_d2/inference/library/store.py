@@ -30,11 +30,14 @@ _MOST_NEAREST = 4096  # The most vectors that one query of sqlite-vec returns.
 
 # A photo is known by a number made from the hash of its bytes, so copies share one entry. Whenever
 # a file stops pointing to a photo, the photo is listed in `released`. It is erased only later, by
-# `erase_released`, since it may yet turn up under another name.
+# `erase_released`, since it may yet turn up under another name. Its vector goes by its small `id`,
+# because sqlite-vec's filter loses rows whose numbers differ by more than 32 bits.
 _TABLES = f"""
     PRAGMA auto_vacuum = FULL;
     BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS photos (photo INT UNIQUE, checksum INT, candidates BLOB);
+    CREATE TABLE IF NOT EXISTS photos (
+        id INTEGER PRIMARY KEY, photo INT UNIQUE, checksum INT, candidates BLOB
+    );
     CREATE TABLE IF NOT EXISTS files (
         folder BLOB, name BLOB, size INT, revision INT, drive INT, inode INT, photo INT,
         PRIMARY KEY (folder, name)
@@ -48,6 +51,7 @@ _TABLES = f"""
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
+_ID_OF_PHOTO = "(SELECT rowid FROM photos WHERE photo = ?)"
 _ADD_FILE = "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 
@@ -92,7 +96,8 @@ class Store:
         packed = _pack(candidates)
         with self.transaction():
             self._erase(photo)
-            self._rows("INSERT INTO photos VALUES (?, ?, ?)", photo, zlib.crc32(packed), packed)
+            query = "INSERT INTO photos (photo, checksum, candidates) VALUES (?, ?, ?)"
+            self._rows(query, photo, zlib.crc32(packed), packed)
             if sketch:
                 self._put_sketch(photo, sketch)
             self.link(photo, file)
@@ -150,8 +155,10 @@ class Store:
 
     def nearest(self, vector: np.ndarray, count: int, among: Collection[int]) -> dict[int, float]:
         query = """
-            SELECT rowid, 1 - distance FROM sketches WHERE vector MATCH vec_int8(?) AND k = ?
-            AND rowid IN (SELECT value FROM json_each(?))
+            SELECT (SELECT photo FROM photos WHERE rowid = sketches.rowid), 1 - distance
+            FROM sketches WHERE vector MATCH vec_int8(?) AND k = ? AND rowid IN (
+                SELECT rowid FROM photos WHERE photo IN (SELECT value FROM json_each(?))
+            )
         """
         cosines: dict[int, float] = {}
         for start in range(0, min(count, len(among)), _MOST_NEAREST):
@@ -176,16 +183,18 @@ class Store:
             "CREATE VIRTUAL TABLE IF NOT EXISTS sketches USING "
             f"vec0(vector int8[{len(sketch.vector)}] distance_metric=cosine, chunk_size=64)"
         )
-        query = "INSERT INTO sketches (rowid, vector) VALUES (?, vec_int8(?))"
+        query = f"INSERT INTO sketches (rowid, vector) VALUES ({_ID_OF_PHOTO}, vec_int8(?))"
         self._rows(query, photo, _quantise(sketch.vector))
         rows = [(name, photo, round(1000 * value)) for name, value in sketch.names.items()]
         self._database.executemany("INSERT INTO names VALUES (?, ?, ?)", rows)
 
     def _erase(self, photo: int) -> None:
+        if not self.has(photo):
+            return
+        if self._column("SELECT 1 FROM sqlite_master WHERE name = 'sketches'"):
+            self._rows(f"DELETE FROM sketches WHERE rowid = {_ID_OF_PHOTO}", photo)
         self._rows("DELETE FROM photos WHERE photo = ?", photo)
         self._rows("DELETE FROM names WHERE photo = ?", photo)
-        if self._column("SELECT 1 FROM sqlite_master WHERE name = 'sketches'"):
-            self._rows("DELETE FROM sketches WHERE rowid = ?", photo)
 
     def _rewrite_files(self) -> None:
         """Write the table anew, since a row that SQLite has moved can leave a copy behind."""
