@@ -62,6 +62,7 @@ def test_a_phrase_is_split_into_things(text, expected):
         ("a man without a hat on a horse", "a man on a horse", ["a man with a hat"]),
         ("a man with no hat or shirt", "a man", ["a man with hat", "a man with shirt"]),
         ("a dog that is not black", "a dog", ["a black dog"]),
+        ("no cars on the street", "on the street", ["the street with cars"]),
         ("a non-red car", "a car", ["a red car"]),
         ("a man with neither a hat nor a dog", "a man", ["a man with a hat", "a man with a dog"]),
         ("a man who hasn't a hat", "a man", ["a man a hat"]),
@@ -72,7 +73,9 @@ def test_what_is_denied_is_set_apart(text, affirmed, denied):
     assert (phrase.text, [clause.text for clause in phrase.denied]) == (affirmed, denied)
 
 
-@pytest.mark.parametrize("text", ["no people", "not a dog", "photos without a car"])
+@pytest.mark.parametrize(
+    "text", ["no people", "not a dog", "photos without a car", "there is no dog here"]
+)
 def test_a_phrase_that_only_denies_is_refused(text):
     with pytest.raises(DenseCapError, match="names nothing to find"):
         parse(text, LEXICON)

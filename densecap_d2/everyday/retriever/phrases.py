@@ -63,10 +63,10 @@ def parse(text: str, lexicon: Lexicon) -> Phrase:
         raise DenseCapError(f'{text!r} has no words. Search for a phrase such as "a red car".')
     words = _REQUEST.sub("", " ".join(words), count=1).split()
     kept, denied = _split_denials(words, lexicon)
-    if not kept:
+    if denied and FUNCTION_WORDS.issuperset(kept):
         raise DenseCapError(
-            f"{text!r} begins with a negation, so it names nothing to find. Name that first, as in "
-            '"a street with no cars" or "a no parking sign".'
+            f"{text!r} only says what is not wanted, so it names nothing to find. Name that too, "
+            'as in "a street with no cars" or "a no parking sign".'
         )
     phrase = _parse_affirmed(kept, lexicon)
     clauses = (_said_of(phrase.subject.text.split(), clause) for clause in denied)
@@ -121,8 +121,6 @@ def _split_denials(words: list[str], lexicon: Lexicon) -> tuple[list[str], list[
             return kept, [after[:1], *denied]
         while before and before[-1] in FUNCTION_WORDS:  # These lead into the clause: "with no".
             before.pop()
-        if not before:
-            return [], []
         end = next((span.stop for span in _noun_phrases(after, lexicon)), len(after))
         clause, rest = ["with"] * (word in _ABSENCES) + after[:end], after[end:]
         if rest[:1] in (["or"], ["nor"]):
