@@ -4,6 +4,8 @@
 2. The namer (the classifier of regions) and the scorer are trained on both kinds of labels.
 3. Each box gets training phrases that mention only objects which that scorer is confident of.
 4. The caption, location and context LSTMs learn those phrases, in an ordinary training run.
+
+teach_cocg.py goes on from the result.
 """
 
 from collections.abc import Callable, Collection
@@ -89,7 +91,12 @@ def train_cocg(cfg: CfgNode, data: Path, overrides: list[str], general: str = "g
 
     for source, file in files.items():
         register_densecap_dataset(source, file, data / FOLDERS[source])
-    options = WORDING | {"MODEL.WEIGHTS": start, "DATASETS.TRAIN": [f"{s}_train" for s in PHOTOS]}
+    train_wording(cfg, start, list(PHOTOS), overrides)
+
+
+def train_wording(cfg: CfgNode, start: Path, datasets: list[str], overrides: list[str]) -> None:
+    """Train the describer of the model `start` on these datasets, and write OUTPUT_DIR/cocg.pth."""
+    options = WORDING | {"MODEL.WEIGHTS": start, "DATASETS.TRAIN": [f"{d}_train" for d in datasets]}
     pairs = [str(part) for pair in options.items() for part in pair]
     main(["train", "--config-file", "cocg_siglip", "--resume", *pairs, *overrides])
 

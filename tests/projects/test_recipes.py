@@ -6,7 +6,9 @@ import cocg
 import grounding
 import pytest
 import refit
+import teach_cocg
 import teacher
+import torch
 import train_general
 import transformers
 from everyday.test_grounded import DETECTOR, networks  # noqa: F401
@@ -15,6 +17,7 @@ from helpers import flat, read_json, write_dataset, write_json
 from densecap_d2 import DenseCaptioner, model_zoo
 from densecap_d2.checkpoint.hub import load_pretrained
 from densecap_d2.everyday.backbones import base_siglip
+from densecap_d2.everyday.language_model import Answer, LanguageModel
 from densecap_d2.settings.reading import override
 
 THINGS = [(10, 10, 60, 60, "dog"), (0, 60, 128, 36, "grass")]
@@ -65,6 +68,24 @@ def test_general_and_then_cocg(data, networks, tmp_path, monkeypatch, forget):  
     options = flat(small | detector | {"OUTPUT_DIR": tmp_path / "cocg"})
     override(cfg := model_zoo.get_config("cocg"), options)
     cocg.train_cocg(cfg, data, options, general=str(tmp_path / "general/general.pth"))
+
+    forget()
+
+    def answer(_, picture, questions, device):
+        return [Answer("green" if "color" in q.prompt else "No", (1.0,)) for q in questions]
+
+    monkeypatch.setattr(LanguageModel, "answer", answer)
+    monkeypatch.setattr(teach_cocg, "PHOTOS", {"everyday": (2, 0)})
+    monkeypatch.setattr(teach_cocg, "LEAST_SCORE", 0.0)
+    options = flat(small | detector | {"OUTPUT_DIR": tmp_path / "taught"})
+    teach_cocg.run(Namespace(data=data, start=tmp_path / "cocg/cocg.pth", opts=options))
+    labels = read_json(tmp_path / "taught/data/everyday/annotations.json")["annotations"]
+    assert any("green" in label["caption"].split() for label in labels)
+    before, after = (
+        torch.load(tmp_path / name / "cocg.pth")["model"] for name in ("cocg", "taught")
+    )
+    changed = {key.partition(".")[0] for key in before if not before[key].equal(after[key])}
+    assert changed == {"describer"}
 
     for name in ("general", "cocg"):
         labels = read_json(tmp_path / name / "data/coco/annotations.json")["annotations"]

@@ -25,15 +25,15 @@ TRANSITIVE = set(
     """carrying catching cutting doing getting giving having hitting holding looking making
     performing preparing pulling pushing putting showing taking throwing trying using""".split()  # noqa: SIM905
 )
-NO_ACTION = {"being", "during", "facing", "going", "something", "wearing"}
+NO_ACTION = {"being", "clothing", "during", "facing", "going", "something", "wearing"}
 _GOES_WITHOUT_SAYING = {
     f"wearing {clothes}" for clothes in ("a shirt", "a shoe", "clothes", "pants")
 }
 _ONE_OF_A_KIND = {"ceiling", "floor", "ground", "moon", "ocean", "sea", "sky", "sun"}
 # Shown a wall or some grass, the model names the scene around it, or who is in front of it.
 SCENES = set(
-    """bathroom beach bedroom city crowd field forest garden kitchen market office park people person
-    restaurant road room stadium store""".split()  # noqa: SIM905
+    """bathroom beach bedroom city crowd field forest garden kitchen market office park people
+    person restaurant road room stadium store""".split()  # noqa: SIM905
 )
 _NO_OBJECT = {"background", "camera", "foreground", "front", "image", "middle", "something"}
 
