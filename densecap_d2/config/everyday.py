@@ -85,6 +85,10 @@ decoder.MENTION_THRESH = 0.3
 # cocg: this is added to each object's logit when the model chooses between mentioning one of them
 # and none. A higher value gives longer captions.
 decoder.MENTION_BONUS = 0.0
+# A caption gets a colour, or a verb in -ing, only if that word has this probability. Higher values
+# give fewer details, and truer ones. `finetune` sets both to 0.
+decoder.COLOUR_THRESH = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
+decoder.VERB_THRESH = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: pairs of a name and the plainer one by which it is mentioned, such as "dining table" and
 # "table".
 decoder.SHORT_NAMES = Key([], Kind.FREE)

@@ -4,21 +4,32 @@ cocg's caption can mention one other object, which it must have detected. So a p
 ending that keeps to that.
 """
 
+import re
 from collections.abc import Collection
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torchvision.ops import box_area
 
-from densecap_d2.everyday.describers.details import NO_ACTION, SCENES, TRANSITIVE, head_of
+from densecap_d2.everyday.describers.details import NO_ACTION, SCENES, head_of
+from densecap_d2.everyday.describers.templates import GAMES
 from densecap_d2.everyday.geometry import containment
-from densecap_d2.everyday.lexicon import Lexicon
+from densecap_d2.everyday.lexicon import COLOURS, Lexicon
 from densecap_d2.everyday.retriever.phrases import singular_of
 from densecap_d2.structures import Regions
 from densecap_d2.structures.names import FUNCTION_WORDS
 
-_GAMES = ("baseball", "basketball", "football", "frisbee", "soccer", "tennis")
+_CHILDREN, _YOUNG = ("boy", "child", "girl"), ("little", "small", "young")
+# These verbs can end a phrase. "Standing" is not among them, since it says nothing.
+_COMPLETE = set(
+    """climbing cooking dancing drinking eating flying grazing jumping laying lying posing reading
+    running sitting skateboarding skating skiing sleeping smiling snowboarding surfing swimming
+    talking walking""".split()  # noqa: SIM905
+)
+_GARMENTS = ("dress", "hat", "helmet", "jacket", "shirt", "suit", "sweater", "uniform", "wetsuit")
+_CLOTHES = re.compile(rf"(?:in|wearing) (an? (?:{'|'.join(COLOURS)}) (?:{'|'.join(_GARMENTS)}))\b")
 _ARTICLES = ("a", "an", "the", "his", "her", "their", "its")
 _LINKS = FUNCTION_WORDS - {"and", "as", "while"} | {"front", "top"}
 # A phrase has one subject if the others of its kind are under this share of that one's area.
@@ -49,24 +60,13 @@ class Lessons:
             is_asked: whether the language model was asked. If not, only actions are learned.
         """
         kinds, rows = set(map(self.lexicon.kind_of, objects)), []
-        actions = self._people_actions(regions, written)
+        actions, is_young = self._people_actions(regions, written), self._says_young(written)
         for region, by_people in zip(regions, actions, strict=True):
             name, details = region["name"], region["details"]
-            is_part = region["link"].startswith("of ")
-            head = head_of(name, details.get("colour", ""), is_part)
-            link = region["link"] if is_part else details.get("link", "")
-            link = "" if name in SCENES and link.startswith("with ") else link
-            clothes = f"in {details['clothes']}" if "clothes" in details else ""
-            plain = next((e for e in (clothes, link) if self._is_sayable(e.split(), kinds)), "")
-            endings = [self._shortened(words, kinds) for words in by_people]
-            if is_asked:
-                endings.append(self._shortened(details.get("action", "").split(), kinds))
-            endings = list(filter(None, endings))
-            if is_asked and (not endings or plain == clothes != ""):
-                endings.append(plain)
-            # Where a verb stands alone, a link that can follow it is kept.
-            can_follow = link and not link.split()[0].endswith("ing") and plain == link
-            endings = [f"{e} {link}" if can_follow and e.isalpha() else e for e in endings]
+            adjective = "young" if is_young and name in _CHILDREN else details.get("colour", "")
+            head = head_of(name, adjective, is_part=region["link"].startswith("of "))
+            said = [*by_people, details.get("action", "").split()]
+            endings = self._endings(region, said, kinds) or [""] * is_asked
             rows += [(region["box"], f"{head} {ending}".strip()) for ending in endings]
         rows = [row for row in rows if set(row[1].split()) <= self.lexicon.vocabulary.ids.keys()]
         return Regions(np.array([box for box, _ in rows]).reshape(-1, 4), [p for _, p in rows])
@@ -88,6 +88,40 @@ class Lessons:
                 break
         return None
 
+    def clothes_in(self, phrase: str) -> Action | None:
+        """Return "wearing a red shirt" for a phrase such as "A man in a red shirt is riding"."""
+        words = self.lexicon.words(phrase)
+        subject = self.lexicon.names.subject(words)
+        kind = self.lexicon.kind_of(" ".join(words[subject]))
+        match = _CLOTHES.match(" ".join(words[subject.stop :]))
+        return Action(kind, ["wearing", *match[1].split()], False) if match else None
+
+    def _endings(
+        self, region: dict[str, Any], actions: list[list[str]], kinds: set[str]
+    ) -> list[str]:
+        """Return the ways in which a region's phrase can go on: its actions, clothes and link."""
+        details, is_part = region["details"], region["link"].startswith("of ")
+        link = region["link"] if is_part else details.get("link", "")
+        link = "" if region["name"] in SCENES and link.startswith("with ") else link
+        clothes = f"wearing {details.get('clothes', '')}"
+        link, clothes = (text * self._is_sayable(text.split(), kinds) for text in (link, clothes))
+        is_verb = link.partition(" ")[0].endswith("ing")
+        is_person, endings = self.lexicon.kind_of(region["name"]) == "person", []
+        for ending in (self._shortened(words, kinds) for words in actions):
+            if " " in ending:
+                endings.append(ending)
+            elif ending in _COMPLETE and not (is_person and ending == "flying"):
+                endings.append(ending if is_verb else f"{ending} {link}".strip())
+        return list(filter(None, [*endings, clothes, link * (is_verb or not endings)]))
+
+    def _says_young(self, written: Regions) -> bool:
+        """Tell whether people called someone in the photo young."""
+        return any(
+            word in _YOUNG and self.lexicon.kind_of(singular_of(noun, self.lexicon)) == "person"
+            for phrase in written.phrases
+            for word, noun in pairwise(self.lexicon.words(phrase))
+        )
+
     def _people_actions(
         self, regions: list[dict[str, Any]], written: Regions
     ) -> list[list[list[str]]]:
@@ -96,8 +130,10 @@ class Lessons:
         kinds = [self.lexicon.kind_of(region["name"]) for region in regions]
         inside = containment(boxes, torch.tensor(written.boxes).reshape(-1, 4).float())[0] > 0.8
         actions: list[list[list[str]]] = [[] for _ in regions]
-        for is_inside, action in zip(inside.T, map(self.action_in, written.phrases), strict=True):
-            if action and action.kind in kinds:
+        for (is_inside, phrase), read in product(
+            zip(inside.T, written.phrases, strict=True), (self.action_in, self.clothes_in)
+        ):
+            if (action := read(phrase)) and action.kind in kinds:
                 is_meant = is_inside & torch.tensor([kind == action.kind for kind in kinds])
                 areas = box_area(boxes) * is_meant
                 large = (areas > _RIVAL_AREA * areas.max()).nonzero()[:, 0].tolist()
@@ -107,19 +143,25 @@ class Lessons:
 
     def _shortened(self, words: list[str], kinds: set[str]) -> str:
         """Cut an action after its first object if that is detected, or else after its verb."""
-        if words[:1] == ["playing"] and (games := [w for w in words[1:5] if w in _GAMES]):
+        if words[:1] == ["wearing"]:
+            return " ".join(words) * self._is_sayable(words, kinds)
+        if words[:1] == ["playing"] and (games := [w for w in words[1:5] if w in GAMES]):
             return f"playing {games[0]}"
+        if words[:1] == ["playing"] and {"video", "wii"} & set(words[1:5]):
+            return "playing a video game"
         for other in self.lexicon.names.mentions(words)[:1]:
             between = words[1 : other.start]
             article = next((i for i, word in enumerate(between) if word in _ARTICLES), None)
             link = between if article is None else between[:article]
-            # In "doing a trick on a ramp", the name is not the verb's object.
-            if set(link) <= _LINKS and FUNCTION_WORDS.isdisjoint(between[len(link) + 1 :]):
+            # The name is not the verb's object in "doing a trick on a ramp" or "a ramp trick".
+            is_last = set(words[other.stop : other.stop + 1]) <= FUNCTION_WORDS
+            is_object = is_last and FUNCTION_WORDS.isdisjoint(between[len(link) + 1 :])
+            if is_object and set(link) <= _LINKS:
                 name = " ".join(words[other])
                 noun = f"the {name}" if "the" in between else head_of(name)
                 if self._is_sayable(ending := [words[0], *link, *noun.split()], kinds):
                     return " ".join(ending)
-        return "" if not words or words[0] in TRANSITIVE else words[0]
+        return "".join(words[:1])
 
     def _is_sayable(self, ending: list[str], kinds: set[str]) -> bool:
         """Tell whether an ending mentions one name, and that is of one of these kinds."""

@@ -19,6 +19,7 @@ from ..regions import Named
 from .grammar import Grammar
 from .mentions import EmbedNames, FreeMentions, Mention, ObjectMentions
 from .phrase_bank import PhraseBank
+from .restraint import Restraint
 from .templates import Templates, close_gaps
 
 
@@ -53,7 +54,7 @@ class LSTMDescriber(nn.Module):
         self.lstm = LSTMDecoder(cfg, lexicon.stored)
         self.name_input = nn.Linear(2 * siglip.width, options.DIM)
         self.mentions = mentions(cfg, lexicon, embed_names, siglip.width)
-        self.templates = Templates(lexicon)
+        self.templates, self.restraint = Templates(lexicon), Restraint(options.DECODER, lexicon)
         self.phrase_bank = PhraseBank(cfg, lexicon, siglip)
 
     def losses(self, regions: Named, texts: Sequence[str], boxes: BoxTargets) -> dict[str, Tensor]:
@@ -170,6 +171,7 @@ class LSTMDescriber(nn.Module):
             costs=mention.costs,
             vocabulary=self.lexicon.vocabulary,
             sentences=self.sentences,
+            restraint=self.restraint,
             gate=self.mentions.gate,
             other_hint=mention.hint,
         )

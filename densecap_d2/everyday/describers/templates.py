@@ -11,9 +11,10 @@ from ...structures import END, UNKNOWN
 from ..lexicon import NAME, OTHER, Lexicon
 from .articles import is_countable, takes_an
 
-_REACH = (
-    3  # An article can stand this many tokens before its name, as in "a brightly colored kite".
-)
+# After "playing", these words are no objects, so a caption can say them without a detection.
+GAMES = ("baseball", "basketball", "football", "frisbee", "soccer", "tennis", "volleyball")
+# An article can stand this many tokens before its name, as in "a brightly colored kite".
+_REACH = 3
 
 
 class Templates(nn.Module):
@@ -43,7 +44,7 @@ class Templates(nn.Module):
         If `with_other` is set, <other> takes the place of the text's second name.
         """
         words, ids = self._words(text), self.vocabulary.ids
-        subject, mentions = self.names.subject(words), self.names.mentions(words)
+        subject, mentions = self.names.subject(words), self._mentions(words)
         if with_other and len(mentions) > 1:
             words[mentions[1]] = [OTHER]
         words[subject] = [NAME]
@@ -52,7 +53,7 @@ class Templates(nn.Module):
     def second_name(self, text: str) -> int:
         """Return the index of the second class name in a text, or -1 if there is none."""
         words = self._words(text)
-        mentions = self.names.mentions(words)
+        mentions = self._mentions(words)
         return self.names.ids[" ".join(words[mentions[1]])] if len(mentions) > 1 else -1
 
     def fill_in(self, templates: Tensor, slot: str, names: Tensor) -> Tensor:
@@ -75,6 +76,11 @@ class Templates(nn.Module):
         is_wrong = is_article & of_name & (self.is_countable[names] == 0)[:, None]
         templates = templates.masked_fill(is_wrong, END)
         return torch.where(templates == ids[slot], first_article + 2 + names[:, None], templates)
+
+    def _mentions(self, words: list[str]) -> list[slice]:
+        """Return the places of the names among these words, except for a game that is played."""
+        played = [["playing", game] for game in GAMES]
+        return [m for m in self.names.mentions(words) if words[m.start - 1 : m.stop] not in played]
 
 
 def close_gaps(tokens: Tensor) -> Tensor:
