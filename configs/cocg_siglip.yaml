@@ -1,5 +1,5 @@
 # The default model, cocg: COCG's head on the general model's backbone, with OWL-ViT as its detector.
-# `projects/shipped/train_general.py DATA --model cocg` trains it. See docs/models.md.
+# docs/models.md has the recipe that trains it.
 _BASE_: general_siglip.yaml
 MODEL:
   # The input is four times as large as general's, for the detector. SigLIP sees it as before.
@@ -32,6 +32,8 @@ MODEL:
     DECODER:
       NAME: GroundedDecoder
       ZERO_SHOT_WEIGHT: 0.65
+      COLOUR_THRESH: 0.55
+      VERB_THRESH: 0.45
       SHORT_NAMES: [[dining table, table], [sports ball, ball], [potted plant, plant]]
     NAMING:
       NAME_SUBJECT: True

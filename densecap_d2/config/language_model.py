@@ -36,8 +36,10 @@ model.WITHOUT_COLOUR = (  # noqa: SIM905
     "bathroom, beach, bedroom, city, grandstand, kitchen, market, office, park, restaurant, road, "
     "room, shadow, stadium, store, window, living room"
 ).split(", ")
-# A colour is kept if it has this share of all colours' probability.
+# A colour is kept if it has this share of all colours' probability, and if this share of the box's
+# pixels has its hue.
 model.LEAST_COLOUR = 0.42
+model.LEAST_HUE = 0.1
 
 # These kinds are asked what they are doing, if they have this area. A smaller region covers too few
 # of the vision tower's cells, and gets invented actions.

@@ -3,7 +3,7 @@
 
 1. cocg finds each photo's regions. In some photos, `detailed` answers its questions about them.
 2. A region's phrases are composed of those answers, and of what people wrote that it is doing.
-3. The LSTMs learn those phrases, in an ordinary training run. The finder stays as it is.
+3. The LSTMs learn those phrases, in an ordinary training run. Boxes and names stay as they are.
 
 Run it again after an interrupt, and it resumes where it stopped. See docs/models.md.
 """

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from PIL import Image
 
 from densecap_d2.everyday.describers.articles import with_article
 from densecap_d2.everyday.describers.details import Subject, compose
+from densecap_d2.everyday.describers.hues import missing_colours
 from densecap_d2.everyday.describers.language_model import LanguageModelDescriber
 from densecap_d2.everyday.describers.templates import Templates, close_gaps
 from densecap_d2.everyday.describers.tidying import (
@@ -31,7 +33,8 @@ BOX, WINDOW, CROP = (10, 10, 50, 50), (0, 0, 100, 100), (5, 5, 55, 55)
 
 def subject(name, link="", **changes):
     logits = torch.zeros(len(LEXICON.names))
-    usual = Subject(name, link, 0.9, BOX, WINDOW, CROP, 0.16, False, True, logits, set(), set())
+    sets = set(), set(), set()
+    usual = Subject(name, link, 0.9, BOX, WINDOW, CROP, 0.16, False, True, logits, *sets)
     return usual._replace(**changes)
 
 
@@ -214,3 +217,25 @@ def test_the_lstms_captions_get_it_too(template, name, other, expected):
         tokens = templates.fill_in(tokens, slot, torch.tensor([ids[word]]))
     (row,) = close_gaps(tokens).tolist()
     assert " ".join(templates.token_texts[token] for token in row[: row.index(END)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("paint", "answer", "expected"),
+    [
+        ("skyblue", "blue", "the blue sky"),
+        ("lightgray", "blue", "the sky"),
+        ("skyblue", "red", "the sky"),
+        ("crimson", "red", "the red sky"),
+        ("lightgray", "gray", "the gray sky"),
+    ],
+)
+def test_a_colour_must_be_among_the_boxs_own_pixels(paint, answer, expected):
+    picture = Image.new("RGB", (100, 100), "blue")
+    picture.paste(paint, BOX)
+    missing = missing_colours(picture, BOX, HEAD.LANGUAGE_MODEL.LEAST_HUE)
+    assert caption(subject("sky", missing_colours=missing), colour=answer) == expected
+
+
+def test_a_box_of_less_than_a_pixel_has_a_colour_too():
+    missing = missing_colours(Image.new("RGB", (9, 9), "blue"), (4.1, 4.1, 4.3, 4.3), 0.1)
+    assert "red" in missing and "blue" not in missing

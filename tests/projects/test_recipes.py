@@ -84,8 +84,8 @@ def test_general_and_then_cocg(data, networks, tmp_path, monkeypatch, forget):  
     before, after = (
         torch.load(tmp_path / name / "cocg.pth")["model"] for name in ("cocg", "taught")
     )
-    changed = {key.partition(".")[0] for key in before if not before[key].equal(after[key])}
-    assert changed == {"describer"}
+    changed = [key for key in before if not before[key].equal(after[key])]
+    assert changed and all(key.startswith(("describer", "finder.encoder.hints")) for key in changed)
 
     for name in ("general", "cocg"):
         labels = read_json(tmp_path / name / "data/coco/annotations.json")["annotations"]

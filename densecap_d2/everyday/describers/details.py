@@ -53,6 +53,7 @@ class Subject(NamedTuple):
     logits: Tensor  # (names,): the detector's logit for each name in the box
     absent: set[str]  # The names that the detector sees nowhere in the picture.
     others: set[str]  # The kinds of the picture's other regions.
+    missing_colours: set[str]  # The colours that the box's pixels do not have.
 
 
 @dataclass
@@ -108,7 +109,8 @@ class Details:
         )
 
     def colour(self, answer: Answer, subject: Subject) -> str:
-        return answer.text if answer.fluency >= self.options.LEAST_COLOUR else ""
+        is_sure = answer.fluency >= self.options.LEAST_COLOUR
+        return answer.text if is_sure and answer.text not in subject.missing_colours else ""
 
     def action(self, answer: Answer, subject: Subject) -> str:
         """Return a verb in -ing, with the rest of its phrase if that is confident and detected."""
@@ -208,9 +210,11 @@ def compose(subject: Subject, details: dict[str, str]) -> str:
     action, clothes, text = (details.get(topic, "") for topic in ("action", "clothes", "text"))
     if clothes and link.startswith(("wearing ", "in a")):
         link = ""
-    if action and link.partition(" ")[0].endswith("ing"):  # A second verb, as in "holding a bat".
+    if action and (verb := link.partition(" ")[0]).endswith("ing"):
+        # "Holding a bat" can be added to an action, but "walking" might contradict it.
         is_new = set(link.split()).isdisjoint(set(action.split()) - FUNCTION_WORDS)
-        action, link = f"{action} and {link}" if is_new else action, ""
+        is_added = is_new and verb in ("holding", "wearing")
+        action, link = f"{action} and {link}" if is_added else action, ""
     elif " " in action:  # The action says where it takes place, or the link would follow it badly.
         link = ""
     parts = [

@@ -19,6 +19,7 @@ from ..language_model.crops import with_margin
 from ..lexicon import Lexicon
 from .articles import with_article
 from .details import Details, Subject, compose
+from .hues import missing_colours
 from .tidying import as_sentence, before_any_report, whole_clauses, without_absent_things
 
 _WHOLE_PICTURE = 0.999  # A box with this share of the picture's area is the picture itself.
@@ -116,15 +117,21 @@ class LanguageModelDescriber:
                 logits=seen.region_logits[row],
                 absent=absent,
                 others=all_kinds,
+                missing_colours=missing_colours(seen.picture, box, self.options.LEAST_HUE),
             )
             for row, name in enumerate(names)
         ]
 
     def _link(self, caption: str) -> str:
-        """Return the words from a caption's subject to its second name, without adjectives."""
+        """Return the words from a caption's subject to its second name, without adjectives.
+
+        Without a second name, return any action, such as "playing tennis".
+        """
         words = caption.split()
-        if len(mentions := self.lexicon.names.mentions(words)) < 2:
-            return ""
+        mentions = self.lexicon.names.mentions(words)
+        rest = words[mentions[0].stop :] if mentions else []
+        if len(mentions) < 2 or rest[0] == "playing":
+            return " ".join(rest) if rest and rest[0].endswith("ing") else ""
         between, other = words[mentions[0].stop : mentions[1].start], " ".join(words[mentions[1]])
         between = between[1:] if between[0] in ("is", "are") else between
         article = next((i for i, word in enumerate(between) if word in ("a", "an", "the")), None)

@@ -1,0 +1,42 @@
+"""Ruling out the colours that a box's pixels do not have.
+
+A language model leans on what is usual, and calls the sky blue in a black-and-white photo.
+"""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from ..language_model import Box
+
+# The hues, in degrees, that can pass for each colour. They are wide, since light shifts them.
+_HUES = {
+    "blue": (165, 265),
+    "brown": (340, 60),
+    "gold": (20, 65),
+    "green": (50, 190),
+    "orange": (5, 45),
+    "pink": (290, 25),
+    "purple": (235, 345),
+    "red": (330, 25),
+    "tan": (10, 65),
+    "yellow": (30, 75),
+}
+_LEAST_SATURATION, _LEAST_VALUE = 0.15, 0.1  # A paler or darker pixel has no hue.
+
+
+def missing_colours(picture: Image.Image, box: Box, least: float) -> set[str]:
+    """Return the colours whose hues cover less than the share `least` of a box in an RGB picture.
+
+    Black, white and gray are never among them, since any light can tint those.
+    """
+    whole_pixels = (*map(math.floor, box[:2]), *map(math.ceil, box[2:]))
+    pixels = np.array(picture.crop(whole_pixels).resize((32, 32)).convert("HSV")) / 255
+    hue, saturation, value = pixels.reshape(-1, 3).T
+    has_hue = (saturation > _LEAST_SATURATION) & (value > _LEAST_VALUE)
+    return {
+        colour
+        for colour, (first, last) in _HUES.items()
+        if np.mean(has_hue & ((360 * hue - first) % 360 <= (last - first) % 360)) < least
+    }
