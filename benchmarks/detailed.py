@@ -6,6 +6,7 @@ whose boxes have as their phrase every colour that people gave them. docs/models
 """
 
 import json
+import math
 import re
 import time
 from argparse import ArgumentParser
@@ -50,11 +51,12 @@ def agreement(results: list[Description], sentences: list[list[str]]) -> dict[st
     for result, five in zip(results, sentences, strict=True):
         counts = Counter(term for sentence in five for term in terms(sentence))
         areas = (result.boxes[:, 2:] - result.boxes[:, :2]).prod(axis=1)
-        parts = np.array(result.captions)[areas < 0.999 * np.prod(result.size)]
+        parts = np.array(result.captions)[areas < 0.999 * math.prod(result.size or ())]
         said, of_parts = terms(*result.captions), terms(*parts)
         for term in (term for term, count in counts.items() if count > 1):
             hits["actions" if term.endswith("ing") else "things"].append(term in said)
-            hits["region_actions"] += [term in of_parts] * term.endswith("ing")
+            if term.endswith("ing"):
+                hits["region_actions"].append(term in of_parts)
         hits["actions_right"] += [term in counts for term in said if term.endswith("ing")]
     return {key: 100 * np.mean(values or [0]) for key, values in hits.items()}
 
@@ -109,7 +111,8 @@ def signs(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, Any]:
 
 def speed(captioner: DenseCaptioner, truths: list[Truth]) -> dict[str, float]:
     """Time the model and the default one in turn, on each photo."""
-    models, seconds = {"seconds": captioner, "cocg": DenseCaptioner.load()}, Counter[str]()
+    models = {"seconds": captioner, "cocg": DenseCaptioner.load()}
+    seconds = dict.fromkeys(models, 0.0)
     for number, truth in enumerate([truths[0], *truths]):
         for name, model in models.items():
             start = time.perf_counter()

@@ -25,7 +25,7 @@ model.PICTURE_PROMPT = "Describe this image in one short sentence."
 model.MAX_TOKENS = 32
 # A caption may not name an absent object, unless its plain caption does. An object is absent if the
 # detector's best logit for its name, anywhere in the image, is under this value.
-model.ABSENT_LOGIT = -4.0
+model.ABSENT_LOGIT = -3.75
 # To save time, a narrow answer is given up at a token that is less probable than this.
 model.GIVE_UP = 0.2
 
@@ -47,7 +47,7 @@ model.ACTORS = (  # noqa: SIM905
     "person, men, women, people, children, airplane, bear, bird, cat, cow, dog, elephant, "
     "giraffe, horse, kite, sheep, zebra"
 ).split(", ")
-model.ACTION_AREA = 0.04
+model.ACTION_AREA = 0.045
 # An action is kept if its verb has this probability. The words after the verb are kept if each has
 # the second.
 model.LEAST_ACTION = 0.27

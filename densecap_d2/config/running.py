@@ -87,6 +87,7 @@ shown.NESTED_SCORE = 1.0
 # Whatever their scores, one of two such nested regions is a repeat if they overlap by more than the
 # IoU ALIKE_PLACE, and their subjects are alike, as "head" and "face" or "horse" and "horses" are.
 # Subjects are alike if the cosine of their embeddings is above ALIKE. At 1, the rule is off.
+# Of two with the same subject and nearly the same score, the whole is shown in place of its piece.
 shown.ALIKE = 1.0
 shown.ALIKE_PLACE = 0.2
 # It is also a repeat if this many better regions with the same subject are shown already.

@@ -3,7 +3,6 @@
 `Display` turns the config and a caller's wishes into `Options`, and `select_regions` applies them.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
@@ -69,6 +68,16 @@ class Repeats:
         return (iou > self.same_place) | (
             are_alike & self._are_nested(boxes) & (iou > self.alike_place)
         )
+
+    def of_wholes(self, boxes: Boxes, scores: Tensor) -> Tensor:
+        """Find the regions that are better shown in place of a higher-scoring piece of them.
+
+        Returns:
+            A mask (R, R). Entry [i, j] is True if box j is a piece of box i, such as a spoon's
+            bowl, and score i is more than `nested_score` times score j.
+        """
+        is_larger = self.same_place * boxes.area()[:, None] > boxes.area()
+        return self._are_nested(boxes) & is_larger & (scores[:, None] > self.nested_score * scores)
 
     def most_of(self, subject: str) -> int:
         """Return how many regions with this subject may be shown."""
@@ -187,21 +196,25 @@ def is_confident(regions: Instances, options: Options) -> Tensor:
 def _distinct(
     regions: Instances, rows: list[int], rules: Repeats, reader: CaptionReader
 ) -> list[int]:
-    """Return the `rows` that duplicate no higher-scoring region. They must be sorted best first."""
+    """Return the `rows`, which must be sorted best first, without their duplicates."""
     boxes, captions = regions.pred_boxes, regions.pred_captions
     nested = rules.of_nested(boxes, regions.scores).tolist()
+    completes = rules.of_wholes(boxes, regions.scores).tolist()
     subjects = [reader.subject_of(caption) for caption in captions]
     same_place = rules.of_one_place(boxes, subjects, reader).tolist()
     kept: list[int] = []
-    kinds = Counter[str]()
     for row in rows:
-        repeats = any(
-            (rules.unique_captions and captions[row] == captions[better])
+        repeated = [
+            better
+            for better in kept
+            if (rules.unique_captions and captions[row] == captions[better])
             or same_place[row][better]
             or (nested[row][better] and subjects[row] == subjects[better])
-            for better in kept
-        )
-        if not repeats and kinds[subjects[row]] < rules.most_of(subjects[row]):
+        ]
+        same = [better for better in kept if subjects[better] == subjects[row]]
+        if len(repeated) == 1 and repeated[0] in same and completes[row][repeated[0]]:
+            kept.remove(repeated[0])
             kept.append(row)
-            kinds[subjects[row]] += 1
+        elif not repeated and len(same) < rules.most_of(subjects[row]):
+            kept.append(row)
     return kept

@@ -27,7 +27,7 @@ from densecap_d2.cli import execute
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
 from densecap_d2.everyday import EverydayRCNN
-from densecap_d2.everyday.describers.lstm import LSTMDescriber
+from densecap_d2.everyday.describers.mentions import ObjectMentions
 from densecap_d2.inference.runner import Sample
 from densecap_d2.inference.sources import to_picture
 from densecap_d2.io.files import digest_of_file, read_text, write_json
@@ -108,7 +108,7 @@ class Observer:
 
         objects = model.encode(inputs, [sample.size], [regions.pred_boxes[:1]]).objects
         assert objects is not None
-        mentions = cast(LSTMDescriber, model.describer).mentions
+        mentions = cast(ObjectMentions, model.describer.mentions)
         sure = objects.names[objects.scores > mentions.threshold]
         return {
             "size": sample.picture.size,

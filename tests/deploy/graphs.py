@@ -25,7 +25,8 @@ def one_thread(file):
 def check_export(model, file):
     """Whether each of PyTorch's regions in the pictures is the graph's too."""
     run("export", model, "--output", file)
-    session, captioner = one_thread(file), DenseCaptioner.load(model, "cpu")
+    whole = ["MODEL.DENSECAP.TILES.FROM_ASPECT", float("inf")]  # The graph cuts no tiles.
+    session, captioner = one_thread(file), DenseCaptioner.load(model, "cpu", whole)
     words = json.loads(session.get_modelmeta().custom_metadata_map["words"])
     assert [o.name for o in session.get_outputs()] == [
         "boxes",

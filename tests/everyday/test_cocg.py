@@ -22,6 +22,7 @@ COFFEE, ASTRONAUT, CAT = (
 )
 MOTORCYCLE = Path(skimage.data_dir, "motorcycle_left.png")
 CUP, SPOON, WOMAN = [170, 15, 410, 305], [322, 65, 425, 328], [20, 15, 365, 512]
+PLATE = [80, 70, 480, 390]
 
 
 @pytest.fixture(scope="module")
@@ -126,15 +127,15 @@ def test_search_reads_a_colour_a_denial_and_a_scene(captioner):
 
 
 def test_its_own_detector_finds_the_objects_and_they_reach_the_caption(captioner):
-    explanation = captioner.explain(COFFEE, SPOON)
+    explanation = captioner.explain(COFFEE, PLATE)
     assert len(explanation.gates) == len(explanation.objects) > 2
     assert pairwise_iou(explanation.objects, np.array([CUP]), 0).max() > 0.8
     own, without = (
-        captioner.describe(COFFEE, boxes=[SPOON], objects=objects).captions[0]
-        for objects in (None, np.zeros((0, 4)))
+        captioner.describe(COFFEE, boxes=[PLATE], objects=objects).captions[0]
+        for objects in (None, np.array([CUP]))
     )
     assert own == " ".join(explanation.words) and len(own.split()) >= 5
-    assert own.endswith("plate") and "plate" not in without  # The whole photo is then the only one.
+    assert own.endswith("on the table") and "table" not in without  # The cup is its only object.
 
 
 def test_near_names_are_alike_but_two_people_are_not(captioner):

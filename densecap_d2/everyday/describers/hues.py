@@ -31,7 +31,8 @@ def missing_colours(picture: Image.Image, box: Box, least: float) -> set[str]:
 
     Black, white and gray are never among them, since any light can tint those.
     """
-    whole_pixels = (*map(math.floor, box[:2]), *map(math.ceil, box[2:]))
+    x1, y1, x2, y2 = box
+    whole_pixels = math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)
     pixels = np.array(picture.crop(whole_pixels).resize((32, 32)).convert("HSV")) / 255
     hue, saturation, value = pixels.reshape(-1, 3).T
     has_hue = (saturation > _LEAST_SATURATION) & (value > _LEAST_VALUE)

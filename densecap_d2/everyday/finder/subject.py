@@ -14,6 +14,7 @@ from .base import Naming
 
 _SAME_THING = 0.5  # A box that overlaps the subject's by more than this IoU shows the subject.
 _PIECE = 0.7  # The least share of a piece of the subject that lies in the subject's box.
+_LEAST_TRUST = 0.08  # A box that scores less shows nothing, though SigLIP names even a blank.
 _DECISIVE = 1e4
 
 
@@ -65,6 +66,7 @@ class SubjectNamer(nn.Module):
         best = torch.where(is_found, _DECISIVE * trust, fit).argmax()[None]
         is_one_thing = self.is_person[name] + self.is_group[name] == 0
         chance = (of_picture * of_object[best].exp()).sqrt() * is_one_thing
+        chance = chance * (trust[best] > _LEAST_TRUST)
         return Subject(boxes[best], name, chance, naming.names[best])
 
     def rename(self, subject: Subject, boxes: Tensor, naming: Naming) -> Naming:

@@ -49,8 +49,8 @@ def encode_window(network: Any, processor: Any, picture: Image.Image, window: Bo
     """Stretch a window to the vision tower's square, and return its features (C, G, G)."""
     tower, settings = network.model.vision_model, processor.image_processor
     size = (tower.config.image_size,) * 2
-    pixels = np.array(picture.resize(size, Image.Resampling.LANCZOS, window)) / 255
-    pixels = torch.from_numpy((pixels - settings.image_mean) / settings.image_std)
+    rgb = np.array(picture.resize(size, Image.Resampling.LANCZOS, window)) / 255
+    pixels = torch.from_numpy((rgb - settings.image_mean) / settings.image_std)
     states = tower(pixels.permute(2, 0, 1)[None].to(network.device, network.dtype))
     return states.last_hidden_state[0].T.unflatten(1, (size[0] // tower.config.patch_size, -1))
 

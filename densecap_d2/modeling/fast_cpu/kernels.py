@@ -44,8 +44,9 @@ def pack_linears(frozen: nn.Module) -> None:
     Their weights are replaced by packed ones, so they take no more memory, and cannot be moved.
     """
     for layer in frozen.modules():
-        is_fast = isinstance(layer, nn.Linear) and _applies(layer.weight)
-        if is_fast and _works(_onednn_linear, F.linear, (2, 3), (4, 3), (4,)):
+        if not isinstance(layer, nn.Linear) or not _applies(layer.weight):
+            continue
+        if _works(_onednn_linear, F.linear, (2, 3), (4, 3), (4,)):
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
             layer.forward = partial(_packed_linear, weight=packed, bias=layer.bias)
             del layer.weight
