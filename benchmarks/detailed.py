@@ -58,7 +58,7 @@ def agreement(results: list[Description], sentences: list[list[str]]) -> dict[st
             if term.endswith("ing"):
                 hits["region_actions"].append(term in of_parts)
         hits["actions_right"] += [term in counts for term in said if term.endswith("ing")]
-    return {key: 100 * np.mean(values or [0]) for key, values in hits.items()}
+    return {key: 100 * np.mean(values or [False]) for key, values in hits.items()}
 
 
 def told(

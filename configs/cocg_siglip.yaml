@@ -34,6 +34,8 @@ MODEL:
       ZERO_SHOT_WEIGHT: 0.65
       COLOUR_THRESH: 0.55
       VERB_THRESH: 0.45
+      WITHOUT_COLOUR: [building, ceiling, counter, floor, food, ground, pizza, road, runway,
+                       sidewalk, table, train tracks]
       SHORT_NAMES: [[dining table, table], [sports ball, ball], [potted plant, plant]]
     NAMING:
       NAME_SUBJECT: True

@@ -25,7 +25,7 @@ def test_the_docs_state_the_limits_of_the_code():
         f"{jsonio.MAX_BYTES // 2**30} GB, nested {jsonio.MAX_DEPTH} deep",
         f"{rows.MAX_BYTES // 2**30} GB",
         f"{pickles.MAX_BYTES // 2**20} MB, and {pickles.MAX_MEMORY // 2**30} GB in memory",
-        f"{MAX_PHRASE_LENGTH} characters, of which `cocg` and `general` read the first 63 tokens",
+        f"{MAX_PHRASE_LENGTH} characters, of which SigLIP reads the first 60 tokens",
         f"{options.MAX_BEAM_SIZE}",
         f"{options.MAX_TOKENS:,}",
     ]

@@ -89,6 +89,8 @@ decoder.MENTION_BONUS = 0.0
 # give fewer details, and truer ones. `finetune` sets both to 0.
 decoder.COLOUR_THRESH = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
 decoder.VERB_THRESH = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
+# These kinds get no colour, as their boxes mostly show other things, glare or shade.
+decoder.WITHOUT_COLOUR = Key([], Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: pairs of a name and the plainer one by which it is mentioned, such as "dining table" and
 # "table".
 decoder.SHORT_NAMES = Key([], Kind.FREE)

@@ -34,11 +34,12 @@ model.WITHOUT_COLOUR = (  # noqa: SIM905
     "person, men, women, people, children, boys, girls, kids, players, spectators, crowd, arm, "
     "arms, ear, eye, face, feet, finger, foot, hand, hands, head, leg, legs, mouth, neck, nose, "
     "bathroom, beach, bedroom, city, grandstand, kitchen, market, office, park, restaurant, road, "
-    "room, shadow, stadium, store, window, living room"
+    "room, shadow, stadium, store, window, living room, building, ceiling, counter, floor, food, "
+    "ground, pizza, runway, sidewalk, table, train tracks"
 ).split(", ")
 # A colour is kept if it has this share of all colours' probability, and if this share of the box's
-# pixels has its hue.
-model.LEAST_COLOUR = 0.42
+# pixels has its hue or, for black and white, its brightness.
+model.LEAST_COLOUR = 0.39
 model.LEAST_HUE = 0.1
 
 # These kinds are asked what they are doing, if they have this area. A smaller region covers too few

@@ -42,6 +42,7 @@ def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = (
     cfg.MODEL.DENSECAP.NAMING.TRAINING.KEEP_NAMES_WEIGHT = 1.0
     cfg.MODEL.DENSECAP.NAMING.NAME_SUBJECT = False  # It would overrule the user's own names.
     cfg.MODEL.DENSECAP.DECODER.COLOUR_THRESH = cfg.MODEL.DENSECAP.DECODER.VERB_THRESH = 0.0
+    cfg.MODEL.DENSECAP.DECODER.WITHOUT_COLOUR = []
 
     pictures = cfg.INPUT
     pictures.MIN_SIZE_TRAIN = (pictures.MIN_SIZE_TEST,)

@@ -22,7 +22,6 @@ COFFEE, ASTRONAUT, CAT = (
 )
 MOTORCYCLE = Path(skimage.data_dir, "motorcycle_left.png")
 CUP, SPOON, WOMAN = [170, 15, 410, 305], [322, 65, 425, 328], [20, 15, 365, 512]
-PLATE = [80, 70, 480, 390]
 
 
 @pytest.fixture(scope="module")
@@ -127,15 +126,15 @@ def test_search_reads_a_colour_a_denial_and_a_scene(captioner):
 
 
 def test_its_own_detector_finds_the_objects_and_they_reach_the_caption(captioner):
-    explanation = captioner.explain(COFFEE, PLATE)
+    explanation = captioner.explain(COFFEE, SPOON)
     assert len(explanation.gates) == len(explanation.objects) > 2
     assert pairwise_iou(explanation.objects, np.array([CUP]), 0).max() > 0.8
+    assert captioner.describe(COFFEE, boxes=[SPOON]).captions == [" ".join(explanation.words)]
     own, without = (
-        captioner.describe(COFFEE, boxes=[PLATE], objects=objects).captions[0]
-        for objects in (None, np.array([CUP]))
+        captioner.describe(ASTRONAUT, boxes=[WOMAN], objects=objects).captions[0]
+        for objects in (None, np.zeros((0, 4)))
     )
-    assert own == " ".join(explanation.words) and len(own.split()) >= 5
-    assert own.endswith("on the table") and "table" not in without  # The cup is its only object.
+    assert own.endswith("jacket") and "jacket" not in without  # Only the whole photo is left.
 
 
 def test_near_names_are_alike_but_two_people_are_not(captioner):

@@ -227,6 +227,8 @@ def test_the_lstms_captions_get_it_too(template, name, other, expected):
         ("skyblue", "red", "the sky"),
         ("crimson", "red", "the red sky"),
         ("lightgray", "gray", "the gray sky"),
+        ("dimgray", "white", "the sky"),
+        ("ivory", "white", "the white sky"),
     ],
 )
 def test_a_colour_must_be_among_the_boxs_own_pixels(paint, answer, expected):

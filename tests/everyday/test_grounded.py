@@ -230,7 +230,7 @@ def test_a_sentence_spells_out_an_undetected_name(networks, storage, sentences, 
 def test_a_sentence_does_not_end_on_a_conjunction(networks, sentences, last):
     vocabulary = VOCABULARY | {"words": ["<name>", "a", "and", "<other>", "red"]}
     options = {f"{DECODER}.MENTION_THRESH": 1.0, SENTENCES: sentences}
-    model = small_model(networks, options, vocabulary)
+    model = small_model(networks, options | {f"{DECODER}.COLOUR_THRESH": 0.0}, vocabulary)
     model.describer.lstm.classifier.bias[-1] = 3  # "red" comes next after the end.
     captions = model([picture()])[0]["instances"].pred_captions
     assert {caption.split()[-1] for caption in captions} == {last}

@@ -191,7 +191,8 @@ def test_a_box_is_pooled_from_its_own_cells(small):
 def test_only_the_shown_regions_are_worded_after_the_whole_picture(plain, reworded, answers):
     calls = answers(lambda q: "red" if q.choices else "A fine view indeed")
     before = DenseCaptioner.load(plain).describe(PHOTO)
-    captioner = DenseCaptioner.load(plain, overrides=[*reworded, f"{WRITER}.WITHOUT_COLOUR", []])
+    any_colour = [f"{WRITER}.WITHOUT_COLOUR", [], f"{WRITER}.LEAST_HUE", 0.0]
+    captioner = DenseCaptioner.load(plain, overrides=[*reworded, *any_colour])
     after = captioner.describe(PHOTO)
     assert len(calls) == 1 and len(after) == len(before) == 4
     assert after.boxes[0].round().tolist() == [0, 0, *PHOTO.shape[1::-1]] and after.scores[0] == 1

@@ -15,6 +15,11 @@ LEXICON = Lexicon({"words": WORDS, "tokenizer": "unicode", "names": NAMES}, [])
 IDS = LEXICON.vocabulary.ids | {"end": END}
 
 
+def restraint(threshold):
+    options = {"COLOUR_THRESH": threshold, "VERB_THRESH": threshold, "WITHOUT_COLOUR": ["building"]}
+    return Restraint(CfgNode(options), LEXICON)
+
+
 @pytest.mark.parametrize(
     ("chances", "threshold", "word"),
     [
@@ -30,9 +35,13 @@ IDS = LEXICON.vocabulary.ids | {"end": END}
 def test_a_guess_is_left_out(chances, threshold, word):
     probabilities = torch.full((1, len(LEXICON.vocabulary)), 0.01)
     probabilities[0, [IDS[token] for token in chances]] = torch.tensor([*chances.values()])
-    options = CfgNode({"COLOUR_THRESH": threshold, "VERB_THRESH": threshold})
-    Restraint(options, LEXICON)(log_probs := probabilities.log())
+    restraint(threshold)(log_probs := probabilities.log())
     assert log_probs.argmax() == IDS[word]
+
+
+def test_some_kinds_get_no_colour():
+    names = torch.tensor([LEXICON.names.ids["man"], LEXICON.names.ids["building"]])
+    assert restraint(0).costs(names).nonzero().tolist() == [[1, IDS["red"]]]
 
 
 def test_a_game_is_said_without_its_ball_being_detected():

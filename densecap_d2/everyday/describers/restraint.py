@@ -18,6 +18,7 @@ class Restraint(nn.Module):
 
     is_colour: Tensor  # (tokens,)
     is_verb: Tensor  # (tokens,)
+    is_colourless: Tensor  # (names,)
 
     def __init__(self, options: CfgNode, lexicon: Lexicon) -> None:
         """`options` is the config's MODEL.DENSECAP.DECODER."""
@@ -26,6 +27,12 @@ class Restraint(nn.Module):
         words, names = lexicon.vocabulary.ids, lexicon.names.ids
         add_table(self, "is_colour", [word in (*COLOURS, "gold", "silver") for word in words])
         add_table(self, "is_verb", [word.endswith("ing") and word not in names for word in words])
+        kinds = map(lexicon.kind_of, names)
+        add_table(self, "is_colourless", [kind in options.WITHOUT_COLOUR for kind in kinds])
+
+    def costs(self, names: Tensor) -> Tensor:
+        """Return costs (R, tokens) that rule out all colours for those names (R,) that get none."""
+        return torch.where(self.is_colourless[names][:, None] * self.is_colour > 0, torch.inf, 0)
 
     def forward(self, log_probs: Tensor) -> None:
         """Edit the next token's `log_probs` (R, tokens) in place."""

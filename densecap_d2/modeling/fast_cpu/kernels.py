@@ -48,7 +48,7 @@ def pack_linears(frozen: nn.Module) -> None:
             continue
         if _works(_onednn_linear, F.linear, (2, 3), (4, 3), (4,)):
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
-            layer.forward = partial(_packed_linear, weight=packed, bias=layer.bias)
+            vars(layer)["forward"] = partial(_packed_linear, weight=packed, bias=layer.bias)
             del layer.weight
 
 
