@@ -82,5 +82,7 @@ model.WITH_TEXT = (  # noqa: SIM905
     "words, writing, license plate, stop sign, street sign"
 ).split(", ")
 model.TEXT_AREA = 0.002
-# A text is quoted if its first token, and its tokens on average, have this probability.
+# A text is quoted if its tokens have this probability on average, and its first token the second.
+# That is lower, since "OPEN", "Open" and "open" share it.
 model.LEAST_TEXT = 0.6
+model.LEAST_TEXT_START = 0.4

@@ -170,8 +170,10 @@ class Details:
     def text(self, answer: Answer, subject: Subject | None = None) -> str:
         """Return what is written, in quotation marks. If it was cut off, it ends in an ellipsis."""
         text = " ".join(answer.text.split())
-        is_sure = min(answer.probabilities[0], answer.fluency) >= self.options.LEAST_TEXT
-        if not is_sure or len(text) < 2:
+        # The closing mark does not count, since it competes with a point before it.
+        own = answer._replace(probabilities=answer.probabilities[:-1] or (0.0,))
+        is_sure = own.fluency >= self.options.LEAST_TEXT
+        if not is_sure or own.probabilities[0] < self.options.LEAST_TEXT_START or len(text) < 2:
             return ""
         return f'"{text}"' if answer.is_finished else f'"{text.rpartition(" ")[0]} …"'
 
