@@ -32,10 +32,33 @@ MODEL:
     DECODER:
       NAME: GroundedDecoder
       ZERO_SHOT_WEIGHT: 0.65
+      MENTION_BONUS: 0.4
       COLOUR_THRESH: 0.55
       VERB_THRESH: 0.45
       WITHOUT_COLOUR: [building, ceiling, counter, floor, food, ground, pizza, road, runway,
                        sidewalk, table, train tracks]
+      PRESUMING: [boy, girl, guy, lady, man, woman]
+      HUMAN_PARTS: [arm, finger, hand]
+      SUPPORTS: [beach, bed, bench, bicycle, boat, bus, cell phone, chair, couch, elephant, field,
+                 floor, grass, ground, horse, motorcycle, path, phone, ramp, road, rock, sand,
+                 sidewalk, skateboard, skis, snow, snowboard, stairs, surfboard, tennis court, wave]
+      LEAST_HUE: 0.1
+      NEEDS:
+        - [baseball, "baseball bat, baseball glove, bat"]
+        - [basketball, basketball]
+        - [football, "football, soccer ball"]
+        - [frisbee, frisbee]
+        - [game, "controller, remote"]
+        - [playing, "baseball bat, baseball glove, bat, controller, frisbee, racket, remote,
+                     sports ball, tennis racket"]
+        - [skateboarding, skateboard]
+        - [skiing, "ski pole, skis"]
+        - [snowboarding, snowboard]
+        - [soccer, "football, soccer ball"]
+        - [surfing, "surfboard, wave"]
+        - [tennis, "racket, tennis racket"]
+        - [video, "controller, remote"]
+        - [volleyball, volleyball]
       SHORT_NAMES: [[dining table, table], [sports ball, ball], [potted plant, plant]]
     NAMING:
       NAME_SUBJECT: True

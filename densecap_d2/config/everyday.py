@@ -80,6 +80,14 @@ decoder.KINDS = Key(
     ],
     Kind.FREE,
 )
+# cocg: these names presume a gender or an age. One is given only if it has this share of all their
+# probability, and the kind's own name is given otherwise.
+decoder.PRESUMING = []
+decoder.PRESUMING_SHARE = 0.75
+# cocg: a region with one of these names mentions a person or nothing, and never a cat that it pets.
+decoder.HUMAN_PARTS = Key([], Kind.PREDICTING | Kind.NOT_STORED)
+# cocg: if this lists any kinds, a person can be "on" or "riding" only those, and not a pizza.
+decoder.SUPPORTS = Key([], Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: a caption may mention a context object only if that object scores above this.
 decoder.MENTION_THRESH = 0.3
 # cocg: this is added to each object's logit when the model chooses between mentioning one of them
@@ -91,6 +99,15 @@ decoder.COLOUR_THRESH = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
 decoder.VERB_THRESH = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
 # These kinds get no colour, as their boxes mostly show other things, glare or shade.
 decoder.WITHOUT_COLOUR = Key([], Kind.PREDICTING | Kind.NOT_STORED)
+# cocg: a colour is said only if this share of the box's pixels can pass for it.
+decoder.LEAST_HUE = Key(0.0, Kind.PREDICTING | Kind.NOT_STORED)
+# cocg: pairs of a word and some names or kinds, such as "tennis" and "racket, tennis racket". The
+# word is said only of a region that has such a context object within reach.
+decoder.NEEDS = Key([], Kind.PREDICTING | Kind.NOT_STORED)
+# That object must score above the first value. The gap between the boxes must be less than the
+# second times the region's longer side.
+decoder.NEED_THRESH = Key(0.1, Kind.PREDICTING | Kind.NOT_STORED)
+decoder.REACH = Key(0.5, Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: pairs of a name and the plainer one by which it is mentioned, such as "dining table" and
 # "table".
 decoder.SHORT_NAMES = Key([], Kind.FREE)

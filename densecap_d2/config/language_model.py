@@ -37,10 +37,10 @@ model.WITHOUT_COLOUR = (  # noqa: SIM905
     "room, shadow, stadium, store, window, living room, building, ceiling, counter, floor, food, "
     "ground, pizza, runway, sidewalk, table, train tracks"
 ).split(", ")
-# A colour is kept if it has this share of all colours' probability, and if this share of the box's
-# pixels has its hue or, for black and white, its brightness.
-model.LEAST_COLOUR = 0.39
-model.LEAST_HUE = 0.1
+# A colour is kept if it has this share of all colours' probability. That share, times the square
+# root of the colour's share of the box's pixels, must reach the second value.
+model.LEAST_COLOUR = 0.3
+model.LEAST_FIT = 0.24
 
 # These kinds are asked what they are doing, if they have this area. A smaller region covers too few
 # of the vision tower's cells, and gets invented actions.
@@ -51,7 +51,7 @@ model.ACTORS = (  # noqa: SIM905
 model.ACTION_AREA = 0.045
 # An action is kept if its verb has this probability. The words after the verb are kept if each has
 # the second.
-model.LEAST_ACTION = 0.27
+model.LEAST_ACTION = 0.32
 model.LEAST_WORD = 0.35
 
 # People of this area are asked what they wear. The answer is kept if each token has that

@@ -28,6 +28,7 @@ class Named(NamedTuple):
     # A finder sets one of these two, which tell what else a caption may mention.
     objects: Objects | None = None
     doubts: Tensor | None = None  # (R, names): the penalty for mentioning each name
+    hues: Tensor | None = None  # (R, colours): the result of `colour_shares`, if it was measured
 
     @property
     def code(self) -> Tensor:

@@ -22,6 +22,17 @@ _MOST_WORDS = 30  # The most words in a label. The "detailed" model's sentences 
 _SENTENCE_WORDS = 7  # Labels of this mean length are sentences. Visual Genome's have five words.
 _SENTENCE_BEAM_SIZE = 4  # Greedy search begins sentences that it cannot finish.
 _ROUNDS = 3  # How many checkpoints a run saves.
+# These keys hold back words that cocg tends to guess, but which a user's labels may well teach.
+_RESTRAINTS = (
+    "COLOUR_THRESH",
+    "HUMAN_PARTS",
+    "LEAST_HUE",
+    "NEEDS",
+    "PRESUMING",
+    "SUPPORTS",
+    "VERB_THRESH",
+    "WITHOUT_COLOUR",
+)
 
 
 def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = ()) -> CfgNode:
@@ -41,8 +52,8 @@ def starting_config(start: ModelFile, output: Path, overrides: Sequence[Any] = (
 
     cfg.MODEL.DENSECAP.NAMING.TRAINING.KEEP_NAMES_WEIGHT = 1.0
     cfg.MODEL.DENSECAP.NAMING.NAME_SUBJECT = False  # It would overrule the user's own names.
-    cfg.MODEL.DENSECAP.DECODER.COLOUR_THRESH = cfg.MODEL.DENSECAP.DECODER.VERB_THRESH = 0.0
-    cfg.MODEL.DENSECAP.DECODER.WITHOUT_COLOUR = []
+    for key in _RESTRAINTS:
+        cfg.MODEL.DENSECAP.DECODER[key] = plain.MODEL.DENSECAP.DECODER[key]
 
     pictures = cfg.INPUT
     pictures.MIN_SIZE_TRAIN = (pictures.MIN_SIZE_TEST,)

@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from PIL import Image
 
 from densecap_d2.everyday.describers.articles import with_article
 from densecap_d2.everyday.describers.details import Subject, compose
-from densecap_d2.everyday.describers.hues import missing_colours
 from densecap_d2.everyday.describers.language_model import LanguageModelDescriber
 from densecap_d2.everyday.describers.templates import Templates, close_gaps
 from densecap_d2.everyday.describers.tidying import (
@@ -14,6 +12,7 @@ from densecap_d2.everyday.describers.tidying import (
     whole_clauses,
     without_absent_things,
 )
+from densecap_d2.everyday.hues import MEASURED
 from densecap_d2.everyday.language_model import Answer
 from densecap_d2.everyday.lexicon import NAME, OTHER, Lexicon
 from densecap_d2.settings.reading import default_config
@@ -33,14 +32,21 @@ BOX, WINDOW, CROP = (10, 10, 50, 50), (0, 0, 100, 100), (5, 5, 55, 55)
 
 def subject(name, link="", **changes):
     logits = torch.zeros(len(LEXICON.names))
-    sets = set(), set(), set()
-    usual = Subject(name, link, 0.9, BOX, WINDOW, CROP, 0.16, False, True, logits, *sets)
+    known = set(), set(), dict.fromkeys(MEASURED, 1.0)
+    usual = Subject(name, link, 0.9, BOX, WINDOW, CROP, 0.16, False, True, logits, *known)
     return usual._replace(**changes)
+
+
+def answer_of_colours(shares):
+    best = max(shares, key=shares.get)
+    return Answer(best, (shares[best],), shares=tuple(shares.get(c, 0.0) for c in MEASURED))
 
 
 def caption(subject, probability=0.99, **texts):
     """The caption if the model gives these answers, each of which must have been asked for."""
     assert texts.keys() <= DESCRIBER.details.questions(subject).keys()
+    if isinstance(texts.get("colour"), str):
+        texts["colour"] = answer_of_colours({texts["colour"]: probability})
     answers = {
         topic: text if isinstance(text, Answer) else Answer(text, (probability,) * 4)
         for topic, text in texts.items()
@@ -220,24 +226,27 @@ def test_the_lstms_captions_get_it_too(template, name, other, expected):
 
 
 @pytest.mark.parametrize(
-    ("paint", "answer", "expected"),
+    ("shares", "hues", "expected"),
     [
-        ("skyblue", "blue", "the blue sky"),
-        ("lightgray", "blue", "the sky"),
-        ("skyblue", "red", "the sky"),
-        ("crimson", "red", "the red sky"),
-        ("lightgray", "gray", "the gray sky"),
-        ("dimgray", "white", "the sky"),
-        ("ivory", "white", "the white sky"),
+        ({"blue": 0.9}, {"blue": 0.8}, "the blue sky"),
+        ({"blue": 0.9}, {"blue": 0.02, "gray": 0.9}, "the sky"),
+        ({"blue": 0.55, "gray": 0.4}, {"blue": 0.1, "gray": 0.9}, "the gray sky"),
+        ({"blue": 0.7, "gray": 0.25}, {"gray": 1.0}, "the sky"),
     ],
 )
-def test_a_colour_must_be_among_the_boxs_own_pixels(paint, answer, expected):
-    picture = Image.new("RGB", (100, 100), "blue")
-    picture.paste(paint, BOX)
-    missing = missing_colours(picture, BOX, HEAD.LANGUAGE_MODEL.LEAST_HUE)
-    assert caption(subject("sky", missing_colours=missing), colour=answer) == expected
+def test_the_model_and_the_pixels_must_agree_on_a_colour(shares, hues, expected):
+    about = subject("sky", hues=dict.fromkeys(MEASURED, 0.0) | hues)
+    assert caption(about, colour=answer_of_colours(shares)) == expected
 
 
-def test_a_box_of_less_than_a_pixel_has_a_colour_too():
-    missing = missing_colours(Image.new("RGB", (9, 9), "blue"), (4.1, 4.1, 4.3, 4.3), 0.1)
-    assert "red" in missing and "blue" not in missing
+@pytest.mark.parametrize(
+    ("action", "link", "expected"),
+    [
+        ("standing", "riding a horse", "a man riding a horse"),
+        ("riding", "riding a horse", "a man riding a horse"),
+        ("standing", "sitting on a horse", "a man standing"),
+        ("smiling", "riding a horse", "a man smiling"),
+    ],
+)
+def test_a_confirmed_link_replaces_only_an_action_that_says_less(action, link, expected):
+    assert caption(subject("man", link), action=action, link="Yes") == expected

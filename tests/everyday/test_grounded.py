@@ -179,11 +179,12 @@ def test_a_phrase_teaches_its_second_name_as_the_other_thing(networks):
     assert list(map(describer.templates.second_name, texts)) == [4, -1]
 
 
-def test_the_likeliest_kind_wins_over_a_likelier_single_name(networks):
-    probabilities = torch.zeros(1, 40)
-    probabilities[0, :4] = torch.tensor([0.1, 0.2, 0.3, 0.4])
-    certainty, name = small_model(networks).finder.namer.best_names(probabilities)
-    assert certainty.item() == pytest.approx(0.6) and VOCABULARY["names"][name] == "woman"
+def test_the_likeliest_kind_wins_and_a_gender_is_given_only_if_it_is_clear(networks):
+    probabilities = torch.zeros(2, 40)
+    probabilities[:, :4] = torch.tensor([[0.15, 0.1, 0.35, 0.4], [0.1, 0.2, 0.3, 0.4]])
+    certainty, names = small_model(networks).finder.namer.best_names(probabilities)
+    assert certainty.tolist() == pytest.approx([0.6, 0.6])
+    assert [VOCABULARY["names"][name] for name in names] == ["woman", "person"]
 
 
 def test_of_two_objects_the_one_around_a_region_is_nearer():
@@ -230,7 +231,8 @@ def test_a_sentence_spells_out_an_undetected_name(networks, storage, sentences, 
 def test_a_sentence_does_not_end_on_a_conjunction(networks, sentences, last):
     vocabulary = VOCABULARY | {"words": ["<name>", "a", "and", "<other>", "red"]}
     options = {f"{DECODER}.MENTION_THRESH": 1.0, SENTENCES: sentences}
-    model = small_model(networks, options | {f"{DECODER}.COLOUR_THRESH": 0.0}, vocabulary)
+    any_colour = {f"{DECODER}.COLOUR_THRESH": 0.0, f"{DECODER}.LEAST_HUE": 0.0}
+    model = small_model(networks, options | any_colour, vocabulary)
     model.describer.lstm.classifier.bias[-1] = 3  # "red" comes next after the end.
     captions = model([picture()])[0]["instances"].pred_captions
     assert {caption.split()[-1] for caption in captions} == {last}

@@ -78,9 +78,14 @@ def answers(monkeypatch):
     def say(text_for, probability=0.5):
         calls = []
 
+        def answer_to(question):
+            text = text_for(question)
+            shares = tuple(probability * (choice == text) for choice in question.choices)
+            return Answer(text, (probability,) * 2, shares=shares)
+
         def answer(_, picture, questions, device):
             calls.append((picture, questions))
-            return [Answer(text_for(question), (probability,) * 2) for question in questions]
+            return [answer_to(question) for question in questions]
 
         monkeypatch.setattr(LanguageModel, "answer", answer)
         return calls
@@ -191,7 +196,7 @@ def test_a_box_is_pooled_from_its_own_cells(small):
 def test_only_the_shown_regions_are_worded_after_the_whole_picture(plain, reworded, answers):
     calls = answers(lambda q: "red" if q.choices else "A fine view indeed")
     before = DenseCaptioner.load(plain).describe(PHOTO)
-    any_colour = [f"{WRITER}.WITHOUT_COLOUR", [], f"{WRITER}.LEAST_HUE", 0.0]
+    any_colour = [f"{WRITER}.WITHOUT_COLOUR", [], f"{WRITER}.LEAST_FIT", 0.0]
     captioner = DenseCaptioner.load(plain, overrides=[*reworded, *any_colour])
     after = captioner.describe(PHOTO)
     assert len(calls) == 1 and len(after) == len(before) == 4

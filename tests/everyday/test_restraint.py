@@ -1,23 +1,42 @@
-"""The LSTM says a colour or a verb only if it is probable enough."""
+"""The LSTM says no colour, verb or link that is improbable, or that the picture belies."""
 
 import pytest
 import torch
-from detectron2.config import CfgNode
 
+from densecap_d2.everyday.describers.common_sense import CommonSense
 from densecap_d2.everyday.describers.restraint import Restraint
 from densecap_d2.everyday.describers.templates import Templates
+from densecap_d2.everyday.hues import MEASURED
 from densecap_d2.everyday.lexicon import NAME, Lexicon
+from densecap_d2.everyday.regions import Named, Objects
+from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import END
 
-NAMES = ["baseball", "building", "man"]
-WORDS = [NAME, "on", "red", "riding", *NAMES]
-LEXICON = Lexicon({"words": WORDS, "tokenizer": "unicode", "names": NAMES}, [])
+NAMES = ["baseball", "building", "cat", "hand", "horse", "man", "person", "pizza", "racket"]
+WORDS = [NAME, "blue", "of", "on", "red", "riding", "tennis", *NAMES]
+LEXICON = Lexicon({"words": WORDS, "tokenizer": "unicode", "names": NAMES}, ["person, man"])
 IDS = LEXICON.vocabulary.ids | {"end": END}
+SHIPPED = load_config("cocg_siglip").MODEL.DENSECAP.DECODER
 
 
-def restraint(threshold):
-    options = {"COLOUR_THRESH": threshold, "VERB_THRESH": threshold, "WITHOUT_COLOUR": ["building"]}
-    return Restraint(CfgNode(options), LEXICON)
+def restraint(threshold=0.0):
+    options = SHIPPED.clone()
+    options.defrost()
+    options.COLOUR_THRESH = options.VERB_THRESH = threshold
+    return Restraint(options, LEXICON)
+
+
+def ids(*names):
+    return torch.tensor([LEXICON.names.ids.get(name, -1) for name in names])
+
+
+def region(name, **known):
+    box = torch.tensor([[0.0, 0, 50, 100]])
+    return Named(box, None, ids(name), None, None, None, **known)
+
+
+def words_in(row):
+    return {word for word in WORDS if row[IDS[word]]}
 
 
 @pytest.mark.parametrize(
@@ -35,13 +54,55 @@ def restraint(threshold):
 def test_a_guess_is_left_out(chances, threshold, word):
     probabilities = torch.full((1, len(LEXICON.vocabulary)), 0.01)
     probabilities[0, [IDS[token] for token in chances]] = torch.tensor([*chances.values()])
-    restraint(threshold)(log_probs := probabilities.log())
+    restraint(threshold)(log_probs := probabilities.log(), torch.zeros_like(probabilities))
     assert log_probs.argmax() == IDS[word]
 
 
-def test_some_kinds_get_no_colour():
-    names = torch.tensor([LEXICON.names.ids["man"], LEXICON.names.ids["building"]])
-    assert restraint(0).costs(names).nonzero().tolist() == [[1, IDS["red"]]]
+@pytest.mark.parametrize(("name", "barred"), [("man", set()), ("building", {"blue", "red"})])
+def test_some_kinds_get_no_colour(name, barred):
+    assert words_in(restraint().costs(region(name))[0]) == barred
+
+
+def test_a_colour_must_be_among_the_boxs_pixels():
+    hues = torch.tensor([[0.5 if colour == "red" else 0.05 for colour in MEASURED]])
+    assert words_in(restraint().costs(region("horse", hues=hues))[0]) == {"blue"}
+
+
+@pytest.mark.parametrize(
+    ("name", "left", "score", "barred"),
+    [
+        ("racket", 90, 0.5, set()),
+        ("racket", 110, 0.5, {"tennis"}),
+        ("racket", 90, 0.05, {"tennis"}),
+        ("pizza", 90, 0.5, {"tennis"}),
+    ],
+)
+def test_a_sport_needs_its_gear_within_reach(name, left, score, barred):
+    box = torch.tensor([[[left, 0.0, left + 20, 30]]])
+    objects = Objects(box, ids(name)[None], torch.tensor([[score]]), None)
+    costs = restraint().costs(region("man", objects=objects))
+    assert words_in(costs[0]) == barred | {"baseball"}
+
+
+def test_a_hand_is_only_ever_a_persons():
+    sense, around = CommonSense(SHIPPED, LEXICON), ids("cat", "man").expand(2, 2)
+    absurd = sense.absurd_mentions(ids("hand", "pizza"), around)
+    assert absurd.tolist() == [[True, False], [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "barred"),
+    [
+        ("man", "horse", set()),
+        ("man", "pizza", {"on", "riding"}),
+        ("man", "nothing", set()),
+        ("cat", "pizza", set()),
+        ("hand", "man", set()),
+        ("hand", "nothing", {"of"}),
+    ],
+)
+def test_a_link_must_make_sense(name, other, barred):
+    assert words_in(CommonSense(SHIPPED, LEXICON).absurd_links(ids(name), ids(other))[0]) == barred
 
 
 def test_a_game_is_said_without_its_ball_being_detected():

@@ -23,6 +23,7 @@ from helpers import (
 from PIL import Image
 
 from densecap_d2 import DenseCaptioner
+from densecap_d2.checkpoint import local_path
 from densecap_d2.checkpoint.model_file import ModelFile, save_model
 from densecap_d2.evaluation.scoring import Predicted
 from densecap_d2.finetuning.pictures import open_data, rehearsed, split_pictures
@@ -337,3 +338,10 @@ def test_the_verdict_follows_the_interval(pictures, interval, start):
 def test_the_rate_suits_the_optimiser_that_the_user_chose(start, tmp_path, optimizer, rate):
     cfg = starting_config(ModelFile.read(start), tmp_path, ["SOLVER.OPTIMIZER", optimizer])
     assert rate == cfg.SOLVER.BASE_LR
+
+
+def test_cocgs_restraints_do_not_hold_back_what_a_users_labels_teach(tmp_path):
+    shipped = ModelFile.read(local_path("cocg"))
+    decoder = starting_config(shipped, tmp_path).MODEL.DENSECAP.DECODER
+    for key in ("COLOUR_THRESH", "LEAST_HUE", "NEEDS", "PRESUMING", "SUPPORTS", "VERB_THRESH"):
+        assert shipped.config().MODEL.DENSECAP.DECODER[key] and not decoder[key]

@@ -12,12 +12,12 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ...structures.names import FUNCTION_WORDS
+from ..hues import MEASURED
 from ..language_model import Answer, Box, Question
-from ..lexicon import COLOURS, Lexicon
+from ..lexicon import Lexicon
 from ..retriever.phrases import singular_of
 from .articles import is_plural, with_article
 
-_COLOURS = (*COLOURS, "gold", "silver", "tan")
 _PHRASE_END = re.compile(r"[.,;:!?\n]| (?:and|while|as|which|that|or)\b")
 _QUOTATION_END = re.compile(r'"')
 # These verbs say nothing without their object.
@@ -25,6 +25,7 @@ TRANSITIVE = set(
     """carrying catching cutting doing getting giving having hitting holding looking making
     performing preparing pulling pushing putting showing taking throwing trying using""".split()  # noqa: SIM905
 )
+_POSES = ("running", "sitting", "standing", "walking")
 NO_ACTION = {"being", "clothing", "during", "facing", "going", "something", "wearing"}
 _GOES_WITHOUT_SAYING = {
     f"wearing {clothes}" for clothes in ("a shirt", "a shoe", "clothes", "pants")
@@ -53,7 +54,7 @@ class Subject(NamedTuple):
     logits: Tensor  # (names,): the detector's logit for each name in the box
     absent: set[str]  # The names that the detector sees nowhere in the picture.
     others: set[str]  # The kinds of the picture's other regions.
-    missing_colours: set[str]  # The colours that the box's pixels do not have.
+    hues: dict[str, float]  # The share of the box's pixels that can pass for each colour.
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Details:
 
         if kind not in options.WITHOUT_COLOUR:
             question = ask(f"What color {be} the {name}?", f"The {name} {be}", 1)
-            asked["colour"] = question._replace(choices=_COLOURS)
+            asked["colour"] = question._replace(choices=MEASURED)
         if kind in options.ACTORS and area >= options.ACTION_AREA:
             question = ask(f"What {be} the {name} doing?", f"The {name} {be}", 7)
             # The model sees more in the whole picture, if the name alone tells who is meant.
@@ -109,8 +110,11 @@ class Details:
         )
 
     def colour(self, answer: Answer, subject: Subject) -> str:
-        is_sure = answer.fluency >= self.options.LEAST_COLOUR
-        return answer.text if is_sure and answer.text not in subject.missing_colours else ""
+        """Return the colour on which the model and the box's pixels agree best."""
+        shares = zip(MEASURED, answer.shares, strict=True)
+        fit, colour = max((share * subject.hues[colour] ** 0.5, colour) for colour, share in shares)
+        is_likely = answer.shares[MEASURED.index(colour)] >= self.options.LEAST_COLOUR
+        return colour if is_likely and fit >= self.options.LEAST_FIT else ""
 
     def action(self, answer: Answer, subject: Subject) -> str:
         """Return a verb in -ing, with the rest of its phrase if that is confident and detected."""
@@ -163,7 +167,7 @@ class Details:
         """Return a name such as "goldfinch" or "school bus"."""
         words = self.lexicon.words(answer.text)
         is_name = answer.is_finished and 0 < len(words) <= 3 and FUNCTION_WORDS.isdisjoint(words)
-        is_finer = set(words) - {*subject.name.split(), *_COLOURS}
+        is_finer = set(words) - {*subject.name.split(), *MEASURED}
         is_sure = min(answer.probabilities[:-1], default=0) >= self.options.LEAST_NAME
         return answer.text * bool(is_name and is_finer and is_sure)
 
@@ -196,8 +200,14 @@ class Details:
 
 def head_of(name: str, colour: str = "", is_part: bool = False) -> str:
     """Return a name with its article and its colour, unless it has one, as "black bear" does."""
-    head = f"{colour} {name}" if colour and set(name.split()).isdisjoint(_COLOURS) else name
+    head = f"{colour} {name}" if colour and set(name.split()).isdisjoint(MEASURED) else name
     return f"the {head}" if is_part or name in _ONE_OF_A_KIND else with_article(head)
+
+
+def _yields(action: str, verb: str) -> bool:
+    """Tell whether the model's action says less than a confirmed link with this verb."""
+    is_pose = action.partition(" ")[0] in _POSES
+    return action == verb or (is_pose and verb not in (*_POSES, "holding", "wearing"))
 
 
 def compose(subject: Subject, details: dict[str, str]) -> str:
@@ -212,7 +222,10 @@ def compose(subject: Subject, details: dict[str, str]) -> str:
     action, clothes, text = (details.get(topic, "") for topic in ("action", "clothes", "text"))
     if clothes and link.startswith(("wearing ", "in a")):
         link = ""
-    if action and (verb := link.partition(" ")[0]).endswith("ing"):
+    verb = link.partition(" ")[0]
+    if verb.endswith("ing") and _yields(action, verb):
+        action = ""
+    if action and verb.endswith("ing"):
         # "Holding a bat" can be added to an action, but "walking" might contradict it.
         is_new = set(link.split()).isdisjoint(set(action.split()) - FUNCTION_WORDS)
         is_added = is_new and verb in ("holding", "wearing")

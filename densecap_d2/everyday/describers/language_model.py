@@ -11,15 +11,16 @@ from detectron2.structures import Instances
 from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_area
+from torchvision.transforms.functional import pil_to_tensor
 
 from ...structures import Captions
 from ..geometry import containment
+from ..hues import MEASURED, colour_shares
 from ..language_model import Answer, Box, LanguageModel, Question
 from ..language_model.crops import with_margin
 from ..lexicon import Lexicon
 from .articles import with_article
 from .details import Details, Subject, compose
-from .hues import missing_colours
 from .tidying import as_sentence, before_any_report, whole_clauses, without_absent_things
 
 _WHOLE_PICTURE = 0.999  # A box with this share of the picture's area is the picture itself.
@@ -91,6 +92,7 @@ class LanguageModelDescriber:
         boxes = boxes * torch.tensor(seen.picture.size * 2)
         windows = _windows(boxes, torch.tensor(seen.tiles).double())
         areas = (box_area(boxes) / box_area(windows)).tolist()
+        hues = colour_shares(pil_to_tensor(seen.picture).flip(0), boxes).tolist()
         names = [lexicon.subject_of(caption) for caption in regions.pred_captions]
         kinds = [
             lexicon.kind_of(name) if area < _WHOLE_PICTURE else ""
@@ -117,7 +119,7 @@ class LanguageModelDescriber:
                 logits=seen.region_logits[row],
                 absent=absent,
                 others=all_kinds,
-                missing_colours=missing_colours(seen.picture, box, self.options.LEAST_HUE),
+                hues=dict(zip(MEASURED, hues[row], strict=True)),
             )
             for row, name in enumerate(names)
         ]

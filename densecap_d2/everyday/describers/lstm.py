@@ -149,7 +149,7 @@ class LSTMDescriber(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Decode the templates, none of which may spell out its region's name."""
         costs = mention.costs.scatter(1, self.templates.tokens_of_name[regions.names], torch.inf)
-        costs = costs + self.restraint.costs(regions.names)
+        costs = costs + self.restraint.costs(regions)
         grammar = self._grammar(regions, mention._replace(costs=costs))
         return self.lstm.generate_tokens(self._inputs(regions, mention), options, grammar)
 

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from ...modeling.layers import add_table
 from ..lexicon import OTHER, Lexicon
 from ..regions import Named, Objects
+from .common_sense import CommonSense
 from .relations import LAYOUT, MentionChooser, layout, nearness
 from .templates import Templates
 
@@ -88,17 +89,20 @@ class ObjectMentions(nn.Module):
         short = [ids.get(short_names.get(name, name), i) for name, i in ids.items()]
         add_table(self, "mentioned_as", short)
         add_table(self, "kind_mentioned", [lexicon.kind_ids[name] for name in short])
+        self.sense = CommonSense(options.DECODER, lexicon)
 
     def choose(self, regions: Named) -> Mention:
         """Choose the object, if any, that each caption may mention.
 
         Choosing one multiplies the caption's confidence by the square root of the object's score.
         """
-        objects, logits = _objects_of(regions), self._logits(regions)
+        objects = _objects_of(regions)
+        is_absurd = F.pad(self.sense.absurd_mentions(regions.names, objects.names), (1, 0))
+        logits = self._logits(regions).masked_fill(is_absurd, _NEVER)
         choice = torch.cat([logits[:, :1] - self.bonus, logits[:, 1:]], dim=1).argmax(dim=1)
         chosen = F.one_hot(choice, logits.shape[1])[:, 1:]  # All zeros for no mention.
         names = self.mentioned_as[(chosen * objects.names).sum(dim=1)].where(choice > 0, -1)
-        costs = logits.new_zeros(choice.shape[0], len(self.vocabulary))
+        costs = torch.where(self.sense.absurd_links(regions.names, names), torch.inf, 0)
         costs[:, self.vocabulary.ids[OTHER]] = torch.where(choice > 0, 0, torch.inf)
         score = (chosen * objects.scores).sum(dim=1).where(choice > 0, 1)
         mention = self._mention(regions, names, chosen.float())

@@ -3,14 +3,18 @@
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ...modeling.layers import add_table
 from ...structures import END
+from ..geometry import overlaps, sides
+from ..hues import MEASURED
 from ..lexicon import COLOURS, Lexicon
+from ..regions import Named, Objects
 
 
 class Restraint(nn.Module):
-    """Rules out each colour and verb that is under its threshold, even if it is the best word.
+    """Rules out each colour and verb that is under its threshold, or that the picture belies.
 
     A caption goes on without such a colour. It ends in the place of such a verb, since the next
     best word would begin a link that was meant to follow the verb.
@@ -19,25 +23,52 @@ class Restraint(nn.Module):
     is_colour: Tensor  # (tokens,)
     is_verb: Tensor  # (tokens,)
     is_colourless: Tensor  # (names,)
+    hue_of: Tensor  # (tokens,): each token's index in `MEASURED`, or the length of that
+    need_of: Tensor  # (tokens,): each token's line of DECODER.NEEDS, or the number of lines
+    meets: Tensor  # (names, lines + 1): whether the name is on that line
 
     def __init__(self, options: CfgNode, lexicon: Lexicon) -> None:
         """`options` is the config's MODEL.DENSECAP.DECODER."""
         super().__init__()
-        self.least_colour, self.least_verb = options.COLOUR_THRESH, options.VERB_THRESH
+        self.options = options
         words, names = lexicon.vocabulary.ids, lexicon.names.ids
         add_table(self, "is_colour", [word in (*COLOURS, "gold", "silver") for word in words])
         add_table(self, "is_verb", [word.endswith("ing") and word not in names for word in words])
-        kinds = map(lexicon.kind_of, names)
+        kinds = list(map(lexicon.kind_of, names))
         add_table(self, "is_colourless", [kind in options.WITHOUT_COLOUR for kind in kinds])
+        add_table(self, "hue_of", [(*MEASURED, word).index(word) for word in words])
+        needs = {word: set(things.split(", ")) for word, things in options.NEEDS}
+        add_table(self, "need_of", [(*needs, word).index(word) for word in words])
+        lines, named = [*needs.values(), set()], map(set, zip(names, kinds, strict=True))
+        add_table(self, "meets", [[bool(own & line) for line in lines] for own in named])
 
-    def costs(self, names: Tensor) -> Tensor:
-        """Return costs (R, tokens) that rule out all colours for those names (R,) that get none."""
-        return torch.where(self.is_colourless[names][:, None] * self.is_colour > 0, torch.inf, 0)
+    def costs(self, regions: Named) -> Tensor:
+        """Return costs (R, tokens) that are infinite for the words that a region cannot have."""
+        is_out = self.is_colourless[regions.names][:, None] * self.is_colour > 0
+        if regions.hues is not None:
+            is_rare = F.pad(regions.hues, (0, 1), value=1)[:, self.hue_of] < self.options.LEAST_HUE
+            is_out = is_out | is_rare
+        if regions.objects is not None:
+            is_out = is_out | self._are_unmet(regions.boxes, regions.objects)
+        return torch.where(is_out, torch.inf, 0)
 
-    def forward(self, log_probs: Tensor) -> None:
-        """Edit the next token's `log_probs` (R, tokens) in place."""
-        least = self.least_colour * self.is_colour + self.least_verb * self.is_verb
-        is_guess = log_probs < least.log()
+    def forward(self, log_probs: Tensor, costs: Tensor) -> None:
+        """Edit the next token's `log_probs` (R, tokens) in place. `costs` has the same shape."""
+        options = self.options
+        least = options.COLOUR_THRESH * self.is_colour + options.VERB_THRESH * self.is_verb
+        is_guess = (log_probs < least.log()) | (costs.isinf() & (self.need_of < self._lines))
         best_verb = log_probs.where(is_guess & (self.is_verb > 0), -torch.inf).amax(dim=1)
         log_probs += torch.where(is_guess, -torch.inf, 0)
         log_probs[:, END] = log_probs[:, END].maximum(best_verb)
+
+    @property
+    def _lines(self) -> int:
+        return len(self.options.NEEDS)
+
+    def _are_unmet(self, boxes: Tensor, objects: Objects) -> Tensor:
+        """Tell which words (R, tokens) need an object that is not within a region's reach."""
+        gap = -overlaps(boxes, objects.boxes).amin(dim=2)
+        is_near = gap < self.options.REACH * sides(boxes).amax(dim=1, keepdim=True)
+        is_there = is_near & (objects.scores > self.options.NEED_THRESH)
+        found = (is_there[..., None] * self.meets[objects.names]).sum(dim=1)
+        return (found[:, self.need_of] == 0) & (self.need_of < self._lines)

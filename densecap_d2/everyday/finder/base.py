@@ -38,6 +38,7 @@ class Found(NamedTuple):
     scores: Tensor  # (R,)
     freedom: Tensor  # (R, 1): the share of its predicted offsets by which a box may be moved
     naming: Naming | None = None
+    hues: Tensor | None = None  # (R, colours): the result of `colour_shares`
 
 
 class Findings(NamedTuple):
@@ -112,4 +113,5 @@ class Finder(nn.Module):
 
     def _named(self, regions: Found, embeddings: Tensor, names: Tensor, certainty: Tensor) -> Named:
         codes, centred = regions.evidence.codes, self.namer.centred(embeddings)
-        return Named(regions.boxes, codes, names, certainty, centred, regions.freedom)
+        named = Named(regions.boxes, codes, names, certainty, centred, regions.freedom)
+        return named._replace(hues=regions.hues)

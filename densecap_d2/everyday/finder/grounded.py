@@ -21,6 +21,7 @@ from ...modeling.roi_heads.scene import (
     split_by_image,
 )
 from ...modeling.roi_heads.scorer import REGION, overlap_with_truth
+from ..hues import colour_shares
 from ..lexicon import Lexicon
 from ..networks.owlvit import OwlNetwork
 from ..networks.siglip import Siglip
@@ -68,8 +69,9 @@ class GroundedFinder(Finder):
         freedom = ((fixed - own.detected.overlap) / (fixed - free)).clamp(0, 1)
         hints = around.codes.code[:, :0] if around.codes.hint is None else around.codes.hint
         columns = Boxes.cat(scene_boxes).tensor, seen.names, seen.logits.sigmoid(), hints
+        hues = torch.cat(list(map(colour_shares, inputs.pictures, (b.tensor for b in boxes))))
         return Findings(
-            regions=Found(Boxes.cat(boxes).tensor, own, scores, freedom, naming),
+            regions=Found(Boxes.cat(boxes).tensor, own, scores, freedom, naming, hues),
             scene_codes=around.codes.code,
             objects=Objects(*(by_image(values, scene_boxes) for values in columns)),
         )

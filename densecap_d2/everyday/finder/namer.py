@@ -28,6 +28,7 @@ class Namer(nn.Module):
     vectors: Tensor  # (names, C): each name's embedding, or zeros until it is computed
     centre: Tensor  # (C,): the running mean of regions' embeddings
     kind_of_name: Tensor  # (names,): the index of each name's kind
+    is_presuming: Tensor  # (names,)
 
     def __init__(self, cfg: CfgNode, lexicon: Lexicon, siglip: Siglip) -> None:
         super().__init__()
@@ -35,6 +36,8 @@ class Namer(nn.Module):
         self.lexicon, self.siglip, self.options, dim = lexicon, siglip, options.NAMING, options.DIM
         self._text_cache = cfg.SOLVER.FEATURE_CACHE
         add_table(self, "kind_of_name", lexicon.kind_ids)
+        add_table(self, "is_presuming", [n in options.DECODER.PRESUMING for n in lexicon.names.ids])
+        self.presuming_share = options.DECODER.PRESUMING_SHARE
         self.register_buffer("vectors", torch.zeros(names, width))
         self.register_buffer("centre", torch.zeros(width))
         self.shape = nn.Sequential(nn.Linear(2, dim), nn.ReLU())
@@ -152,7 +155,7 @@ class Namer(nn.Module):
         """Choose each region's most probable kind, and the most probable name of that kind.
 
         Without kinds, "handbag" could beat a person whose probability is split between "man" and
-        "woman".
+        "woman". If neither of those is clear, that person is "a person": see DECODER.PRESUMING.
 
         Args:
             probabilities: (R, names).
@@ -163,7 +166,10 @@ class Namer(nn.Module):
         kinds = self.kind_of_name.expand_as(probabilities)
         totals = torch.zeros_like(probabilities).scatter_add(1, kinds, probabilities)
         certainty, kind = totals.max(dim=1)
-        return certainty.clamp(max=1), (probabilities * (kinds == kind[:, None])).argmax(dim=1)
+        own, name = (probabilities * (kinds == kind[:, None])).max(dim=1)
+        presumed = (probabilities * self.is_presuming).sum(dim=1)
+        is_guess = own < self.presuming_share * self.is_presuming[name] * presumed
+        return certainty.clamp(max=1), torch.where(is_guess, kind, name)
 
     def zero_shot_share(self, area: Tensor) -> Tensor:
         """Return the zero-shot weight, given each region's fraction (R, 1) of the image area."""

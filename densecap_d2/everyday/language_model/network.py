@@ -80,6 +80,6 @@ def _network(name: str, revision: str, device: torch.device, dtype: torch.dtype)
     network = load_pretrained(kind, name, option, revision, dtype=dtype)
     network.to(device).eval().requires_grad_(False)
     if network.config.model_type == pooled.MODEL_TYPE:
-        pack_linears(network.model.text_model)
-        pack_linears(network.lm_head)
+        for part in (network.model.vision_model, network.model.text_model, network.lm_head):
+            pack_linears(part)
     return network

@@ -34,6 +34,7 @@ class Answer(NamedTuple):
     text: str
     probabilities: tuple[float, ...]  # That of each token, with the one that ended the answer.
     is_finished: bool = True  # False if it was given up, or cut off at `most_tokens`.
+    shares: tuple[float, ...] = ()  # Each choice's share of the probability of all the choices.
 
     @property
     def fluency(self) -> float:
@@ -73,9 +74,9 @@ class Reply:
     def _choose(self, probabilities: Tensor) -> Answer:
         """Return the likeliest choice, with its share of all the choices' probabilities."""
         choices = self.question.choices
-        shares = probabilities[[self._first_token(word) for word in choices]].clamp(min=1e-30)
-        best = int(shares.argmax())
-        return Answer(choices[best], (float(shares[best] / shares.sum()),))
+        own = probabilities[[self._first_token(word) for word in choices]].clamp(min=1e-30)
+        shares = tuple((own / own.sum()).tolist())
+        return Answer(choices[int(own.argmax())], (max(shares),), shares=shares)
 
     def _first_token(self, word: str) -> int:
         """Return a word's first token, as it is spelled after another word."""
