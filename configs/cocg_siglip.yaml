@@ -38,10 +38,16 @@ MODEL:
       WITHOUT_COLOUR: [building, ceiling, counter, floor, food, ground, pizza, road, runway,
                        sidewalk, table, train tracks]
       PRESUMING: [boy, girl, guy, lady, man, woman]
+      ROLES: [baseball player, skateboarder, skier, snowboarder, soccer player, surfer,
+              tennis player]
       HUMAN_PARTS: [arm, finger, hand]
       SUPPORTS: [beach, bed, bench, bicycle, boat, bus, cell phone, chair, couch, elephant, field,
                  floor, grass, ground, horse, motorcycle, path, phone, ramp, road, rock, sand,
                  sidewalk, skateboard, skis, snow, snowboard, stairs, surfboard, tennis court, wave]
+      HAND_HELD: [apple, banana, baseball bat, bat, book, bottle, bouquet, camera, cell phone,
+                  controller, cup, donut, fork, frisbee, guitar, hot dog, knife, microphone, phone,
+                  racket, remote, sandwich, scissors, spoon, teddy bear, tennis racket, toothbrush,
+                  umbrella, wine glass]
       LEAST_HUE: 0.1
       NEEDS:
         - [baseball, "baseball bat, baseball glove, bat"]

@@ -84,10 +84,18 @@ decoder.KINDS = Key(
 # probability, and the kind's own name is given otherwise.
 decoder.PRESUMING = []
 decoder.PRESUMING_SHARE = 0.75
+# cocg: one of these names, such as "skier", replaces another of its kind if SigLIP gives it this
+# share of that kind's probability. It says the sport, so its caption gets no word of NEEDS.
+decoder.ROLES = Key([], Kind.PREDICTING | Kind.NOT_STORED)
+decoder.ROLE_SHARE = Key(0.8, Kind.PREDICTING | Kind.NOT_STORED)
+# Only a region with this share of the picture gets a role.
+decoder.ROLE_AREA = Key(0.02, Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: a region with one of these names mentions a person or nothing, and never a cat that it pets.
 decoder.HUMAN_PARTS = Key([], Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: if this lists any kinds, a person can be "on" or "riding" only those, and not a pizza.
 decoder.SUPPORTS = Key([], Kind.PREDICTING | Kind.NOT_STORED)
+# cocg: if this lists any kinds, only those can be "held by" someone, and not a flag behind them.
+decoder.HAND_HELD = Key([], Kind.PREDICTING | Kind.NOT_STORED)
 # cocg: a caption may mention a context object only if that object scores above this.
 decoder.MENTION_THRESH = 0.3
 # cocg: this is added to each object's logit when the model chooses between mentioning one of them

@@ -22,13 +22,15 @@ _MOST_WORDS = 30  # The most words in a label. The "detailed" model's sentences 
 _SENTENCE_WORDS = 7  # Labels of this mean length are sentences. Visual Genome's have five words.
 _SENTENCE_BEAM_SIZE = 4  # Greedy search begins sentences that it cannot finish.
 _ROUNDS = 3  # How many checkpoints a run saves.
-# These keys hold back words that cocg tends to guess, but which a user's labels may well teach.
+# These keys hold back or replace words of cocg's, which a user's labels may well teach.
 _RESTRAINTS = (
     "COLOUR_THRESH",
+    "HAND_HELD",
     "HUMAN_PARTS",
     "LEAST_HUE",
     "NEEDS",
     "PRESUMING",
+    "ROLES",
     "SUPPORTS",
     "VERB_THRESH",
     "WITHOUT_COLOUR",

@@ -20,7 +20,7 @@ from densecap_d2.structures import END, Names
 
 NAMES = ["apple", "beeper", "bird", "blorp", "bus", "horse", "jeans", "leg", "man", "pasta"]
 NAMES += ["shirt", "sign", "sky", "table", "watch"]
-WORDS = [NAME, OTHER, *["a", "an", "of", "on", "piece", "red", "very", "with"]]
+WORDS = [NAME, OTHER, *["a", "an", "of", "on", "piece", "playing", "red", "very", "with"]]
 HEAD = default_config().MODEL.DENSECAP
 LEXICON = Lexicon(
     {"words": WORDS, "tokenizer": "unicode", "names": ["person", *NAMES], "taught": ["blorp"]},
@@ -214,6 +214,7 @@ def test_a_name_gets_the_article_that_it_takes(phrase):
         ("a piece of <name>", "pasta", "man", "a piece of pasta"),
         ("a <name> with <other>", "man", "jeans", "a man with jeans"),
         ("a <name> with a red <other>", "man", "jeans", "a man with red jeans"),
+        ("a <name> playing a", "man", "apple", "a man playing"),
     ],
 )
 def test_the_lstms_captions_get_it_too(template, name, other, expected):

@@ -187,6 +187,25 @@ def test_the_likeliest_kind_wins_and_a_gender_is_given_only_if_it_is_clear(netwo
     assert [VOCABULARY["names"][name] for name in names] == ["woman", "person"]
 
 
+@pytest.mark.parametrize(
+    ("name", "logit", "area", "expected"),
+    [
+        ("man", 3.0, 0.1, "woman"),
+        ("man", 1.0, 0.1, "man"),
+        ("man", 3.0, 0.01, "man"),
+        ("table", 9.0, 0.1, "table"),
+    ],
+)
+def test_a_large_region_gets_a_role_of_its_kind_if_that_is_clear(
+    networks, monkeypatch, name, logit, area, expected
+):
+    namer = small_model(networks, {f"{DECODER}.ROLES": ["woman"]}).finder.namer
+    ids, logits = namer.lexicon.names.ids, torch.zeros(1, 40)
+    logits[0, ids["woman"]] = logit
+    monkeypatch.setattr(namer, "zero_shot", lambda _: logits)
+    assert namer.with_roles(torch.tensor([ids[name]]), None, torch.tensor([area])) == ids[expected]
+
+
 def test_of_two_objects_the_one_around_a_region_is_nearer():
     region = torch.tensor([[10.0, 10, 20, 20]])
     objects = torch.tensor([[50.0, 0, 60, 30], [0, 0, 30, 30], [21, 10, 31, 20], [5, 5, 5, 5]])

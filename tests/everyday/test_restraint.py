@@ -12,8 +12,9 @@ from densecap_d2.everyday.regions import Named, Objects
 from densecap_d2.settings.reading import load_config
 from densecap_d2.structures import END
 
-NAMES = ["baseball", "building", "cat", "hand", "horse", "man", "person", "pizza", "racket"]
-WORDS = [NAME, "blue", "of", "on", "red", "riding", "tennis", *NAMES]
+NAMES = ["baseball", "building", "cat", "flag", "hand", "horse", "man", "person", "pizza", "racket"]
+NAMES += ["skier"]
+WORDS = [NAME, "blue", "held", "of", "on", "red", "riding", "tennis", *NAMES]
 LEXICON = Lexicon({"words": WORDS, "tokenizer": "unicode", "names": NAMES}, ["person, man"])
 IDS = LEXICON.vocabulary.ids | {"end": END}
 SHIPPED = load_config("cocg_siglip").MODEL.DENSECAP.DECODER
@@ -35,6 +36,14 @@ def region(name, **known):
     return Named(box, None, ids(name), None, None, None, **known)
 
 
+def next_token(chances, threshold=0.0, ruled_out=()):
+    probabilities = torch.full((1, len(LEXICON.vocabulary)), 0.01)
+    probabilities[0, [IDS[token] for token in chances]] = torch.tensor([*chances.values()])
+    is_out = torch.tensor([[token in ruled_out for token in LEXICON.vocabulary.tokens]])
+    restraint(threshold)(log_probs := probabilities.log(), is_out)
+    return log_probs.argmax()
+
+
 def words_in(row):
     return {word for word in WORDS if row[IDS[word]]}
 
@@ -52,20 +61,33 @@ def words_in(row):
     ],
 )
 def test_a_guess_is_left_out(chances, threshold, word):
-    probabilities = torch.full((1, len(LEXICON.vocabulary)), 0.01)
-    probabilities[0, [IDS[token] for token in chances]] = torch.tensor([*chances.values()])
-    restraint(threshold)(log_probs := probabilities.log(), torch.zeros_like(probabilities))
-    assert log_probs.argmax() == IDS[word]
+    assert next_token(chances, threshold) == IDS[word]
+
+
+@pytest.mark.parametrize(
+    ("chances", "word"),
+    [
+        ({"on": 0.6, "of": 0.3}, "end"),
+        ({"on": 0.3, "of": 0.6}, "of"),
+        ({"red": 0.6, NAME: 0.3}, NAME),
+    ],
+)
+def test_a_caption_ends_at_an_absurd_link_but_goes_on_without_a_false_colour(chances, word):
+    assert next_token(chances, ruled_out=["on", "red"]) == IDS[word]
 
 
 @pytest.mark.parametrize(("name", "barred"), [("man", set()), ("building", {"blue", "red"})])
 def test_some_kinds_get_no_colour(name, barred):
-    assert words_in(restraint().costs(region(name))[0]) == barred
+    assert words_in(restraint().ruled_out(region(name))[0]) == barred
+
+
+def test_a_role_has_said_its_sport_already():
+    assert words_in(restraint().ruled_out(region("skier"))[0]) == {"baseball", "tennis"}
 
 
 def test_a_colour_must_be_among_the_boxs_pixels():
     hues = torch.tensor([[0.5 if colour == "red" else 0.05 for colour in MEASURED]])
-    assert words_in(restraint().costs(region("horse", hues=hues))[0]) == {"blue"}
+    assert words_in(restraint().ruled_out(region("horse", hues=hues))[0]) == {"blue"}
 
 
 @pytest.mark.parametrize(
@@ -80,8 +102,8 @@ def test_a_colour_must_be_among_the_boxs_pixels():
 def test_a_sport_needs_its_gear_within_reach(name, left, score, barred):
     box = torch.tensor([[[left, 0.0, left + 20, 30]]])
     objects = Objects(box, ids(name)[None], torch.tensor([[score]]), None)
-    costs = restraint().costs(region("man", objects=objects))
-    assert words_in(costs[0]) == barred | {"baseball"}
+    ruled_out = restraint().ruled_out(region("man", objects=objects))
+    assert words_in(ruled_out[0]) == barred | {"baseball"}
 
 
 def test_a_hand_is_only_ever_a_persons():
@@ -93,12 +115,14 @@ def test_a_hand_is_only_ever_a_persons():
 @pytest.mark.parametrize(
     ("name", "other", "barred"),
     [
-        ("man", "horse", set()),
-        ("man", "pizza", {"on", "riding"}),
-        ("man", "nothing", set()),
-        ("cat", "pizza", set()),
-        ("hand", "man", set()),
-        ("hand", "nothing", {"of"}),
+        ("man", "horse", {"held"}),
+        ("man", "pizza", {"held", "on", "riding"}),
+        ("man", "nothing", {"held"}),
+        ("cat", "pizza", {"held"}),
+        ("hand", "man", {"held"}),
+        ("hand", "nothing", {"held", "of"}),
+        ("flag", "man", {"held"}),
+        ("racket", "man", set()),
     ],
 )
 def test_a_link_must_make_sense(name, other, barred):

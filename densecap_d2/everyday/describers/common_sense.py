@@ -6,17 +6,21 @@ from torch import Tensor, nn
 from ...modeling.layers import add_table
 from ..lexicon import Lexicon
 
+LINKS = ("held", "of", "on", "riding")  # The words that `CommonSense` can rule out.
+
 
 class CommonSense(nn.Module):
-    """Knows that a cat has no hand, and that nobody sits on a pizza."""
+    """Knows that a cat has no hand, and that nobody sits on a pizza or holds a rocket."""
 
     # These are 1 or 0 for each name.
     is_person: Tensor
     is_human_part: Tensor
     is_support: Tensor
+    is_hand_held: Tensor
     # These are 1 or 0 for each token.
     says_owned: Tensor
     says_supported: Tensor
+    says_held: Tensor
 
     def __init__(self, options: CfgNode, lexicon: Lexicon) -> None:
         """`options` is the config's MODEL.DENSECAP.DECODER."""
@@ -25,8 +29,10 @@ class CommonSense(nn.Module):
         add_table(self, "is_person", [kind == "person" for kind in kinds])
         add_table(self, "is_human_part", [kind in options.HUMAN_PARTS for kind in kinds])
         add_table(self, "is_support", [kind in (options.SUPPORTS or kinds) for kind in kinds])
+        add_table(self, "is_hand_held", [kind in (options.HAND_HELD or kinds) for kind in kinds])
         add_table(self, "says_owned", [word == "of" for word in words])
         add_table(self, "says_supported", [word in ("on", "riding") for word in words])
+        add_table(self, "says_held", [word == "held" for word in words])
 
     def absurd_mentions(self, names: Tensor, objects: Tensor) -> Tensor:
         """Tell which objects' names (R, K) the regions with these names (R,) cannot mention."""
@@ -40,5 +46,7 @@ class CommonSense(nn.Module):
         has_no_owner = self.is_human_part[names] * (mentioned < 0)
         has_no_support = self.is_person[names] * (mentioned >= 0) * (1 - self.is_support[mentioned])
         return (
-            has_no_owner[:, None] * self.says_owned + has_no_support[:, None] * self.says_supported
+            has_no_owner[:, None] * self.says_owned
+            + has_no_support[:, None] * self.says_supported
+            + (1 - self.is_hand_held[names])[:, None] * self.says_held
         ) > 0

@@ -21,8 +21,9 @@ class Grammar(Steering):
     costs: Tensor  # (R, tokens): subtracted from each token's log-probability
     vocabulary: Vocabulary
     sentences: bool  # If set, a template cannot end on a word such as "and" either.
-    # This takes the log-probabilities and `costs`, and rules out guesses in the former, in place.
+    # This takes the log-probabilities and `ruled_out`, and removes guesses from the former.
     restraint: Callable[[Tensor, Tensor], None]
+    ruled_out: Tensor  # (R, tokens): true for each token that the caption cannot have
     # If given, this maps the LSTM's state to two weights (R, 1), for `hint` and `other_hint`.
     gate: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
     other_hint: Tensor | None = None  # (R, D): the hint of the object that the caption mentions
@@ -34,7 +35,7 @@ class Grammar(Steering):
         return hidden + (own * self.hint + other * self.other_hint)
 
     def restrict(self, previous: Tensor, log_probs: Tensor) -> "Grammar":
-        self.restraint(log_probs, self.costs)
+        self.restraint(log_probs, self.ruled_out)
         ids = self.vocabulary.ids
         costs = self.costs.scatter(1, previous[:, None], torch.inf)
         may_end = costs[:, ids[NAME]].isinf()

@@ -149,8 +149,8 @@ class LSTMDescriber(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Decode the templates, none of which may spell out its region's name."""
         costs = mention.costs.scatter(1, self.templates.tokens_of_name[regions.names], torch.inf)
-        costs = costs + self.restraint.costs(regions)
-        grammar = self._grammar(regions, mention._replace(costs=costs))
+        ruled_out = mention.ruled_out | self.restraint.ruled_out(regions)
+        grammar = self._grammar(regions, mention._replace(costs=costs, ruled_out=ruled_out))
         return self.lstm.generate_tokens(self._inputs(regions, mention), options, grammar)
 
     def _read(self, regions: Named, texts: Sequence[str]) -> tuple[Forced, dict[str, Tensor]]:
@@ -173,6 +173,7 @@ class LSTMDescriber(nn.Module):
             vocabulary=self.lexicon.vocabulary,
             sentences=self.sentences,
             restraint=self.restraint,
+            ruled_out=mention.ruled_out,
             gate=self.mentions.gate,
             other_hint=mention.hint,
         )

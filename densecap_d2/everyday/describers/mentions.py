@@ -29,6 +29,7 @@ class Mention(NamedTuple):
     """What each of R captions may mention."""
 
     costs: Tensor  # (R, tokens): subtracted from each token's log-probability
+    ruled_out: Tensor  # (R, tokens): true for each word that would make an absurd link
     certainty: Tensor | float = 1.0  # (R,): a factor for the caption's confidence
     vector: Tensor | float = 0.0  # (R, D): added to the LSTMs' inputs
     names: Tensor | None = None  # (R,): the name that fills <other>, or -1 for no mention
@@ -53,13 +54,15 @@ class FreeMentions(nn.Module):
     def choose(self, regions: Named) -> Mention:
         """Decide what the captions of these regions may mention."""
         assert regions.doubts is not None
-        return Mention(costs=F.pad(regions.doubts, (0, 1))[:, self.name_of_token])
+        costs = F.pad(regions.doubts, (0, 1))[:, self.name_of_token]
+        return Mention(costs, torch.zeros_like(costs, dtype=torch.bool))
 
     def teach(
         self, regions: Named, texts: Sequence[str], templates: Templates
     ) -> tuple[Mention, list[list[int]], dict[str, Tensor]]:
         """Return an empty `Mention`, the templates of the regions' true phrases, and no losses."""
-        return Mention(costs=regions.code[:, :0]), list(map(templates.encode, texts)), {}
+        empty = regions.code[:, :0]
+        return Mention(empty, empty.bool()), list(map(templates.encode, texts)), {}
 
 
 class ObjectMentions(nn.Module):
@@ -102,11 +105,12 @@ class ObjectMentions(nn.Module):
         choice = torch.cat([logits[:, :1] - self.bonus, logits[:, 1:]], dim=1).argmax(dim=1)
         chosen = F.one_hot(choice, logits.shape[1])[:, 1:]  # All zeros for no mention.
         names = self.mentioned_as[(chosen * objects.names).sum(dim=1)].where(choice > 0, -1)
-        costs = torch.where(self.sense.absurd_links(regions.names, names), torch.inf, 0)
+        ruled_out = self.sense.absurd_links(regions.names, names)
+        costs = torch.zeros_like(ruled_out, dtype=torch.float)
         costs[:, self.vocabulary.ids[OTHER]] = torch.where(choice > 0, 0, torch.inf)
         score = (chosen * objects.scores).sum(dim=1).where(choice > 0, 1)
         mention = self._mention(regions, names, chosen.float())
-        return mention._replace(costs=costs, certainty=score.sqrt())
+        return mention._replace(costs=costs, ruled_out=ruled_out, certainty=score.sqrt())
 
     def teach(
         self, regions: Named, texts: Sequence[str], templates: Templates
@@ -149,7 +153,8 @@ class ObjectMentions(nn.Module):
         where = (chosen[..., None] * layout(regions.boxes, objects.boxes)).sum(dim=1)
         vector = self.input(torch.cat([name * name.shape[1] ** 0.5 / 2, 3 * where], dim=1))
         hint = (chosen[..., None] * objects.hints).sum(dim=1)
-        return Mention(costs=hint[:, :0], vector=vector, names=names, hint=hint)
+        empty = hint[:, :0]
+        return Mention(empty, empty.bool(), vector=vector, names=names, hint=hint)
 
     def _logits(self, regions: Named) -> Tensor:
         """Return logits (R, 1 + K) for no mention and each object, with weak objects masked out."""

@@ -59,12 +59,13 @@ class Templates(nn.Module):
     def fill_in(self, templates: Tensor, slot: str, names: Tensor) -> Tensor:
         """Replace the token `slot` in templates (R, T) with the names (R,), and fix "a" or "an".
 
-        The result indexes `token_texts`. An article that its name does not take leaves a gap, which
-        holds the end token until `close_gaps`.
+        The result indexes `token_texts`. An article that its name does not take, or that no word
+        follows, leaves a gap. That holds the end token until `close_gaps`.
         """
         ids, first_article = self.vocabulary.ids, len(self.vocabulary)
         is_article = (templates == ids.get("a", -1)) | (templates == ids.get("an", -1))
-        before_name = F.pad(templates[:, 1:], (0, 1)) == ids[slot]
+        following = F.pad(templates[:, 1:], (0, 1), value=END)
+        before_name = following == ids[slot]
         # In "a piece of <name>" and "a man with <other>", the article belongs to another noun.
         is_noun = (templates == ids.get("of", -1)) | (templates == ids[NAME])
         may_be_adjective = (templates < first_article) & ~is_noun
@@ -73,8 +74,8 @@ class Templates(nn.Module):
             of_name = of_name | F.pad((of_name & may_be_adjective)[:, 1:], (0, 1))
         articles = first_article + self.takes_an[names]
         templates = torch.where(is_article & before_name, articles[:, None], templates)
-        is_wrong = is_article & of_name & (self.is_countable[names] == 0)[:, None]
-        templates = templates.masked_fill(is_wrong, END)
+        is_uncounted = of_name & (self.is_countable[names] == 0)[:, None]
+        templates = templates.masked_fill(is_article & (is_uncounted | (following == END)), END)
         return torch.where(templates == ids[slot], first_article + 2 + names[:, None], templates)
 
     def _mentions(self, words: list[str]) -> list[slice]:

@@ -79,6 +79,8 @@ class GroundedFinder(Finder):
     def name(self, regions: Found) -> Named:
         assert regions.naming is not None
         embeddings, names, certainty, _ = regions.naming
+        areas = regions.evidence.appearance.sides.prod(dim=1)
+        names = self.namer.with_roles(names, embeddings, areas)
         return self._named(regions, embeddings, names, certainty)
 
     def evidence(self, inputs: HeadInputs, boxes: list[Boxes]) -> Evidence:

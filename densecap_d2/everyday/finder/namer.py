@@ -29,6 +29,7 @@ class Namer(nn.Module):
     centre: Tensor  # (C,): the running mean of regions' embeddings
     kind_of_name: Tensor  # (names,): the index of each name's kind
     is_presuming: Tensor  # (names,)
+    is_role: Tensor  # (names,)
 
     def __init__(self, cfg: CfgNode, lexicon: Lexicon, siglip: Siglip) -> None:
         super().__init__()
@@ -38,6 +39,8 @@ class Namer(nn.Module):
         add_table(self, "kind_of_name", lexicon.kind_ids)
         add_table(self, "is_presuming", [n in options.DECODER.PRESUMING for n in lexicon.names.ids])
         self.presuming_share = options.DECODER.PRESUMING_SHARE
+        add_table(self, "is_role", [name in options.DECODER.ROLES for name in lexicon.names.ids])
+        self.role_share, self.role_area = options.DECODER.ROLE_SHARE, options.DECODER.ROLE_AREA
         self.register_buffer("vectors", torch.zeros(names, width))
         self.register_buffer("centre", torch.zeros(width))
         self.shape = nn.Sequential(nn.Linear(2, dim), nn.ReLU())
@@ -170,6 +173,17 @@ class Namer(nn.Module):
         presumed = (probabilities * self.is_presuming).sum(dim=1)
         is_guess = own < self.presuming_share * self.is_presuming[name] * presumed
         return certainty.clamp(max=1), torch.where(is_guess, kind, name)
+
+    def with_roles(self, names: Tensor, embeddings: Tensor, areas: Tensor) -> Tensor:
+        """Replace each name (R,) with a role of its kind, such as "skier", if SigLIP is sure of it.
+
+        The learned classifier rarely says a role, since its labels call a skier "a man". `areas`
+        (R,) are the regions' shares of their images. A small one only looks like its surroundings.
+        """
+        is_other_kind = self.kind_of_name != self.kind_of_name[names][:, None]
+        logits = self.zero_shot(embeddings).masked_fill(is_other_kind, -torch.inf)
+        share, role = (logits.softmax(dim=1) * self.is_role).max(dim=1)
+        return torch.where((share > self.role_share) & (areas > self.role_area), role, names)
 
     def zero_shot_share(self, area: Tensor) -> Tensor:
         """Return the zero-shot weight, given each region's fraction (R, 1) of the image area."""
