@@ -196,6 +196,7 @@ def test_a_colour_is_no_absent_thing():
         "a glass",
         "a camera lens",
         "a wine glass",
+        "brown coffee",
         "an hourglass",
         "a urinal",
         "an orange",

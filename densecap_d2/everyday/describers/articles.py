@@ -7,13 +7,15 @@ _VOWEL_SOUND = re.compile("hour|[ai]|e(?!u|w)|o(?!ne)|u(?!ni|k|[rst][aeiou]|sb)"
 _PLURAL = re.compile(r".*[^siu]s|.*\bskis|(?:wo)?men|cattle|children|feet|people|teeth")
 _SINGULAR = {"atlas", "canvas", "lens", "rhinoceros", "thermos"}
 _MASS_NOUNS = frozenset(
-    """alcohol applesauce armor asparagus bait bamboo beef bread broccoli butter cauliflower
-    celery cheese cider cocoa coleslaw corn cornbread cornmeal cream detergent dirt fire floss
-    food frosting fudge fur furniture garbage garlic gelatin ginger graffiti grass gravel
-    ground hair ham hay honey hummus ice icecream jam jelly jewelry juice land lasagna leather
-    lemonade lettuce liquor luggage meat medicine milk money mud oil pasta pavement pottery
-    rice salami salsa sand sauce shampoo smoke snow soap soup sportswear stew sushi tape tea
-    text tinfoil tinsel toast toothpaste underwear vinegar water wine writing yogurt""".split()  # noqa: SIM905
+    """alcohol applesauce armor asparagus bait balm bamboo beef beer bread broccoli butter
+    cauliflower celery cheese chinaware cider cocoa coffee coleslaw corn cornbread cornmeal
+    crabmeat cream curd detergent dirt fire floss food frosting fudge fur furniture garbage
+    garlic gelatin ginger graffiti grass gravel ground gum hair ham hay honey hummus ice
+    icecream jam jelly jewelry juice land lasagna leather lemonade lettuce liquor luggage mail
+    material meat medicine milk money mousse mud oil paper pasta pavement perfume pottery rice
+    salami salmon salsa sand sauce shampoo sherbert smoke snow soap soup sportswear stew
+    sugarcane sushi tape tea tequila text tinfoil tinsel toast toothpaste underwear vinegar
+    vodka water wine wrap writing yogurt""".split()  # noqa: SIM905
 )
 
 
