@@ -17,6 +17,7 @@ from helpers import flat, read_json, write_dataset, write_json
 from densecap_d2 import DenseCaptioner, model_zoo
 from densecap_d2.checkpoint.hub import load_pretrained
 from densecap_d2.everyday.backbones import base_siglip
+from densecap_d2.everyday.hues import MEASURED
 from densecap_d2.everyday.language_model import Answer, LanguageModel
 from densecap_d2.settings.reading import override
 
@@ -72,7 +73,8 @@ def test_general_and_then_cocg(data, networks, tmp_path, monkeypatch, forget):  
     forget()
 
     def answer(_, picture, questions, device):
-        return [Answer("green" if "color" in q.prompt else "No", (1.0,)) for q in questions]
+        green = Answer("green", (1.0,), shares=tuple(float(c == "green") for c in MEASURED))
+        return [green if "color" in q.prompt else Answer("No", (1.0,)) for q in questions]
 
     monkeypatch.setattr(LanguageModel, "answer", answer)
     monkeypatch.setattr(teach_cocg, "PHOTOS", {"everyday": (2, 0)})
