@@ -25,7 +25,7 @@ from starter import words
 from densecap_d2 import DenseCaptioner
 from densecap_d2.data.prepare.index import open_index
 from densecap_d2.data.prepare.source import find_source
-from densecap_d2.everyday.lexicon import COLOURS
+from densecap_d2.everyday.hues import MEASURED
 from densecap_d2.inference.result import Description
 from densecap_d2.structures.names import FUNCTION_WORDS
 
@@ -83,7 +83,7 @@ def colours(captioner: DenseCaptioner, folder: Path) -> dict[str, float]:
             captioner.describe(path, boxes=boxes).captions, phrases, strict=True
         ):
             said = words(caption)
-            ours = {*said[: names.subject(said).start]} & {*COLOURS, "gold", "silver", "tan"}
+            ours = {*said[: names.subject(said).start]} & {*MEASURED}
             right += [bool(terms(*ours) & terms(true))] * bool(ours)
     return {"given": 100 * len(right) / count, "right": 100 * np.mean(right)}
 

@@ -343,5 +343,7 @@ def test_the_rate_suits_the_optimiser_that_the_user_chose(start, tmp_path, optim
 def test_cocgs_restraints_do_not_hold_back_what_a_users_labels_teach(tmp_path):
     shipped = ModelFile.read(local_path("cocg"))
     decoder = starting_config(shipped, tmp_path).MODEL.DENSECAP.DECODER
-    for key in ("COLOUR_THRESH", "HAND_HELD", "LEAST_HUE", "NEEDS", "PRESUMING", "ROLES"):
+    thresholds = "COLOUR_THRESH", "LEAST_HUE", "VERB_THRESH"
+    lists = "HAND_HELD", "HUMAN_PARTS", "NEEDS", "PRESUMING", "ROLES", "SUPPORTS", "WITHOUT_COLOUR"
+    for key in (*thresholds, *lists):
         assert shipped.config().MODEL.DENSECAP.DECODER[key] and not decoder[key]

@@ -28,8 +28,10 @@ class CommonSense(nn.Module):
         kinds, words = list(map(lexicon.kind_of, lexicon.names.ids)), lexicon.vocabulary.ids
         add_table(self, "is_person", [kind == "person" for kind in kinds])
         add_table(self, "is_human_part", [kind in options.HUMAN_PARTS for kind in kinds])
-        add_table(self, "is_support", [kind in (options.SUPPORTS or kinds) for kind in kinds])
-        add_table(self, "is_hand_held", [kind in (options.HAND_HELD or kinds) for kind in kinds])
+        # An empty list rules out nothing.
+        supports, hand_held = set(options.SUPPORTS or kinds), set(options.HAND_HELD or kinds)
+        add_table(self, "is_support", [kind in supports for kind in kinds])
+        add_table(self, "is_hand_held", [kind in hand_held for kind in kinds])
         add_table(self, "says_owned", [word == "of" for word in words])
         add_table(self, "says_supported", [word in ("on", "riding") for word in words])
         add_table(self, "says_held", [word == "held" for word in words])

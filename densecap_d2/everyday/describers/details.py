@@ -112,9 +112,10 @@ class Details:
     def colour(self, answer: Answer, subject: Subject) -> str:
         """Return the colour on which the model and the box's pixels agree best."""
         shares = zip(MEASURED, answer.shares, strict=True)
-        fit, colour = max((share * subject.hues[colour] ** 0.5, colour) for colour, share in shares)
-        is_likely = answer.shares[MEASURED.index(colour)] >= self.options.LEAST_COLOUR
-        return colour if is_likely and fit >= self.options.LEAST_FIT else ""
+        fits = [(share * subject.hues[colour] ** 0.5, colour, share) for colour, share in shares]
+        fit, colour, share = max(fits)
+        is_sure = share >= self.options.LEAST_COLOUR and fit >= self.options.LEAST_FIT
+        return colour if is_sure else ""
 
     def action(self, answer: Answer, subject: Subject) -> str:
         """Return a verb in -ing, with the rest of its phrase if that is confident and detected."""

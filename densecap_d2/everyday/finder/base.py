@@ -113,5 +113,6 @@ class Finder(nn.Module):
 
     def _named(self, regions: Found, embeddings: Tensor, names: Tensor, certainty: Tensor) -> Named:
         codes, centred = regions.evidence.codes, self.namer.centred(embeddings)
-        named = Named(regions.boxes, codes, names, certainty, centred, regions.freedom)
-        return named._replace(hues=regions.hues)
+        return Named(
+            regions.boxes, codes, names, certainty, centred, regions.freedom, hues=regions.hues
+        )

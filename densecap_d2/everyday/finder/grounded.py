@@ -69,7 +69,9 @@ class GroundedFinder(Finder):
         freedom = ((fixed - own.detected.overlap) / (fixed - free)).clamp(0, 1)
         hints = around.codes.code[:, :0] if around.codes.hint is None else around.codes.hint
         columns = Boxes.cat(scene_boxes).tensor, seen.names, seen.logits.sigmoid(), hints
-        hues = torch.cat(list(map(colour_shares, inputs.pictures, (b.tensor for b in boxes))))
+        hues = None
+        if not self.training:  # They restrain the captions that are written, and no loss.
+            hues = torch.cat(list(map(colour_shares, inputs.pictures, (b.tensor for b in boxes))))
         return Findings(
             regions=Found(Boxes.cat(boxes).tensor, own, scores, freedom, naming, hues),
             scene_codes=around.codes.code,
